@@ -10,8 +10,8 @@ import (
 	"github.com/troupe/troupe/bench/internal/lab"
 )
 
-// choose returns the benchmarks that are named, in that order, or else all but the extra ones. Those
-// come last if they are asked for.
+// choose returns the named benchmarks in the order given, or all the usual ones if none is named. If extra is set, the
+// extra benchmarks follow.
 func choose(all []lab.Benchmark, only string, extra bool) ([]lab.Benchmark, error) {
 	var usual, extras []string
 	byName := map[string]lab.Benchmark{}
@@ -37,7 +37,8 @@ func choose(all []lab.Benchmark, only string, extra bool) ([]lab.Benchmark, erro
 	for _, name := range names {
 		benchmark, known := byName[name]
 		if !known {
-			return nil, fmt.Errorf("there is no benchmark %q: choose from %s, and the extras %s", name, strings.Join(usual, ", "), strings.Join(extras, ", "))
+			return nil, fmt.Errorf("there is no benchmark %q: choose from %s, and the extras %s", name,
+				strings.Join(usual, ", "), strings.Join(extras, ", "))
 		}
 		if !slices.ContainsFunc(chosen, func(b lab.Benchmark) bool { return b.Name == benchmark.Name }) {
 			chosen = append(chosen, benchmark)

@@ -1,7 +1,5 @@
 //go:build linux
 
-// Bench measures the real binary, beside Nomad where that is installed. docs/performance.md describes
-// the benchmarks.
 package main
 
 import (
@@ -18,9 +16,9 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/bench/internal/embedded"
-	"github.com/troupe/troupe/bench/internal/enclosure"
 	"github.com/troupe/troupe/bench/internal/lab"
 	"github.com/troupe/troupe/bench/internal/peers"
+	"github.com/troupe/troupe/bench/internal/sandbox"
 	"github.com/troupe/troupe/bench/internal/scale"
 )
 
@@ -41,7 +39,7 @@ func main() {
 	o := options{lab: lab.Lab{Log: os.Stderr}}
 	installed, _ := exec.LookPath("nomad")
 	flag.StringVar(&o.lab.Troupe, "troupe", "bin/troupe", "the binary to measure")
-	flag.StringVar(&o.lab.Crowd, "crowd", "bin/crowd", "the program of simulated nodes")
+	flag.StringVar(&o.lab.SimNodes, "simnodes", "bin/simnodes", "the program of simulated nodes")
 	flag.StringVar(&o.nomad, "nomad", installed, "the Nomad to compare with, or empty for none")
 	flag.StringVar(&o.lab.Profiles, "profiles", "", "a folder for profiles of the server")
 	flag.BoolVar(&o.lab.Tiny, "tiny", false, "do only enough work to show that the benchmarks run")
@@ -52,13 +50,14 @@ func main() {
 	// No agent is to find the machine's own container engine.
 	os.Setenv("TROUPE_DOCKER_HOST", "off")
 
-	// A reader that goes away must not end the run before it has cleared up. Children would inherit an Ignore.
+	// A closed pipe must not end the run before it has cleaned up. signal.Ignore would do that too, but child processes
+	// would inherit it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := run(ctx, o)
 	stop()
 	if err != nil {
-		if !errors.Is(err, enclosure.ErrFailed) {
+		if !errors.Is(err, sandbox.ErrFailed) {
 			fmt.Fprintln(os.Stderr, "bench:", err)
 		}
 		os.Exit(1)
@@ -77,14 +76,15 @@ func run(ctx context.Context, o options) error {
 			return fmt.Errorf("-profiles: %w", err)
 		}
 	}
-	inside, isolated, err := enclosure.Enter()
+	inside, isolated, err := sandbox.Enter()
 	if err != nil {
 		return err
 	}
 	if inside && !isolated {
 		o.nomad = ""
 	}
-	chosen, err := choose(slices.Concat(peers.Benchmarks(o.nomad), scale.Benchmarks, embedded.Benchmarks), o.only, o.extra)
+	chosen, err := choose(slices.Concat(peers.Benchmarks(o.nomad), scale.Benchmarks, embedded.Benchmarks),
+		o.only, o.extra)
 	if err != nil {
 		return err
 	}
@@ -92,17 +92,17 @@ func run(ctx context.Context, o options) error {
 		return measureAll(ctx, o, chosen)
 	}
 	if o.nomad != "" {
-		err := enclosure.RunIsolated(ctx)
-		if !errors.Is(err, enclosure.ErrUnavailable) {
+		err := sandbox.RunIsolated(ctx)
+		if !errors.Is(err, sandbox.ErrUnavailable) {
 			return err
 		}
 		o.lab.Logf("Nomad is left out, since it runs only in namespaces of its own: %v", err)
 	}
-	return enclosure.Run(ctx)
+	return sandbox.Run(ctx)
 }
 
 func (o *options) findPrograms() error {
-	for _, program := range []*string{&o.lab.Troupe, &o.lab.Crowd, &o.nomad} {
+	for _, program := range []*string{&o.lab.Troupe, &o.lab.SimNodes, &o.nomad} {
 		if program == &o.nomad && o.nomad == "" {
 			continue
 		}
@@ -111,7 +111,7 @@ func (o *options) findPrograms() error {
 			*program, err = filepath.Abs(found)
 		}
 		if err != nil {
-			return fmt.Errorf("%w: check -troupe, -crowd and -nomad, or run `make bench`", err)
+			return fmt.Errorf("%w: check -troupe, -simnodes and -nomad, or run `make bench`", err)
 		}
 	}
 	return nil

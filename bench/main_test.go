@@ -10,7 +10,9 @@ import (
 )
 
 func TestChoose(t *testing.T) {
-	all := []lab.Benchmark{{Name: "a"}, {Name: "x", Extra: true}, {Name: "b", Aliases: []string{"b_memory"}}, {Name: "y", Extra: true}}
+	all := []lab.Benchmark{
+		{Name: "a"}, {Name: "x", Extra: true}, {Name: "b", Aliases: []string{"b_memory"}}, {Name: "y", Extra: true},
+	}
 	for _, test := range []struct {
 		only  string
 		extra bool

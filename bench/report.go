@@ -50,7 +50,7 @@ func figure(value float64) string {
 	return strconv.FormatFloat(value, 'f', max(2-int(math.Floor(math.Log10(math.Abs(value)))), 0), 64)
 }
 
-// ratio says what turns the peer's figure into Troupe's.
+// ratio formats Troupe's figure as a multiple or a fraction of the peer's.
 func ratio(troupe, peer float64) string {
 	switch {
 	case troupe <= 0 || peer <= 0:

@@ -7,10 +7,10 @@ import (
 
 // score is how well one run packed, in percent.
 type score struct {
-	// allocated is of the cluster's GPUs.
+	// allocated is the share of the cluster's GPUs that was allocated.
 	allocated float64
-	// large is how many were placed of the pods of several GPUs that came while there was plenty of
-	// room: before 90% of the GPUs had been asked for. Refusing those is a cheap way to pack well.
+	// large is the share of multi-GPU pods that were placed, among those that arrived before 90% of the GPUs had been
+	// asked for. It is reported because refusing such pods is a cheap way to pack well.
 	large float64
 }
 
@@ -20,9 +20,9 @@ func audit(t trace, pods []pod, placements []placement) (score, error) {
 	if len(placements) != len(pods) {
 		return score{}, fmt.Errorf("%d placements for %d pods", len(placements), len(pods))
 	}
-	ledgers := make(map[string]*ledger, len(t.nodes))
+	ledgers := make(map[string]*usage, len(t.nodes))
 	for _, n := range t.nodes {
-		ledgers[n.name] = &ledger{node: n, heldGPUs: make([]int, n.gpus)}
+		ledgers[n.name] = &usage{node: n, heldGPUs: make([]int, n.gpus)}
 	}
 	var wanted, allocated, large, largePlaced int
 	roomy := t.capacity() * 9 / 10
@@ -48,16 +48,18 @@ func audit(t trace, pods []pod, placements []placement) (score, error) {
 		}
 		allocated += p.millis()
 	}
-	return score{100 * float64(allocated) / float64(t.capacity()), 100 * float64(largePlaced) / float64(max(large, 1))}, nil
+	return score{
+		100 * float64(allocated) / float64(t.capacity()), 100 * float64(largePlaced) / float64(max(large, 1)),
+	}, nil
 }
 
-type ledger struct {
+type usage struct {
 	node
 	heldCPU, heldMemory int
 	heldGPUs            []int
 }
 
-func (l *ledger) charge(s shape, gpus []int) error {
+func (l *usage) charge(s shape, gpus []int) error {
 	l.heldCPU, l.heldMemory = l.heldCPU+s.cpu, l.heldMemory+s.memory
 	switch {
 	case l.heldCPU > l.cpu:

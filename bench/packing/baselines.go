@@ -13,14 +13,14 @@ type placement struct {
 	Devices map[string][]int `json:"devices"`
 }
 
-// vacancy is what is free on a node.
-type vacancy struct {
+// freeResources is what is free on a node.
+type freeResources struct {
 	cpu, memory int
 	gpus        []int
 	model       string
 }
 
-func (v vacancy) fits(s shape) bool {
+func (v freeResources) fits(s shape) bool {
 	large := 0
 	for _, free := range v.gpus {
 		if free >= s.each {
@@ -30,14 +30,14 @@ func (v vacancy) fits(s shape) bool {
 	return large >= s.gpus && v.cpu >= s.cpu && v.memory >= s.memory && s.allows(v.model)
 }
 
-func (v vacancy) millis() (total int) {
+func (v freeResources) millis() (total int) {
 	for _, free := range v.gpus {
 		total += free
 	}
 	return total
 }
 
-func (v vacancy) without(s shape, gpus []int) vacancy {
+func (v freeResources) without(s shape, gpus []int) freeResources {
 	v.cpu, v.memory, v.gpus = v.cpu-s.cpu, v.memory-s.memory, slices.Clone(v.gpus)
 	for _, gpu := range gpus {
 		v.gpus[gpu] -= s.each
@@ -46,7 +46,7 @@ func (v vacancy) without(s shape, gpus []int) vacancy {
 }
 
 // choices lists the different sets of GPUs that a shape could take, the tightest first.
-func (v vacancy) choices(s shape) [][]int {
+func (v freeResources) choices(s shape) [][]int {
 	var large []int
 	for gpu, free := range v.gpus {
 		if free >= s.each {
@@ -62,14 +62,14 @@ func (v vacancy) choices(s shape) [][]int {
 }
 
 // policy prices a change to a node. The lowest price wins, and then the first node.
-type policy func(before, after vacancy) float64
+type policy func(before, after freeResources) float64
 
 type offer struct {
 	price float64
 	gpus  []int
 }
 
-func (price policy) offer(v vacancy, s shape) offer {
+func (price policy) offer(v freeResources, s shape) offer {
 	best := offer{price: math.Inf(1)}
 	if v.fits(s) {
 		for _, gpus := range v.choices(s) {
@@ -81,15 +81,15 @@ func (price policy) offer(v vacancy, s shape) offer {
 	return best
 }
 
-// place places the pods in order. An offer stands until its node changes.
+// place places the pods in order. A node's price for a shape is cached until the node changes.
 func (price policy) place(nodes []node, pods []pod) []placement {
 	type standing struct {
 		offer
 		version int
 	}
-	free, versions := make([]vacancy, len(nodes)), slices.Repeat([]int{1}, len(nodes))
+	free, versions := make([]freeResources, len(nodes)), slices.Repeat([]int{1}, len(nodes))
 	for i, n := range nodes {
-		free[i] = vacancy{n.cpu, n.memory, slices.Repeat([]int{whole}, n.gpus), n.model}
+		free[i] = freeResources{n.cpu, n.memory, slices.Repeat([]int{whole}, n.gpus), n.model}
 	}
 	offers, placements := map[shape][]standing{}, make([]placement, len(pods))
 	for i, p := range pods {
@@ -121,7 +121,7 @@ func bestFit(nodes []node) policy {
 	for _, n := range nodes {
 		cpu, gpus = max(cpu, n.cpu), max(gpus, n.gpus)
 	}
-	return func(_, after vacancy) float64 {
+	return func(_, after freeResources) float64 {
 		return float64(after.cpu)/float64(cpu) + float64(after.millis())/float64(gpus*whole)
 	}
 }
@@ -145,7 +145,7 @@ func fgd(pods []pod) policy {
 	for ; covered*100 < len(pods)*95; covered += weights[len(weights)-1] {
 		weights = append(weights, counts[common[len(weights)]])
 	}
-	fragmentation := func(v vacancy) (total int) {
+	fragmentation := func(v freeResources) (total int) {
 		for i, weight := range weights {
 			s := common[i]
 			unusable := s.gpus == 0 || !v.fits(s)
@@ -157,7 +157,7 @@ func fgd(pods []pod) policy {
 		}
 		return total
 	}
-	return func(before, after vacancy) float64 {
+	return func(before, after freeResources) float64 {
 		rise := float64(fragmentation(after)-fragmentation(before)) / float64(covered*whole)
 		return -math.Floor(100 / (1 + math.Exp(rise)))
 	}

@@ -24,9 +24,12 @@ func main() {
 	seeds := flag.Uint64("seeds", 10, "how many seeds to take the mean of")
 	only := flag.String("only", "", "measure only this `workload`")
 	flag.Parse()
-	chosen := slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return *only != "" && w.name != *only })
+	chosen := slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool {
+		return *only != "" && w.name != *only
+	})
 	if flag.NArg() != 1 || flag.Arg(0) == "" || *seeds == 0 || len(chosen) == 0 {
-		fmt.Fprintln(os.Stderr, "usage: packing [-troupe BINARY] [-seeds N] [-only WORKLOAD] TRACE, or make bench-packing TRACE=DIR")
+		fmt.Fprintln(os.Stderr,
+			"usage: packing [-troupe BINARY] [-seeds N] [-only WORKLOAD] TRACE, or make bench-packing TRACE=DIR")
 		os.Exit(2)
 	}
 	if err := run(flag.Arg(0), *binary, chosen, *seeds); err != nil {
@@ -47,12 +50,15 @@ func run(traceDir, binary string, chosen []workload, seeds uint64) error {
 	defer os.RemoveAll(dir)
 	if binary == "" {
 		binary = filepath.Join(dir, "troupe")
-		if output, err := exec.Command("go", "build", "-o", binary, "github.com/troupe/troupe/cmd/troupe").CombinedOutput(); err != nil {
+		if output, err := exec.Command("go", "build", "-o", binary,
+			"github.com/troupe/troupe/cmd/troupe").CombinedOutput(); err != nil {
 			return fmt.Errorf("building troupe: %w\n%s", err, output)
 		}
 	}
 
-	fmt.Printf("GPUs allocated, as a mean of %d seeds. In brackets, multi-GPU pods placed while demand was below 90%%.\n\n", seeds)
+	fmt.Printf(
+		"GPUs allocated, as a mean of %d seeds. In brackets, multi-GPU pods placed while demand was below "+
+			"90%%.\n\n", seeds)
 	const row = "%-10s  %-17v  %-17v  %-17v  %-9v  %-8v  %v\n"
 	const tick = 10 * time.Millisecond
 	fmt.Printf(row, "WORKLOAD", "TROUPE", "FGD", "BEST FIT", "TIME/SEED", "CPU/SEED", "SLOWEST")
@@ -62,7 +68,8 @@ func run(traceDir, binary string, chosen []workload, seeds uint64) error {
 		if err != nil {
 			return err
 		}
-		fmt.Printf(row, w.name, r.troupe, r.fgd, r.bestFit, r.mean.clock.Round(tick), r.mean.cpu.Round(tick), r.slowest.Round(tick))
+		fmt.Printf(row, w.name, r.troupe, r.fgd, r.bestFit, r.mean.clock.Round(tick), r.mean.cpu.Round(tick),
+			r.slowest.Round(tick))
 		missed = append(missed, r.misses(w))
 	}
 	return errors.Join(missed...)
@@ -110,7 +117,8 @@ func (r result) misses(w workload) (err error) {
 		err = fmt.Errorf("%s: %.2f%% misses the target of %.2f%%", w.name, r.troupe.allocated, target)
 	}
 	if w.timed && r.slowest >= timeLimit {
-		err = errors.Join(err, fmt.Errorf("%s: a seed took %v, and the target is under %v", w.name, r.slowest, timeLimit))
+		err = errors.Join(err,
+			fmt.Errorf("%s: a seed took %v, and the target is under %v", w.name, r.slowest, timeLimit))
 	}
 	return err
 }

@@ -86,7 +86,8 @@ func TestEachTargetCanBeMissed(t *testing.T) {
 		troupe, fgd float64
 		took        time.Duration
 		missed      bool
-	}{{96, 95, time.Second, false}, {95.5, 95, time.Second, true}, {96, 96.1, time.Second, true}, {96, 95, timeLimit, true}} {
+	}{{96, 95, time.Second, false}, {95.5, 95, time.Second, true}, {96, 96.1, time.Second, true}, {96, 95,
+		timeLimit, true}} {
 		r := result{troupe: score{allocated: tc.troupe}, fgd: score{allocated: tc.fgd}, slowest: tc.took}
 		if err := r.misses(workloads[0]); (err != nil) != tc.missed {
 			t.Errorf("%+v: %v", tc, err)

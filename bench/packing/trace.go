@@ -23,7 +23,7 @@ type node struct {
 // shape is a request for so many GPUs, and so many thousandths of each.
 type shape struct {
 	cpu, memory, gpus, each int
-	// models are those allowed, between bars. Empty is any.
+	// models lists the allowed GPU models, separated by "|". Empty allows any.
 	models string
 }
 
@@ -58,12 +58,16 @@ func asked(pods []pod) (millis int) {
 }
 
 func readTrace(dir string) (t trace, err error) {
-	err = readTable(filepath.Join(dir, "openb_node_list_gpu_node.csv"), "sn", "model", []string{"cpu_milli", "memory_mib", "gpu"},
+	err = readTable(filepath.Join(dir, "openb_node_list_gpu_node.csv"), "sn", "model", []string{
+		"cpu_milli", "memory_mib", "gpu",
+	},
 		func(name, model string, n []int) { t.nodes = append(t.nodes, node{name, n[0], n[1], n[2], model}) })
 	if err != nil {
 		return t, err
 	}
-	err = readTable(filepath.Join(dir, "openb_pod_list_default.csv"), "name", "gpu_spec", []string{"cpu_milli", "memory_mib", "num_gpu", "gpu_milli"},
+	err = readTable(filepath.Join(dir, "openb_pod_list_default.csv"), "name", "gpu_spec", []string{
+		"cpu_milli", "memory_mib", "num_gpu", "gpu_milli",
+	},
 		func(name, models string, n []int) {
 			t.pods = append(t.pods, pod{name, shape{n[0], n[1], n[2], n[3], models}})
 		})

@@ -34,13 +34,18 @@ func resourcesOf(cpu, memory, gpuMillis int) resources {
 }
 
 func (n node) line() line {
-	return line{Name: n.name, Resources: resourcesOf(n.cpu, n.memory, n.gpus*whole), Labels: map[string]string{"model": n.model}}
+	return line{
+		Name: n.name, Resources: resourcesOf(n.cpu, n.memory, n.gpus*whole),
+		Labels: map[string]string{"model": n.model},
+	}
 }
 
 func (p pod) line() line {
 	l := line{Name: p.name, Resources: resourcesOf(p.cpu, p.memory, p.millis())}
 	if p.models != "" {
-		l.Placement = map[string][]string{"constraints": {"labels.model in (" + strings.ReplaceAll(p.models, "|", ", ") + ")"}}
+		l.Placement = map[string][]string{
+			"constraints": {"labels.model in (" + strings.ReplaceAll(p.models, "|", ", ") + ")"},
+		}
 	}
 	return l
 }

@@ -24,8 +24,8 @@ var workloads = []workload{
 	{name: "models", derive: constrain},
 }
 
-// heavyIn resamples as many pods as the trace has, so that the favoured ones are expected to make up
-// a part of the total, by some measure.
+// heavyIn draws as many pods as the trace has, weighted so that the favoured ones are expected to make up the given
+// part of the total, by the given measure.
 func heavyIn(favoured func(shape) bool, measure func(shape) int, part float64) func(trace, *rand.Rand) []pod {
 	return func(t trace, random *rand.Rand) []pod {
 		var in, out []pod

@@ -18,7 +18,7 @@ var kinds = []hosted.Kind{
 	{Name: "tickets", Version: "1", Props: actor.PropsFromProducer(func() actor.Actor { return &tickets{} })},
 }
 
-// life prints when a task's actor starts and stops.
+// life prints a line when a task's actor starts, and another when it stops.
 type life struct{ *messages.ActorStart }
 
 func (l *life) follow(c actor.Context) {
@@ -38,7 +38,7 @@ func (l *life) follow(c actor.Context) {
 
 type tenant struct{ life }
 
-// Receive takes and gives protobuf messages, since only those can cross remote.
+// Receive takes and replies with protobuf messages, since only those can be sent to another process.
 func (t *tenant) Receive(c actor.Context) {
 	t.follow(c)
 	if _, ok := c.Message().(*emptypb.Empty); ok {
@@ -46,7 +46,8 @@ func (t *tenant) Receive(c actor.Context) {
 	}
 }
 
-// tickets is the singleton. Its count starts again with each task, but the fencing number before it rises.
+// tickets is the singleton. Its count restarts with each new task, so each ticket begins with the task's fencing
+// number, which only rises.
 type tickets struct {
 	life
 	issued int

@@ -20,8 +20,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// patience outlasts the replacement of a dead process's actors.
-const patience = time.Minute
+// timeout is longer than it takes to replace the actors of a process that has died.
+const timeout = time.Minute
 
 type console struct {
 	system           *actor.ActorSystem
@@ -38,7 +38,7 @@ func newConsole(system *actor.ActorSystem, self *member.Member) (c *console, err
 }
 
 func (c *console) obey(ctx context.Context, line string) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	command, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
 	switch names := strings.Fields(rest); command {
@@ -66,27 +66,37 @@ func (c *console) obey(ctx context.Context, line string) error {
 }
 
 func (c *console) deploy(ctx context.Context, count int) error {
-	// The grace is short because a lost actor is not replaced until it is over.
+	// The grace period is short, because a lost actor is not replaced until that is over.
 	running := func(kind string) *messages.TaskTemplate {
-		return &messages.TaskTemplate{Actor: &messages.ActorSpec{Kind: kind}, Stop: &messages.StopPolicy{Grace: durationpb.New(time.Second)}}
+		return &messages.TaskTemplate{
+			Actor: &messages.ActorSpec{Kind: kind}, Stop: &messages.StopPolicy{Grace: durationpb.New(time.Second)},
+		}
 	}
-	tenants := &messages.ServiceDeclaration{Spec: &messages.ServiceSpec{Name: "tenants", Itemised: true, Template: running("tenant")}}
+	tenants := &messages.ServiceDeclaration{
+		Spec: &messages.ServiceSpec{Name: "tenants", Itemised: true, Template: running("tenant")},
+	}
 	for i := range count {
 		tenants.Items = append(tenants.Items, "t"+strconv.Itoa(i))
 	}
-	singleton := &messages.ServiceDeclaration{Spec: &messages.ServiceSpec{Name: "tickets", Template: running("tickets")}}
+	singleton := &messages.ServiceDeclaration{
+		Spec: &messages.ServiceSpec{Name: "tickets", Template: running("tickets")},
+	}
 	return c.write(ctx, func(id string, retry bool) proto.Message {
-		return &messages.ApplyRequest{RequestId: id, Retry: retry, Services: []*messages.ServiceDeclaration{tenants, singleton}}
+		return &messages.ApplyRequest{
+			RequestId: id, Retry: retry, Services: []*messages.ServiceDeclaration{tenants, singleton},
+		}
 	})
 }
 
 func (c *console) change(ctx context.Context, verb messages.Verb, items []string) error {
 	return c.write(ctx, func(id string, retry bool) proto.Message {
-		return &messages.ActRequest{RequestId: id, Retry: retry, Actions: []*messages.Action{{Name: "tenants", Verb: verb, Items: items}}}
+		return &messages.ActRequest{
+			RequestId: id, Retry: retry, Actions: []*messages.Action{{Name: "tenants", Verb: verb, Items: items}},
+		}
 	})
 }
 
-// write repeats a request through an election. Its request ID keeps it from applying twice.
+// write retries a request until a leader answers. The request ID keeps it from being applied twice.
 func (c *console) write(ctx context.Context, request func(id string, retry bool) proto.Message) error {
 	for id, retry := rand.Text(), false; ; retry = true {
 		_, err := c.self.Call(ctx, request(id, retry))
@@ -97,7 +107,7 @@ func (c *console) write(ctx context.Context, request func(id string, retry bool)
 	}
 }
 
-// ask looks again for as long as there is no actor, or the one that is known does not answer.
+// ask finds an actor and asks it. It tries again while there is no such actor, or the known one does not answer.
 func (c *console) ask(ctx context.Context, in *locator.Locator, find func() *actor.PID) error {
 	for ctx.Err() == nil {
 		changed := in.Changed()

@@ -38,7 +38,9 @@ import (
 )
 
 func main() {
-	config := member.Config{Listen: "127.0.0.1:0", Kinds: kinds, Logger: hclog.New(&hclog.LoggerOptions{Level: hclog.Warn})}
+	config := member.Config{
+		Listen: "127.0.0.1:0", Kinds: kinds, Logger: hclog.New(&hclog.LoggerOptions{Level: hclog.Warn}),
+	}
 	flag.StringVar(&config.DataDir, "dir", "", "the data directory")
 	flag.StringVar(&config.Name, "name", "", "the name of this process in the cluster")
 	flag.StringVar(&config.Join, "join", "", "the token that the first process printed")

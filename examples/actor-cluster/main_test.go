@@ -24,8 +24,8 @@ func TestMain(m *testing.M) {
 	main()
 }
 
-// stay is one actor's life, as its process printed it. It has no end while the actor lives.
-type stay struct {
+// lifetime is one actor's start and stop, as its process printed them. It has no end while the actor lives.
+type lifetime struct {
 	name, node string
 	fence      int
 	from, to   time.Time
@@ -33,8 +33,8 @@ type stay struct {
 
 type cluster struct {
 	*testing.T
-	mu    sync.Mutex
-	stays map[int]*stay
+	mu        sync.Mutex
+	lifetimes map[int]*lifetime
 }
 
 type process struct {
@@ -42,7 +42,7 @@ type process struct {
 	name    string
 	command *exec.Cmd
 	input   io.WriteCloser
-	// lines has all but the news of actors, and is closed with the output.
+	// lines carries all the output except the starts and stops of actors. It is closed when the output ends.
 	lines chan string
 }
 
@@ -79,19 +79,19 @@ func (p *process) record(words []string) bool {
 	defer p.mu.Unlock()
 	switch {
 	case words[0] == "stopped":
-		p.stays[fence].to = at
-	case p.stays[fence] != nil:
+		p.lifetimes[fence].to = at
+	case p.lifetimes[fence] != nil:
 		p.Errorf("task %d started twice", fence)
 	default:
-		p.stays[fence] = &stay{name: words[1], node: p.name, fence: fence, from: at}
+		p.lifetimes[fence] = &lifetime{name: words[1], node: p.name, fence: fence, from: at}
 	}
 	return true
 }
 
-// until returns the lines before the given one. The empty one is the end of the output.
+// until returns the lines before the given one. An empty string means the end of the output.
 func (p *process) until(last string) (lines []string) {
 	p.Helper()
-	for deadline := time.After(2 * patience); ; {
+	for deadline := time.After(2 * timeout); ; {
 		select {
 		case line, open := <-p.lines:
 			if line == last {
@@ -113,8 +113,8 @@ func (p *process) tell(words ...string) []string {
 	return p.until("ok")
 }
 
-// census asks every tenant, and returns how many each node has.
-func (p *process) census(tenants []string) map[string]int {
+// countByNode asks every tenant where it is, and returns how many each node has.
+func (p *process) countByNode(tenants []string) map[string]int {
 	p.Helper()
 	nodes, answers := map[string]int{}, p.tell(append([]string{"ask"}, tenants...)...)
 	for i, tenant := range tenants {
@@ -143,7 +143,7 @@ func (p *process) kill() {
 	p.until("")
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, s := range p.stays {
+	for _, s := range p.lifetimes {
 		if s.node == p.name && s.to.IsZero() {
 			s.to = time.Now()
 		}
@@ -154,8 +154,8 @@ func (p *process) kill() {
 func (c *cluster) audit() (alive []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, s := range c.stays {
-		for _, later := range c.stays {
+	for _, s := range c.lifetimes {
+		for _, later := range c.lifetimes {
 			if later.name == s.name && later.fence > s.fence && (s.to.IsZero() || later.from.Before(s.to)) {
 				c.Errorf("two live copies: %+v and %+v", *s, *later)
 			}
@@ -168,7 +168,9 @@ func (c *cluster) audit() (alive []string) {
 }
 
 func TestActorsSurviveTheLossOfAProcess(t *testing.T) {
-	c, dirs := &cluster{T: t, stays: map[int]*stay{}}, map[string]string{"a": t.TempDir(), "b": t.TempDir(), "c": t.TempDir()}
+	c, dirs := &cluster{T: t, lifetimes: map[int]*lifetime{}}, map[string]string{
+		"a": t.TempDir(), "b": t.TempDir(), "c": t.TempDir(),
+	}
 	all := map[string]*process{"a": c.start("a", dirs["a"])}
 	token := strings.TrimPrefix(all["a"].until("ready")[0], "token ")
 	for _, name := range []string{"b", "c"} {
@@ -182,14 +184,14 @@ func TestActorsSurviveTheLossOfAProcess(t *testing.T) {
 	}
 	all["b"].tell("deploy 200")
 	for _, p := range all {
-		if nodes := p.census(tenants); len(nodes) != len(all) {
+		if nodes := p.countByNode(tenants); len(nodes) != len(all) {
 			t.Fatalf("%s finds the tenants on %v", p.name, nodes)
 		}
 	}
 	all["c"].tell("add acme globex")
 	all["a"].tell("remove t0 t1")
 	tenants = append(tenants[2:], "acme", "globex")
-	all["b"].census(tenants)
+	all["b"].countByNode(tenants)
 
 	before, victim := all["c"].ticket()
 	t.Log("killing", victim)
@@ -197,7 +199,7 @@ func TestActorsSurviveTheLossOfAProcess(t *testing.T) {
 	delete(all, victim)
 	var survivor *process
 	for _, survivor = range all {
-		if nodes := survivor.census(tenants); nodes[victim] > 0 {
+		if nodes := survivor.countByNode(tenants); nodes[victim] > 0 {
 			t.Fatalf("%s finds the tenants on %v", survivor.name, nodes)
 		}
 		if after, node := survivor.ticket(); after <= before || node == victim {
@@ -210,18 +212,18 @@ func TestActorsSurviveTheLossOfAProcess(t *testing.T) {
 	back.until("ready")
 	survivor.input.Close()
 	survivor.until("")
-	if nodes := back.census(tenants); nodes[survivor.name] > 0 || nodes[victim] == 0 {
+	if nodes := back.countByNode(tenants); nodes[survivor.name] > 0 || nodes[victim] == 0 {
 		t.Fatalf("after %s has left, the tenants are on %v", survivor.name, nodes)
 	}
 	back.ticket()
 
-	// Another process's news of an actor may be read after that actor's answer.
+	// The line in which another process reports an actor's start may be read after that actor's answer.
 	want := slices.Sorted(slices.Values(append(tenants, "tickets")))
 	for range 100 {
 		if t.Failed() || slices.Equal(c.audit(), want) {
 			return
 		}
-		back.census(tenants)
+		back.countByNode(tenants)
 	}
 	t.Fatalf("alive are %v, and not %v", c.audit(), want)
 }

@@ -16,7 +16,10 @@ import (
 	"github.com/troupe/troupe/supervisor"
 )
 
-var lines = []string{"All the world's a stage,", "And all the men and women merely players;", "They have their exits and their entrances"}
+var lines = []string{
+	"All the world's a stage,", "And all the men and women merely players;",
+	"They have their exits and their entrances",
+}
 
 func main() {
 	if err := run(context.Background()); err != nil {
@@ -38,7 +41,9 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	agent, err := supervisor.StartAgent(system, supervisor.AgentConfig{Kinds: []hosted.Kind{{Name: "counter", Props: counter}}})
+	agent, err := supervisor.StartAgent(system, supervisor.AgentConfig{
+		Kinds: []hosted.Kind{{Name: "counter", Props: counter}},
+	})
 	if err != nil {
 		return err
 	}
@@ -50,7 +55,9 @@ func run(ctx context.Context) error {
 		Name: "count", Mode: messages.Mode_MODE_JOB, Itemised: true,
 		Template: &messages.TaskTemplate{Actor: &messages.ActorSpec{Kind: "counter"}},
 	}
-	if _, err := server.Call(ctx, &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: job, Items: lines}}}); err != nil {
+	if _, err := server.Call(ctx, &messages.ApplyRequest{
+		Services: []*messages.ServiceDeclaration{{Spec: job, Items: lines}},
+	}); err != nil {
 		return err
 	}
 	status, err := server.Wait(ctx, "", "count")

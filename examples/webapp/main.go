@@ -24,7 +24,7 @@ func main() {
 	}
 }
 
-// serve answers with who it is. The version "broken" starts, but never gets well.
+// serve answers each request by saying which task it is. The version "broken" starts, but never becomes healthy.
 func serve() error {
 	version, routes := os.Getenv("VERSION"), http.NewServeMux()
 	routes.HandleFunc("/healthz", func(w http.ResponseWriter, _ *http.Request) {
@@ -35,9 +35,12 @@ func serve() error {
 	routes.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(w, "version %s on %s\n", version, os.Getenv("TROUPE_NODE"))
 	})
-	server := &http.Server{Addr: ":" + os.Getenv("TROUPE_PORT_HTTP"), Handler: routes, ReadHeaderTimeout: 10 * time.Second}
+	server := &http.Server{
+		Addr: ":" + os.Getenv("TROUPE_PORT_HTTP"), Handler: routes, ReadHeaderTimeout: 10 * time.Second,
+	}
 
-	// By the time of the signal no new connection comes. Those that clients have kept open are for it to finish.
+	// Troupe stops sending new connections before it signals. The server must still finish those that clients have kept
+	// open.
 	signalled, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
 	failed := make(chan error, 1)

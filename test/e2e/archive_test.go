@@ -29,12 +29,16 @@ func (w *world) pack(archive string, names ...string) {
 			data, err := os.ReadFile(w.path(path))
 			w.must(err)
 			kept := bytes.TrimRight(data, "\x00")
-			w.must(out.WriteHeader(&tar.Header{Name: path, Mode: 0o600, Size: int64(len(kept)), PAXRecords: map[string]string{sizeRecord: strconv.Itoa(len(data))}}))
+			w.must(out.WriteHeader(&tar.Header{
+				Name: path, Mode: 0o600, Size: int64(len(kept)),
+				PAXRecords: map[string]string{sizeRecord: strconv.Itoa(len(data))},
+			}))
 			_, err = out.Write(kept)
 			return err
 		}))
 	}
-	w.must(errors.Join(out.Close(), zipped.Close(), os.MkdirAll(filepath.Dir(archive), 0o755), os.WriteFile(archive, packed.Bytes(), 0o644)))
+	w.must(errors.Join(out.Close(), zipped.Close(), os.MkdirAll(filepath.Dir(archive), 0o755),
+		os.WriteFile(archive, packed.Bytes(), 0o644)))
 }
 
 func (w *world) unpack(archive string) {
@@ -52,6 +56,7 @@ func (w *world) unpack(archive string) {
 		data, err := io.ReadAll(in)
 		size, sizeErr := strconv.ParseInt(header.PAXRecords[sizeRecord], 10, 64)
 		path := w.path(header.Name)
-		w.must(errors.Join(err, sizeErr, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600), os.Truncate(path, size)))
+		w.must(errors.Join(err, sizeErr, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600),
+			os.Truncate(path, size)))
 	}
 }

@@ -77,8 +77,8 @@ func (c *cluster) launch(args ...string) *process {
 	return c.daemons[args[2]]
 }
 
-// revive starts daemons again as they were started before.
-func (c *cluster) revive(names ...string) {
+// restart starts daemons again with the arguments that they had before.
+func (c *cluster) restart(names ...string) {
 	for _, name := range names {
 		c.launch(c.daemons[name].cmd.Args[1:]...)
 	}
@@ -166,7 +166,9 @@ func (c *cluster) via(servers ...server) string {
 
 func (c *cluster) client() *api.Client {
 	config := c.adminOf("s1")
-	client, err := api.NewClient(api.ClientConfig{Servers: config.Servers, Token: config.Token, Patience: deadline, LeaderPatience: deadline})
+	client, err := api.NewClient(api.ClientConfig{
+		Servers: config.Servers, Token: config.Token, Patience: deadline, LeaderPatience: deadline,
+	})
 	c.must(err)
 	return client
 }
@@ -185,7 +187,9 @@ func awaitLook[T any](c *cluster, what string, wanted func(T) bool, args ...stri
 // leader waits until there is one.
 func (c *cluster) leader() (leader server, followers []server) {
 	leads := func(s server) bool { return s.Leader }
-	servers := awaitLook(c, "a leader", func(servers []server) bool { return slices.ContainsFunc(servers, leads) }, "servers")
+	servers := awaitLook(c, "a leader", func(servers []server) bool {
+		return slices.ContainsFunc(servers, leads)
+	}, "servers")
 	leader = servers[slices.IndexFunc(servers, leads)]
 	return leader, slices.DeleteFunc(servers, leads)
 }
@@ -199,7 +203,9 @@ func (c *cluster) awaitServing(servers ...server) {
 
 func (c *cluster) awaitNodes(state string, names ...string) {
 	awaitLook(c, fmt.Sprint(names, " to be ", state), func(nodes []node) bool {
-		return len(slices.DeleteFunc(nodes, func(n node) bool { return n.State != state || !slices.Contains(names, n.Name) })) == len(names)
+		return len(slices.DeleteFunc(nodes, func(n node) bool {
+			return n.State != state || !slices.Contains(names, n.Name)
+		})) == len(names)
 	}, "nodes")
 }
 
@@ -218,14 +224,14 @@ func (c *cluster) applyFile(text string, flags ...string) {
 	c.run(0, append([]string{"apply", "applied.yaml"}, flags...)...)
 }
 
-// life is one start of a process of a service that deploy made.
-type life struct {
+// processStart is one start of a process, in a service that deploy has made.
+type processStart struct {
 	pid        int
 	task, node string
 }
 
 // deploy starts a service whose every process notes its start, and waits for them.
-func (c *cluster) deploy(name string, replicas int) []life {
+func (c *cluster) deploy(name string, replicas int) []processStart {
 	c.applyFile(fmt.Sprintf(`troupe: 1
 services:
   %s:
@@ -233,29 +239,30 @@ services:
     resources: {cpu: 0.1}
     command: echo "$$ $TROUPE_TASK $TROUPE_NODE" >>$WORLD/%[1]s.lives; echo "up on $TROUPE_NODE"; exec sleep 600
 `, name, replicas), "--wait")
-	return c.awaitLives(name, replicas)
+	return c.awaitStarts(name, replicas)
 }
 
-func (c *cluster) awaitLives(name string, count int) []life {
+func (c *cluster) awaitStarts(name string, count int) []processStart {
 	c.awaitLines(name+".lives", count)
-	var lives []life
+	var lives []processStart
 	for _, line := range c.lines(name + ".lives") {
 		fields := strings.Fields(line)
 		pid, err := strconv.Atoi(fields[0])
 		c.must(err)
-		lives = append(lives, life{pid, fields[1], fields[2]})
+		lives = append(lives, processStart{pid, fields[1], fields[2]})
 	}
 	return lives
 }
 
 // expectUndisturbed checks that these are all the processes that a service has ever had, and that
 // both they and their tasks still run.
-func (c *cluster) expectUndisturbed(name string, want []life) {
+func (c *cluster) expectUndisturbed(name string, want []processStart) {
 	tasks := look[[]task](c.world, "tasks", name)
-	if got := c.awaitLives(name, 0); !slices.Equal(got, want) || len(tasks) != len(want) ||
-		slices.ContainsFunc(want, func(l life) bool { return !alive(l.pid) }) ||
+	if got := c.awaitStarts(name, 0); !slices.Equal(got, want) || len(tasks) != len(want) ||
+		slices.ContainsFunc(want, func(l processStart) bool { return !alive(l.pid) }) ||
 		slices.ContainsFunc(tasks, func(t task) bool { return t.State != "running" }) {
-		c.t.Fatalf("%s was disturbed: it had %v, and now has %v with the tasks %+v\n%s", name, want, got, tasks, c.transcript())
+		c.t.Fatalf("%s was disturbed: it had %v, and now has %v with the tasks %+v\n%s", name, want, got, tasks,
+			c.transcript())
 	}
 }
 

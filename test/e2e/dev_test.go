@@ -71,7 +71,8 @@ jobs:
       echo last
 `)
 	dev := w.dev()
-	w.start("run", "job.yaml").prints("first").signal(syscall.SIGINT).exits(130).says("troupe logs -f slow", "troupe stop slow")
+	w.start("run", "job.yaml").prints("first").signal(syscall.SIGINT).exits(130).says("troupe logs -f slow",
+		"troupe stop slow")
 
 	run := w.start("run", "job.yaml").prints("tick")
 	logs := w.start("logs", "slow", "-f").prints("tick")
@@ -93,7 +94,8 @@ func TestFollowedEventsAreJSONLines(t *testing.T) {
 	events := w.start("events", "-f", "-o", "json")
 	w.run(0, "run", "--name", "hello", "--", "true")
 	events.prints(`"name":"hello"`)
-	if first, _, _ := strings.Cut(events.stdout.String(), "\n"); !strings.HasPrefix(first, "{") || !strings.HasSuffix(first, "}") {
+	if first, _, _ := strings.Cut(events.stdout.String(), "\n"); !strings.HasPrefix(first, "{") ||
+		!strings.HasSuffix(first, "}") {
 		t.Errorf("the first line is %q", first)
 	}
 }
@@ -113,8 +115,11 @@ func TestAPINeedsTheCredential(t *testing.T) {
 	for _, http2 := range []bool{false, true} {
 		transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: http2}
 		defer transport.CloseIdleConnections()
-		for token, want := range map[string]int{"": http.StatusUnauthorized, "guess": http.StatusUnauthorized, admin.Token: http.StatusOK} {
-			request, err := http.NewRequest(http.MethodPost, "https://"+admin.Servers[0]+"/troupe.v1.TroupeService/ListNodes", strings.NewReader("{}"))
+		for token, want := range map[string]int{
+			"": http.StatusUnauthorized, "guess": http.StatusUnauthorized, admin.Token: http.StatusOK,
+		} {
+			request, err := http.NewRequest(http.MethodPost,
+				"https://"+admin.Servers[0]+"/troupe.v1.TroupeService/ListNodes", strings.NewReader("{}"))
 			w.must(err)
 			request.Header.Set("Content-Type", "application/json")
 			if token != "" {
@@ -124,7 +129,8 @@ func TestAPINeedsTheCredential(t *testing.T) {
 			w.must(err)
 			body, _ := io.ReadAll(response.Body)
 			w.must(response.Body.Close())
-			if response.StatusCode != want || strings.Contains(string(body), `"n1"`) != (want == http.StatusOK) || (response.ProtoMajor == 2) != http2 {
+			if response.StatusCode != want || strings.Contains(string(body), `"n1"`) != (want == http.StatusOK) ||
+				(response.ProtoMajor == 2) != http2 {
 				t.Errorf("got %s %s %s, want status %d", response.Proto, response.Status, body, want)
 			}
 		}
@@ -180,7 +186,8 @@ func TestDevTakesSettingsFromVariablesAndFile(t *testing.T) {
 	// The name is remembered, and clients follow TROUPE_DATA_DIR.
 	w.env = append(w.env, "TROUPE_CONFIG_FILE=", "TROUPE_CONFIG=", "TROUPE_DATA_DIR=data")
 	w.start(args...).says("as node from-file")
-	if nodes := look[[]struct{ Name, State string }](w, "nodes"); !slices.Equal(nodes, []struct{ Name, State string }{{"from-file", "ready"}}) {
+	if nodes := look[[]struct{ Name, State string }](w, "nodes"); !slices.Equal(nodes,
+		[]struct{ Name, State string }{{"from-file", "ready"}}) {
 		t.Errorf("the nodes are %v", nodes)
 	}
 }

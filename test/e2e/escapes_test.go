@@ -24,13 +24,16 @@ jobs:
 		status int
 		args   []string
 	}{
-		{1, []string{"wait", "broken"}}, {0, []string{"status"}}, {0, []string{"status", "broken"}}, {0, []string{"tasks"}},
+		{1, []string{"wait", "broken"}}, {0, []string{"status"}}, {0, []string{"status", "broken"}},
+		{0, []string{"tasks"}},
 		{0, []string{"why", "broken"}}, {0, []string{"events"}}, {0, []string{"nodes"}}, {0, []string{"pools"}},
 		{0, []string{"tasks", "-o", "json"}}, {2, []string{"status", hostile}},
 	} {
 		p := w.run(command.status, command.args...)
 		output := p.stdout.String() + p.Stderr.String()
-		if !strings.Contains(output, "[2J") || strings.ContainsFunc(output, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
+		if !strings.Contains(output, "[2J") || strings.ContainsFunc(output, func(r rune) bool {
+			return r != '\n' && !unicode.IsPrint(r)
+		}) {
 			t.Errorf("%q should spell the text out, and printed %q", command.args, output)
 		}
 	}

@@ -56,7 +56,9 @@ func TestExecLeavesAPipedScriptToItsShell(t *testing.T) {
 
 	// A script that is read from a file has its input free for data.
 	fromFile := w.command()
-	fromFile.cmd.Path, fromFile.cmd.Args, fromFile.cmd.Stdin = "/bin/sh", []string{"sh", "helper.sh"}, strings.NewReader("data")
+	fromFile.cmd.Path, fromFile.cmd.Args, fromFile.cmd.Stdin = "/bin/sh", []string{
+		"sh", "helper.sh",
+	}, strings.NewReader("data")
 	fromFile.Start().Exits(0).Prints("data")
 	w.feed("data", 0, "exec", "db", "--no-stdin", "--", "cat").neverPrinted("data")
 }

@@ -20,7 +20,8 @@ func TestExecRunsACommandInATask(t *testing.T) {
 		t.Errorf("%d bytes went in, and %d other ones came out", len(input), len(got))
 	}
 	c.run(1, "exec", "web", "--", "test", "-t", "0")
-	c.feed("typed\n", 0, "exec", "web", "-t", "--", "sh", "-c", `read line; stty size; echo "got $line"`).Prints("24 80\r\ngot typed\r\n")
+	c.feed("typed\n", 0, "exec", "web", "-t", "--", "sh", "-c",
+		`read line; stty size; echo "got $line"`).Prints("24 80\r\ngot typed\r\n")
 	c.run(1, "exec", "web", "--", "no-such-program").says("no-such-program")
 	c.run(1, "exec", "web", "--slot", "5", "--", "true").says("no running task in slot 5")
 

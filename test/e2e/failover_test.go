@@ -46,7 +46,7 @@ jobs:
     concurrency: 32
     command: |
       until [ -e %s/gate$((TROUPE_SLOT / %d)) ]; do sleep 0.2; done
-      echo $TROUPE_SLOT >>%[2]s/ledger
+      echo $TROUPE_SLOT >>%[2]s/runs
 `, slots, c.dir, quarter))
 	c.write("gate0", "")
 	run, events := c.start("run", "count.yaml"), c.start("events", "-f", "-o", "json")
@@ -54,19 +54,19 @@ jobs:
 
 	for round := range 3 {
 		leader, followers := c.leader()
-		c.awaitLines("ledger", round*quarter+quarter/2)
+		c.awaitLines("runs", round*quarter+quarter/2)
 		c.kill(leader.Name)
 		c.write(fmt.Sprint("gate", round+1), "")
 		c.awaitServing(followers...)
-		c.revive(leader.Name)
+		c.restart(leader.Name)
 		c.awaitServing(leader)
 	}
-	c.awaitLines("ledger", slots-quarter/2)
+	c.awaitLines("runs", slots-quarter/2)
 	run.exits(0)
 	acknowledged := stopWriting()
 
 	runs := map[string]int{}
-	for _, slot := range c.lines("ledger") {
+	for _, slot := range c.lines("runs") {
 		runs[slot]++
 	}
 	for slot := range slots {
@@ -91,7 +91,9 @@ jobs:
 }
 
 func declarePool(name string) *messages.ApplyRequest {
-	return &messages.ApplyRequest{Pools: []*messages.PoolDeclaration{{Name: name, Pool: &messages.Pool{Kind: &messages.Pool_Count{Count: 1}}}}}
+	return &messages.ApplyRequest{
+		Pools: []*messages.PoolDeclaration{{Name: name, Pool: &messages.Pool{Kind: &messages.Pool_Count{Count: 1}}}},
+	}
 }
 
 // keepWriting declares one new pool after another, until stop says how many were acknowledged.
@@ -174,15 +176,15 @@ jobs:
 	}
 }
 
-// tether is a connection to one server that, unlike the client's, waits for it however long it is frozen.
-type tether struct {
+// directConn is a connection to one server. Unlike the client's, it waits for that server however long it is frozen.
+type directConn struct {
 	messagesconnect.TroupeServiceClient
 	transport *http.Transport
 	token     string
 }
 
-func (c *cluster) tether(t *testing.T, to server) *tether {
-	line := &tether{token: c.adminOf("s1").Token}
+func (c *cluster) dialDirect(t *testing.T, to server) *directConn {
+	line := &directConn{token: c.adminOf("s1").Token}
 	token, err := pki.ParseToken(line.token)
 	c.must(err)
 	line.transport = &http.Transport{TLSClientConfig: pki.ClientTLS(token.CA), ForceAttemptHTTP2: true}
@@ -195,17 +197,21 @@ func (c *cluster) tether(t *testing.T, to server) *tether {
 	return line
 }
 
-func (l *tether) Do(request *http.Request) (*http.Response, error) {
+func (l *directConn) Do(request *http.Request) (*http.Response, error) {
 	request.Header.Set("Authorization", "Bearer "+l.token)
 	return l.transport.RoundTrip(request)
 }
 
 // post returns once a call's request is on its way, and outcome waits for the answer.
-func post[Request, Response any](t *testing.T, method func(context.Context, Request) (Response, error), request Request) (outcome func() (Response, error)) {
+func post[Request, Response any](
+	t *testing.T, method func(context.Context, Request) (Response, error), request Request,
+) (outcome func() (Response, error)) {
 	sent, answered := make(chan struct{}), make(chan struct{})
 	markSent := sync.OnceFunc(func() { close(sent) })
 	ctx, cancel := context.WithTimeout(t.Context(), deadline)
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { markSent() }})
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		WroteRequest: func(httptrace.WroteRequestInfo) { markSent() },
+	})
 	var response Response
 	var err error
 	go func() {
@@ -222,7 +228,9 @@ func post[Request, Response any](t *testing.T, method func(context.Context, Requ
 }
 
 func scaling(id, name string, count uint32) *messages.ActRequest {
-	return &messages.ActRequest{RequestId: id, Actions: []*messages.Action{{Name: name, Verb: messages.Verb_VERB_SCALE, Count: count}}}
+	return &messages.ActRequest{
+		RequestId: id, Actions: []*messages.Action{{Name: name, Verb: messages.Verb_VERB_SCALE, Count: count}},
+	}
 }
 
 func TestFrozenLeaderDoesNothingWhenItWakes(t *testing.T) {
@@ -236,20 +244,20 @@ jobs:
   relay:
     completions: 4
     concurrency: 1
-    command: echo $TROUPE_SLOT >>$WORLD/ledger; until [ -e $WORLD/gate ]; do sleep 0.05; done
+    command: echo $TROUPE_SLOT >>$WORLD/runs; until [ -e $WORLD/gate ]; do sleep 0.05; done
 `)
-	c.awaitLines("ledger", 1)
+	c.awaitLines("runs", 1)
 
 	old, others := c.leader()
-	line := c.tether(t, old)
+	line := c.dialDirect(t, old)
 	c.signal(syscall.SIGSTOP, old.Name)
 	c.awaitServing(others...)
 	c.run(0, "scale", "dial=1", c.via(old, others[0], others[1]))
 	c.write("gate", "")
 	c.run(0, "wait", "relay", "dial", c.via(others...))
-	dial := c.awaitLives("dial", 1)
+	dial := c.awaitStarts("dial", 1)
 
-	// With the others frozen in their turn, whatever the old leader acknowledged would be its own doing.
+	// The others are frozen now, so the old leader could acknowledge a write only on its own authority.
 	c.signal(syscall.SIGSTOP, others[0].Name, others[1].Name)
 	noChange := post(t, line.Apply, &messages.ApplyRequest{RequestId: "nothing"})
 	sameCount := post(t, line.Act, scaling("same", "web", 2))
@@ -264,23 +272,24 @@ jobs:
 	c.awaitServing(append(others, old)...)
 	c.expectUndisturbed("dial", dial)
 
-	// With a successor in reach, it may pass a write on, but not judge it by what it last knew.
+	// Once it can reach its successor, it may forward a write, but must not answer from its own stale state.
 	old, others = c.leader()
-	line = c.tether(t, old)
+	line = c.dialDirect(t, old)
 	c.signal(syscall.SIGSTOP, old.Name)
 	c.awaitServing(others...)
 	c.run(0, "scale", "dial=0", c.via(others...))
 	undo := post(t, line.Act, scaling("undo", "dial", 1))
 	c.signal(syscall.SIGCONT, old.Name)
-	if reply, err := undo(); err == nil && (reply.Changes[0].Action != "scaled" || look[status](c.world, "status", "dial").Desired != 1) {
+	if reply, err := undo(); err == nil &&
+		(reply.Changes[0].Action != "scaled" || look[status](c.world, "status", "dial").Desired != 1) {
 		t.Errorf("the old leader acknowledged %v, which the cluster does not have", reply)
 	}
 
 	c.awaitServing(append(others, old)...)
 	c.expectUndisturbed("web", web)
 	c.expectRunning("s1", "s2", "s3")
-	if ledger := c.lines("ledger"); !slices.Equal(ledger, []string{"0", "1", "2", "3"}) {
-		t.Errorf("the slots that ran are %v", ledger)
+	if runs := c.lines("runs"); !slices.Equal(runs, []string{"0", "1", "2", "3"}) {
+		t.Errorf("the slots that ran are %v", runs)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 )
 
 func TestFleetSidekicksFollowTheirInstances(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	c.write("environment", "# On each node\nGREETING=hello $(there) *\r\nQUOTED=\"a b\"\n")
 	c.write("web@.service", `[Unit]
 After=docker.service
@@ -48,7 +48,10 @@ MachineOf=web@%i.service
 	if !slices.Equal(slices.Sorted(slices.Values(homes)), []string{"n1", "n2", "n3"}) {
 		t.Errorf("the instances are on %v", homes)
 	}
-	want := []string{"web@2.service", "web@2", "web", "one", "two", "one two", "hello $(there) *", "a b", "127.0.0." + strings.TrimPrefix(homes[1], "n")}
+	want := []string{
+		"web@2.service", "web@2", "web", "one", "two", "one two", "hello $(there) *", "a b",
+		"127.0.0." + strings.TrimPrefix(homes[1], "n"),
+	}
 	if got := c.lines("args.2"); !slices.Equal(got, want) {
 		t.Errorf("the arguments are %q, not %q", got, want)
 	}
@@ -79,7 +82,7 @@ MachineOf=web@%i.service
 }
 
 func TestPeriodicNomadJobRunsAgainAndAgain(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	c.write("report.nomad", `variable "out" {}
 job "report" {
   type = "batch"
@@ -126,7 +129,7 @@ job "report" {
 }
 
 func TestExecStopRunsOnceForAUnitThatEndsByItself(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	unit := func(name, commands string) {
 		c.write(name+".service", "[Service]\nWorkingDirectory="+c.dir+"\n"+commands+`
 ExecStop=/bin/sh -c "echo stop >>%N.log"

@@ -16,14 +16,17 @@ import (
 
 // Each archive in testdata/formats has the data directories of a server, s1, and an agent, a1, a backup
 // of that cluster, and what some commands printed there. Its keys and tokens are good for nothing else.
-var keepFormat = flag.Bool("keep-format", false, "write the archive of the present format, in place of any that there is")
+var keepFormat = flag.Bool("keep-format", false,
+	"write the archive of the present format, in place of any that there is")
 
 // An archive's agent goes on dialling the address that it remembers. These ports are below all that the system or a
 // node gives out, so no other test can be there.
 const keptPort, keptPeerPort = 14848, 14849
 
 // kept are the commands whose answers do not change as time passes.
-var kept = [][]string{{"status", "-n", "kept"}, {"tasks", "-n", "kept"}, {"pools"}, {"token", "ls"}, {"events", "-n", "kept"}}
+var kept = [][]string{
+	{"status", "-n", "kept"}, {"tasks", "-n", "kept"}, {"pools"}, {"token", "ls"}, {"events", "-n", "kept"},
+}
 
 const keptFile = `troupe: 1
 namespace: kept
@@ -63,7 +66,8 @@ func TestPresentFormatIsKept(t *testing.T) {
 		}
 		return
 	}
-	c := clusterFor(t, "--listen", fmt.Sprint("127.0.0.1:", keptPort), "--peer-listen", fmt.Sprint("127.0.0.1:", keptPeerPort))
+	c := clusterFor(t, "--listen", fmt.Sprint("127.0.0.1:", keptPort), "--peer-listen",
+		fmt.Sprint("127.0.0.1:", keptPeerPort))
 	c.launch(agentArgs("a1", "--join", c.token("agent", "--ttl", "0"))...)
 	c.awaitNodes("ready", "a1")
 	c.run(0, "node", "label", "a1", "rack=7")
@@ -71,7 +75,8 @@ func TestPresentFormatIsKept(t *testing.T) {
 	c.run(1, "wait", "-n", "kept", "items")
 	// This takes the log past the size of a checkpoint.
 	for i := range 12 {
-		c.applyFile(fmt.Sprintf("troupe: 1\nservices: {padding: {state: stopped, command: a%d%s}}", i, strings.Repeat("a", 400_000)))
+		c.applyFile(fmt.Sprintf("troupe: 1\nservices: {padding: {state: stopped, command: a%d%s}}", i,
+			strings.Repeat("a", 400_000)))
 	}
 	c.run(0, "rm", "padding")
 	c.applyFile(lateFile)
@@ -90,7 +95,8 @@ func TestPresentFormatIsKept(t *testing.T) {
 	c.daemons["a1"].signal(syscall.SIGTERM).exits(0)
 	// A power cut may take this file, and it names a process of this machine.
 	c.must(os.Remove(c.path("a1/tasks/keeper.state")))
-	if database, _ := os.ReadFile(c.path("s1/etcd/member/snap/db")); !bytes.Contains(database, []byte("/troupe/chunk/")) {
+	if database, _ := os.ReadFile(c.path("s1/etcd/member/snap/db")); !bytes.Contains(database,
+		[]byte("/troupe/chunk/")) {
 		t.Fatal("the registry has no checkpoint")
 	}
 	c.pack(archiveOf(c), "s1", "a1", "backup", "printed")
@@ -109,8 +115,8 @@ func TestEveryKeptFormatOpensWhole(t *testing.T) {
 	}
 }
 
-// forgetPorts has the server take free ports. Every copy of an archive is the same cluster, so on the
-// kept ones it would be found by the agent of another copy.
+// forgetPorts makes the server take free ports. Every copy of an archive is the same cluster, so on the archived ports
+// the agent of another copy would find it.
 func forgetPorts(c *cluster) {
 	const file = "s1/daemon.json"
 	var state map[string]json.RawMessage
@@ -149,7 +155,8 @@ func openKept(t *testing.T, archive string, restore bool) {
 		t.Errorf("the node is %+v", n)
 	}
 	c.run(1, "wait", "late")
-	if tasks := look[[]task](c.world, "tasks", "late"); len(tasks) != 1 || !strings.Contains(tasks[0].Reason, "late 42") {
+	if tasks := look[[]task](c.world, "tasks", "late"); len(tasks) != 1 ||
+		!strings.Contains(tasks[0].Reason, "late 42") {
 		t.Errorf("the result in the journal became %+v", tasks)
 	}
 	c.run(0, "logs", "-n", "kept", "items").prints("output of one", "output of three")

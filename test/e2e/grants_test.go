@@ -17,7 +17,7 @@ type holder struct {
 }
 
 func TestTasksAreToldTheirPorts(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	c.applyFile(`troupe: 1
 services:
   web:
@@ -34,7 +34,8 @@ services:
 		}
 		http, admin := task.Ports["http"], task.Ports["admin-ui"]
 		told := fmt.Sprint(task.Node, " ", http, admin, 5353)
-		if http == admin || min(http, admin) < 20000 || max(http, admin) > 29999 || !slices.Contains(c.lines("ports"), told) {
+		if http == admin || min(http, admin) < 20000 || max(http, admin) > 29999 ||
+			!slices.Contains(c.lines("ports"), told) {
 			t.Errorf("the task is %+v, and the tasks were told %q", task, c.lines("ports"))
 		}
 	}
@@ -42,7 +43,7 @@ services:
 }
 
 func TestTasksAreToldTheirDevices(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	c.write("jobs.yaml", `troupe: 1
 x-tell: &tell {command: 'echo "[$TROUPE_DEVICES_GPU] [${CUDA_VISIBLE_DEVICES-unset}]"'}
 jobs:
@@ -68,7 +69,7 @@ jobs:
 }
 
 func TestAGangIsPlacedAndRetriedTogether(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	c.serve(`blocker: resources: {cpu: 4}`)
 	c.awaitRunning("blocker", 1)
 	// In the first attempt slot 1 fails once all have started, and the others would never end.
@@ -88,13 +89,15 @@ jobs:
       exit 1
 `)
 	c.awaitUnplaced("train", "")
-	if tasks := look[[]holder](c.world, "tasks", "train"); slices.ContainsFunc(tasks, func(h holder) bool { return h.Node != "" }) {
+	if tasks := look[[]holder](c.world, "tasks", "train"); slices.ContainsFunc(tasks,
+		func(h holder) bool { return h.Node != "" }) {
 		t.Fatalf("a part of the gang was placed: %+v", tasks)
 	}
 
 	c.run(0, "stop", "blocker")
 	c.run(0, "wait", "train").prints("succeeded: 3 of 3 slots")
-	members := slices.DeleteFunc(look[[]holder](c.world, "tasks", "train"), func(h holder) bool { return h.Attempt != 2 })
+	members := slices.DeleteFunc(look[[]holder](c.world, "tasks", "train"),
+		func(h holder) bool { return h.Attempt != 2 })
 	var hosts, want []string
 	for _, member := range members {
 		hosts = append(hosts, c.node(member.Node).Address)
@@ -108,15 +111,18 @@ jobs:
 }
 
 func TestPreemptionTakesTheLowestAndOnlyWhenAsked(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	c.serve(`low: priority: 10, resources: {devices: {gpu: 1}}`, `middle: priority: 30, resources: {devices: {gpu: 1}}`)
 	c.run(0, "wait", "low", "middle")
-	low, middle := c.awaitLives("low", 1), c.awaitLives("middle", 1)
+	low, middle := c.awaitStarts("low", 1), c.awaitStarts("middle", 1)
 
-	c.serve(`polite: priority: 60, resources: {devices: {gpu: 1}}`, `near: priority: 19, preempt: true, resources: {devices: {gpu: 1}}`)
+	c.serve(`polite: priority: 60, resources: {devices: {gpu: 1}}`,
+		`near: priority: 19, preempt: true, resources: {devices: {gpu: 1}}`)
 	c.awaitUnplaced("polite", "gpu")
 	c.awaitUnplaced("near", "gpu")
-	c.write("urgent.yaml", `{troupe: 1, services: {urgent: {command: [sleep, 600], priority: 90, preempt: true, resources: {devices: {gpu: 1}}}}}`)
+	c.write("urgent.yaml",
+		`{troupe: 1, services: {urgent: {command: [sleep, 600], priority: 90, preempt: true, resources: {devices: `+
+			`{gpu: 1}}}}}`)
 	c.run(0, "plan", "urgent.yaml").prints("1 task would be placed: 1 on n1", "As a result\n  low: ")
 	c.expectUndisturbed("low", low)
 

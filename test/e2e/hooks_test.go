@@ -21,6 +21,7 @@ jobs:
 
 func TestAHookThatHangsRunsIntoTheTimeout(t *testing.T) {
 	w := newWorld(t)
-	w.write("job.yaml", "troupe: 1\njobs:\n  work: {command: 'true', timeout: 200ms, hooks: {pre_start: exec sleep 600}}\n")
+	w.write("job.yaml",
+		"troupe: 1\njobs:\n  work: {command: 'true', timeout: 200ms, hooks: {pre_start: exec sleep 600}}\n")
 	w.run(1, "run", "--local", "job.yaml").says("timed out after 200ms")
 }

@@ -23,10 +23,10 @@ jobs:
     completions: %d
     concurrency: %d
     command: |
-      echo "start $TROUPE_SLOT" >>ledger
+      echo "start $TROUPE_SLOT" >>runs
       if [ "$TROUPE_SLOT" -ge %d ]; then until [ -e gate ]; do sleep 0.1; done; fi
       echo "slot $TROUPE_SLOT"
-      echo "end $TROUPE_SLOT" >>ledger
+      echo "end $TROUPE_SLOT" >>runs
 `, completions, concurrency, gatedFrom)
 
 // webFile is a service whose tasks note their own process ID, their child's and their keeper's.
@@ -41,11 +41,11 @@ services:
       wait
 `
 
-// checkLedger checks that each slot ran once, and that the job kept to its concurrency and used it.
-func checkLedger(t *testing.T, ledger []string) {
+// checkRunLog checks that each slot ran once, and that the job kept to its concurrency and used it.
+func checkRunLog(t *testing.T, runs []string) {
 	t.Helper()
 	seen, live, most := map[string]int{}, 0, 0
-	for _, line := range ledger {
+	for _, line := range runs {
 		seen[line]++
 		if strings.HasPrefix(line, "start") {
 			live++
@@ -59,8 +59,8 @@ func checkLedger(t *testing.T, ledger []string) {
 			t.Fatalf("slot %d started %d times and ended %d times", slot, starts, ends)
 		}
 	}
-	if len(ledger) != 2*completions || most != concurrency {
-		t.Errorf("the ledger has %d lines, and at most %d tasks ran at once", len(ledger), most)
+	if len(runs) != 2*completions || most != concurrency {
+		t.Errorf("the log of runs has %d lines, and at most %d tasks ran at once", len(runs), most)
 	}
 }
 
@@ -68,16 +68,17 @@ func TestEachSlotRunsOnceWithinConcurrency(t *testing.T) {
 	w := newWorld(t)
 	w.write("count.yaml", countFile)
 	run := w.start("run", "--local", "count.yaml")
-	w.awaitLines("ledger", 2*gatedFrom+concurrency)
+	w.awaitLines("runs", 2*gatedFrom+concurrency)
 	w.write("gate", "")
 	run.exits(0).says("succeeded: 2000 of 2000 slots")
-	checkLedger(t, w.lines("ledger"))
+	checkRunLog(t, w.lines("runs"))
 
 	var want []string
 	for slot := range completions {
 		want = append(want, fmt.Sprintf("count/%d | slot %[1]d\n", slot))
 	}
-	if got := slices.Sorted(strings.Lines(run.stdout.String())); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+	if got := slices.Sorted(strings.Lines(run.stdout.String())); !slices.Equal(got,
+		slices.Sorted(slices.Values(want))) {
 		t.Errorf("want one line from each slot, and got %d:\n%s", len(got), run)
 	}
 }
@@ -92,19 +93,19 @@ func TestKilledDaemonResumes(t *testing.T) {
 	w.awaitLines("pids", 2)
 
 	// First with every task at the gate, so that all of them end while there is no daemon.
-	w.awaitLines("ledger", 2*gatedFrom+concurrency)
+	w.awaitLines("runs", 2*gatedFrom+concurrency)
 	dev.signal(syscall.SIGKILL).wait()
 	w.write("gate", "")
-	w.awaitLines("ledger", 2*(gatedFrom+concurrency))
+	w.awaitLines("runs", 2*(gatedFrom+concurrency))
 	dev = w.dev("count.yaml", "web.yaml").prints("job count unchanged", "service web unchanged")
 
 	// Then in full flow.
-	w.awaitLines("ledger", completions)
+	w.awaitLines("runs", completions)
 	dev.signal(syscall.SIGKILL).wait()
 	w.dev("count.yaml", "web.yaml")
 
 	waiter.exits(0)
-	checkLedger(t, w.lines("ledger"))
+	checkRunLog(t, w.lines("runs"))
 	w.expectStatus(status{Name: "count", State: "succeeded", Desired: completions, Succeeded: completions})
 	w.expectStatus(status{Name: "web", State: "running", Desired: 2, Running: 2})
 	if pids := w.pids(); len(pids) != 6 || slices.ContainsFunc(pids, func(pid int) bool { return !alive(pid) }) {
@@ -122,7 +123,8 @@ func TestLongListIsAccepted(t *testing.T) {
 		fmt.Fprintf(&items, "%079d\n", i)
 	}
 	w.write("items.txt", items.String())
-	w.write("big.yaml", "troupe: 1\njobs:\n  big: {command: [echo, '${TROUPE_ITEM}'], each: {file: items.txt}, state: stopped}\n")
+	w.write("big.yaml",
+		"troupe: 1\njobs:\n  big: {command: [echo, '${TROUPE_ITEM}'], each: {file: items.txt}, state: stopped}\n")
 	dev := w.dev()
 	w.run(0, "apply", "big.yaml").prints("job big created")
 
@@ -151,12 +153,13 @@ jobs:
     concurrency: 8
     resources: {memory: "${var.memory}"}
     command: |
-      echo "$TROUPE_ITEM" >>ledger
+      echo "$TROUPE_ITEM" >>runs
       case $TROUPE_ITEM in *7) [ -e fixed ] || { echo "no room for $TROUPE_ITEM" >&2; exit 9; } ;; esac
 `)
 	w.dev()
 	w.run(1, "run", "render.yaml", "--var", "memory=16MiB").
-		says("198 of 220 slots succeeded, 22 failed", "slot 7 (scene 7): ", "| no room for scene 7", "and 2 more", "troupe rerun render --failed")
+		says("198 of 220 slots succeeded, 22 failed", "slot 7 (scene 7): ", "| no room for scene 7", "and 2 more",
+			"troupe rerun render --failed")
 	var failed []string
 	for _, task := range look[[]task](w, "tasks", "render", "--failed") {
 		failed = append(failed, task.Item)
@@ -166,13 +169,14 @@ jobs:
 	}
 
 	w.write("fixed", "")
-	w.must(os.Remove(w.path("ledger")))
+	w.must(os.Remove(w.path("runs")))
 	w.run(0, "apply", "render.yaml", "--var", "memory=32MiB").prints("job render updated")
 	w.expectStatus(status{Name: "render", State: "failed", Desired: 220, Succeeded: 198, Failed: 22})
 	w.run(0, "rerun", "render", "--failed")
 	w.run(0, "wait", "render")
 	w.expectStatus(status{Name: "render", State: "succeeded", Desired: 220, Succeeded: 220})
-	if again := w.lines("ledger"); len(failed) != 22 || !slices.Equal(slices.Sorted(slices.Values(again)), slices.Sorted(slices.Values(failed))) {
+	if again := w.lines("runs"); len(failed) != 22 ||
+		!slices.Equal(slices.Sorted(slices.Values(again)), slices.Sorted(slices.Values(failed))) {
 		t.Errorf("%q failed, and %q ran again", failed, again)
 	}
 }
@@ -189,7 +193,8 @@ func TestExampleVerifiesItsRepository(t *testing.T) {
 		run := w.command("run", "--local", "examples/pipeline.yaml")
 		run.cmd.Dir = w.path("tree")
 		run.start().exits(0).prints(fmt.Sprintf("verified %d files", len(before)))
-		if said := strings.Count(run.stderr.String(), "succeeded:"); said != 3 || strings.Contains(run.stderr.String(), "[") {
+		if said := strings.Count(run.stderr.String(), "succeeded:"); said != 3 ||
+			strings.Contains(run.stderr.String(), "[") {
 			t.Errorf("want a summary of three jobs, and no log lines:\n%s", run)
 		}
 	}

@@ -55,10 +55,13 @@ func TestSignalStopsLocalRun(t *testing.T) {
 
 func TestInterruptedLocalRunNamesItsFailures(t *testing.T) {
 	w := newWorld(t)
-	w.write("task.sh", `if [ "$TROUPE_SLOT" = 0 ]; then echo broken; exit 7; fi; echo "$$ $PPID" >>pids; exec sleep 600`)
-	run := w.start("run", "--local", "--name", "pair", "--completions", "2", "--concurrency", "1", "--", "sh", "task.sh")
+	w.write("task.sh",
+		`if [ "$TROUPE_SLOT" = 0 ]; then echo broken; exit 7; fi; echo "$$ $PPID" >>pids; exec sleep 600`)
+	run := w.start("run", "--local", "--name", "pair", "--completions", "2", "--concurrency", "1", "--",
+		"sh", "task.sh")
 	w.awaitLines("pids", 1)
-	run.signal(syscall.SIGINT).exits(130).says("pair: 1 of 2 slots failed so far", "slot 0: exit code 7", "    | broken")
+	run.signal(syscall.SIGINT).exits(130).says("pair: 1 of 2 slots failed so far", "slot 0: exit code 7",
+		"    | broken")
 }
 
 func TestSecondInterruptKillsLocalRun(t *testing.T) {
@@ -84,7 +87,8 @@ func TestClosedPipeStopsLocalRun(t *testing.T) {
 	w := newWorld(t)
 	reader, writer, err := os.Pipe()
 	w.must(err)
-	run := w.command("run", "--local", "--", "sh", "-c", `echo "$$ $PPID" >pids; for i in $(seq 6000); do echo more; sleep 0.1; done`)
+	run := w.command("run", "--local", "--", "sh", "-c",
+		`echo "$$ $PPID" >pids; for i in $(seq 6000); do echo more; sleep 0.1; done`)
 	run.cmd.Stdout = writer
 	run.start()
 	w.must(writer.Close())
@@ -102,13 +106,16 @@ func TestLocalRunResumes(t *testing.T) {
 	for request, want := range map[syscall.Signal]string{syscall.SIGINT: "0 1 2 2 3", syscall.SIGKILL: "0 1 2 3"} {
 		t.Run(request.String(), func(t *testing.T) {
 			w := newWorld(t)
-			w.write("task.sh", `echo "$TROUPE_SLOT" >>ledger
+			w.write("task.sh", `echo "$TROUPE_SLOT" >>runs
 if [ "$TROUPE_SLOT" = 2 ]; then for i in $(seq 1200); do [ -e gate ] && break; sleep 0.1; done; fi
 echo "done with $TROUPE_SLOT"
 `)
-			args := []string{"run", "--local", "--data-dir", "data", "--completions", "4", "--concurrency", "1", "--", "sh", "task.sh"}
+			args := []string{
+				"run", "--local", "--data-dir", "data", "--completions", "4", "--concurrency", "1", "--",
+				"sh", "task.sh",
+			}
 			first := w.start(args...).prints("done with 1")
-			w.awaitLines("ledger", 3)
+			w.awaitLines("runs", 3)
 			first.signal(request).wait()
 			w.write("gate", "")
 
@@ -117,7 +124,7 @@ echo "done with $TROUPE_SLOT"
 				t.Errorf("old output was replayed:\n%s", second)
 			}
 			w.run(0, args...).says("was not run again", "troupe rerun")
-			if got := strings.Join(slices.Sorted(slices.Values(w.lines("ledger"))), " "); got != want {
+			if got := strings.Join(slices.Sorted(slices.Values(w.lines("runs"))), " "); got != want {
 				t.Errorf("the slots that ran are %s, want %s", got, want)
 			}
 		})

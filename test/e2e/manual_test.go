@@ -38,7 +38,8 @@ func (w *world) manual() map[string]string {
 // anchors returns the names that GitHub gives a page's headings.
 func anchors(page string) (names []string) {
 	for _, heading := range markdownHeading.FindAllStringSubmatch(fencedText.ReplaceAllString(page, ""), -1) {
-		names = append(names, strings.ReplaceAll(notInAnchors.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+		names = append(names,
+			strings.ReplaceAll(notInAnchors.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
 	}
 	return names
 }
@@ -60,7 +61,8 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 				t.Errorf("%s links to #%s, which is no heading of %s", path, anchor, target)
 			}
 		}
-		if name := filepath.Base(path); name != "README.md" && !strings.Contains(pages[filepath.Join(repository, "README.md")], name+")") {
+		if name := filepath.Base(path); name != "README.md" &&
+			!strings.Contains(pages[filepath.Join(repository, "README.md")], name+")") {
 			t.Errorf("the README does not link to %s", path)
 		}
 	}

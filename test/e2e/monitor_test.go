@@ -60,7 +60,8 @@ func TestAClusterCanBeMonitored(t *testing.T) {
 	base, viewer, joining := "https://"+c.adminOf("s1").Servers[0], c.token("viewer"), c.token("agent")
 	agent := c.launch(agentArgs("n1", "--join", joining, "--health-listen", "127.0.0.1:0", "--log-format", "json",
 		"--forward-address", ownLoopback())...).says("ready as")
-	probes := "http://" + regexp.MustCompile(`health checks.*"address":"(.*?)"`).FindStringSubmatch(agent.stderr.String())[1]
+	probes := "http://" +
+		regexp.MustCompile(`health checks.*"address":"(.*?)"`).FindStringSubmatch(agent.stderr.String())[1]
 
 	for _, test := range []struct {
 		url, token string
@@ -90,11 +91,16 @@ jobs:
   bad: {command: "false"}
 `)
 	c.run(0, "apply", "work.yaml")
-	metrics := c.awaitMetrics(base, viewer, `troupe_tasks_ended_total{state="succeeded"} 3`, `troupe_tasks_ended_total{state="failed"} 1`,
-		`troupe_tasks{state="running"} 1`, `troupe_tasks{state="pending"} 2`, `troupe_ballots_waiting 2`, `troupe_services_degraded 1`,
-		`troupe_services{kind="job",state="failed"} 1`, `troupe_nodes{state="ready"} 1`, `troupe_cpu_allocated_cores 0.5`,
+	metrics := c.awaitMetrics(base, viewer, `troupe_tasks_ended_total{state="succeeded"} 3`,
+		`troupe_tasks_ended_total{state="failed"} 1`,
+		`troupe_tasks{state="running"} 1`, `troupe_tasks{state="pending"} 2`, `troupe_ballots_waiting 2`,
+		`troupe_services_degraded 1`,
+		`troupe_services{kind="job",state="failed"} 1`, `troupe_nodes{state="ready"} 1`,
+		`troupe_cpu_allocated_cores 0.5`,
 		`troupe_placements_total{outcome="committed"} 5`, `troupe_leader 1`, `troupe_scheduler_up 1`)
-	for _, name := range []string{`store_bytes`, `commit_duration_seconds_sum`, `batch_operations_sum`, `requests_total{outcome="ok"}`} {
+	for _, name := range []string{
+		`store_bytes`, `commit_duration_seconds_sum`, `batch_operations_sum`, `requests_total{outcome="ok"}`,
+	} {
 		_, rest, _ := strings.Cut(metrics, "\ntroupe_"+name+" ")
 		if value, _ := strconv.ParseFloat(strings.SplitN(rest, "\n", 2)[0], 64); value <= 0 {
 			t.Errorf("%s is %.20q", name, rest)
@@ -107,12 +113,14 @@ jobs:
 
 	agent.says("connections to published ports")
 	c.run(0, "rm", "web")
-	c.awaitMetrics(base, viewer, `troupe_ballots_waiting 0`, `troupe_tasks_ended_total{state="stopped"} 1`, `troupe_tasks{state="running"} 0`)
+	c.awaitMetrics(base, viewer, `troupe_ballots_waiting 0`, `troupe_tasks_ended_total{state="stopped"} 1`,
+		`troupe_tasks{state="running"} 0`)
 
 	c.addServers("s2")
 	second := "https://" + c.adminOf("s2").Servers[0]
 	c.awaitAnswer(second+"/readyz", http.StatusOK)
-	if text := c.awaitMetrics(second, viewer, "troupe_leader 0", "troupe_has_leader 1"); strings.Contains(text, "troupe_nodes") {
+	if text := c.awaitMetrics(second, viewer, "troupe_leader 0", "troupe_has_leader 1"); strings.Contains(text,
+		"troupe_nodes") {
 		t.Error("a follower reports the cluster's nodes, which a sum would count twice")
 	}
 	c.run(0, "tree", "--server", "s2").prints("─ replica")

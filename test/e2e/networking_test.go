@@ -66,13 +66,16 @@ func (m *mesh) awaitAnswer(network, node string, port int, from string) {
 }
 
 func (m *mesh) resolve(node, name string, kind uint16) []dns.RR {
-	reply, _, err := (&dns.Client{Timeout: deadline}).Exchange(new(dns.Msg).SetQuestion(name, kind), m.hosts[node]+":4853")
+	reply, _, err := (&dns.Client{Timeout: deadline}).Exchange(new(dns.Msg).SetQuestion(name, kind),
+		m.hosts[node]+":4853")
 	m.must(err)
 	return reply.Answer
 }
 
 func echoService(more string) string {
-	return fmt.Sprintf("troupe: 1\nservices:\n  web:\n    command: %s\n    ports: {echo: {publish: 8080, protocol: [tcp, udp]}}\n    update: {min_healthy: 0}\n%s", echo.Command(), more)
+	return fmt.Sprintf(
+		"troupe: 1\nservices:\n  web:\n    command: %s\n    ports: {echo: {publish: 8080, protocol: [tcp, udp]}}\n   "+
+			" update: {min_healthy: 0}\n%s", echo.Command(), more)
 }
 
 func TestNoRequestIsLostInAnUpdateOrADrain(t *testing.T) {
@@ -118,7 +121,9 @@ func TestNoRequestIsLostInAnUpdateOrADrain(t *testing.T) {
 	awaitTraffic()
 
 	after := look[[]endpoint](m.world, "endpoints", "web")
-	if len(before) != 2 || len(after) != 2 || slices.ContainsFunc(after, func(e endpoint) bool { return e.Node != "a2" || e.Task == before[0].Task || e.Task == before[1].Task }) {
+	if len(before) != 2 || len(after) != 2 || slices.ContainsFunc(after, func(e endpoint) bool {
+		return e.Node != "a2" || e.Task == before[0].Task || e.Task == before[1].Task
+	}) {
 		t.Errorf("the endpoints went from %+v to %+v", before, after)
 	}
 	m.await("a request through the drained node", func() bool {
@@ -130,12 +135,16 @@ func TestNoRequestIsLostInAnUpdateOrADrain(t *testing.T) {
 
 func TestATaskLeavesDiscoveryBeforeItIsSignalled(t *testing.T) {
 	m := newMesh(t, "a1", "a2")
-	m.applyFile(echoService("    placement: {node: a1}\n    replicas: 2\n    env: {ECHO_LINGER: $WORLD}\n    stop: {grace: 10m}\n"), "--wait")
+	m.applyFile(
+		echoService(
+			"    placement: {node: a1}\n    replicas: 2\n    env: {ECHO_LINGER: $WORLD}\n    stop: {grace: 10m}\n"),
+		"--wait")
 	m.await("both tasks in the DNS of a2", func() bool {
 		_, err := m.ask("tcp", "a2")
 		return err == nil && len(m.resolve("a2", "web.default.troupe.", dns.TypeSRV)) == 2
 	})
-	if records := m.resolve("a2", "web.default.troupe.", dns.TypeA); len(records) != 1 || records[0].(*dns.A).A.String() != m.hosts["a2"] {
+	if records := m.resolve("a2", "web.default.troupe.", dns.TypeA); len(records) != 1 ||
+		records[0].(*dns.A).A.String() != m.hosts["a2"] {
 		t.Errorf("the name leads to %v, and not to the forwarder at %s", records, m.hosts["a2"])
 	}
 	both := look[[]endpoint](m.world, "endpoints")
@@ -149,7 +158,8 @@ func TestATaskLeavesDiscoveryBeforeItIsSignalled(t *testing.T) {
 	m.run(0, "scale", "web=1")
 	m.awaitLines(goes.Task, 1)
 	for node := range m.hosts {
-		if records := m.resolve(node, "_echo._tcp.web.default.troupe.", dns.TypeSRV); len(records) != 1 || int(records[0].(*dns.SRV).Port) != stays.Port {
+		if records := m.resolve(node, "_echo._tcp.web.default.troupe.", dns.TypeSRV); len(records) != 1 ||
+			int(records[0].(*dns.SRV).Port) != stays.Port {
 			t.Errorf("after the signal %s has the records %v, want only port %d", node, records, stays.Port)
 		}
 		for _, network := range []string{"tcp", "tcp", "udp", "udp"} {
@@ -169,9 +179,9 @@ func TestATaskLeavesDiscoveryBeforeItIsSignalled(t *testing.T) {
 		return strings.Contains(string(journal), m.hosts["a1"])
 	})
 	m.kill("s1", "a2")
-	m.revive("a2")
+	m.restart("a2")
 	m.awaitAnswer("tcp", "a2", 8080, "a1")
-	m.revive("s1")
+	m.restart("s1")
 	m.start("rm", "web")
 	m.awaitLines(stays.Task, 1)
 	for _, e := range both {
@@ -186,12 +196,13 @@ func TestATaskLeavesDiscoveryBeforeItIsSignalled(t *testing.T) {
 
 func TestPublishedPortsOfDevSayWhyTheyWait(t *testing.T) {
 	w, host := newWorld(t), ownLoopback()
-	stranger, err := net.Listen("tcp", host+":8080")
+	otherProgram, err := net.Listen("tcp", host+":8080")
 	w.must(err)
-	defer stranger.Close()
+	defer otherProgram.Close()
 	w.dev("--forward-address", host)
 	file := func(name, publish string) string {
-		w.write(name+".yaml", fmt.Sprintf("troupe: 1\nservices:\n  %s: {command: %s, ports: {echo: {publish: %s}}}\n", name, echo.Command(), publish))
+		w.write(name+".yaml", fmt.Sprintf("troupe: 1\nservices:\n  %s: {command: %s, ports: {echo: {publish: %s}}}\n",
+			name, echo.Command(), publish))
 		return name + ".yaml"
 	}
 	answers := func(port int) bool {
@@ -201,24 +212,28 @@ func TestPublishedPortsOfDevSayWhyTheyWait(t *testing.T) {
 
 	w.run(0, "apply", file("web", "8080"), "--wait")
 	problem := "node n1 cannot forward " + host + ":8080/tcp: another program listens there"
-	w.awaitCommand("the reason", func() bool { return strings.Contains(w.run(0, "status", "web").stdout.String(), problem) })
+	w.awaitCommand("the reason", func() bool {
+		return strings.Contains(w.run(0, "status", "web").stdout.String(), problem)
+	})
 	w.run(0, "wait", "web").says("warning: web: " + problem)
 	w.run(0, "endpoints").prints("8080/tcp (cluster)").says(problem)
-	w.must(stranger.Close())
+	w.must(otherProgram.Close())
 	w.await("the port to be forwarded", func() bool { return answers(8080) })
 
-	w.run(0, "plan", file("rival", "8080")).prints("ports.echo", "{publish: 8080}", "port 8080/tcp is published by web")
-	w.run(0, "apply", "rival.yaml")
-	w.awaitCommand("the rival to wait", func() bool {
-		return strings.Contains(w.run(0, "why", "rival").stdout.String(), "port 8080/tcp is published by web")
+	w.run(0, "plan", file("second", "8080")).prints("ports.echo", "{publish: 8080}",
+		"port 8080/tcp is published by web")
+	w.run(0, "apply", "second.yaml")
+	w.awaitCommand("the second service to wait", func() bool {
+		return strings.Contains(w.run(0, "why", "second").stdout.String(), "port 8080/tcp is published by web")
 	})
 
 	// Another number takes effect in place, and frees the old one.
 	before := look[[]endpoint](w, "endpoints", "web")
 	w.run(0, "apply", file("web", "auto"), "--wait")
-	w.run(0, "wait", "rival")
+	w.run(0, "wait", "second")
 	after := look[[]endpoint](w, "endpoints", "web")
-	if len(after) != 1 || after[0].Task != before[0].Task || after[0].Published[0].Port < 30000 || after[0].Published[0].Port > 32767 {
+	if len(after) != 1 || after[0].Task != before[0].Task || after[0].Published[0].Port < 30000 ||
+		after[0].Published[0].Port > 32767 {
 		t.Fatalf("the endpoints went from %+v to %+v", before, after)
 	}
 	w.await("the new port to be forwarded", func() bool { return answers(after[0].Published[0].Port) })

@@ -24,10 +24,12 @@ func TestTasksOutliveAgentAndServers(t *testing.T) {
 
 	c.kill("s1")
 	c.must(syscall.Kill(web[0].pid, syscall.SIGKILL))
-	restarted := c.awaitLives("web", 3)[2]
-	c.revive("s1")
+	restarted := c.awaitStarts("web", 3)[2]
+	c.restart("s1")
 	awaitLook(c, "the restart to be reported", func(tasks []task) bool {
-		return slices.ContainsFunc(tasks, func(t task) bool { return t.ID == web[0].task && t.Restarts == 1 && t.State == "running" })
+		return slices.ContainsFunc(tasks, func(t task) bool {
+			return t.ID == web[0].task && t.Restarts == 1 && t.State == "running"
+		})
 	}, "tasks", "web")
 	if restarted.task != web[0].task || !alive(restarted.pid) || !alive(web[1].pid) || len(c.lines("web.lives")) != 3 {
 		t.Errorf("want one restart in place, of %v: %q", web[0], c.lines("web.lives"))
@@ -43,11 +45,11 @@ jobs:
   long:
     command: echo "$$ $TROUPE_TASK $TROUPE_NODE" >>$WORLD/long.lives; [ $TROUPE_NODE = a2 ] || exec sleep 600
 `)
-	long := c.awaitLives("long", 1)
+	long := c.awaitStarts("long", 1)
 	c.addAgents("a2")
 
 	c.run(0, "node", "drain", "a1").prints("node a1 draining")
-	if moved := c.awaitLives("web", 4)[2:]; moved[0].node != "a2" || moved[1].node != "a2" {
+	if moved := c.awaitStarts("web", 4)[2:]; moved[0].node != "a2" || moved[1].node != "a2" {
 		t.Errorf("the service went from %v to %v", web, moved)
 	}
 	c.awaitDeaths([]int{web[0].pid, web[1].pid})
@@ -95,16 +97,16 @@ services:
 	c.awaitNodes("unreachable", "a1")
 	for _, name := range []string{"web", "sole"} {
 		c.await(name+" on a2", func() bool {
-			return slices.ContainsFunc(c.awaitLives(name, 0), func(l life) bool { return l.node == "a2" })
+			return slices.ContainsFunc(c.awaitStarts(name, 0), func(l processStart) bool { return l.node == "a2" })
 		})
 	}
 	if overlaps := c.lines("overlaps"); len(overlaps) > 0 {
 		t.Errorf("a leased task started beside the processes %v", overlaps)
 	}
 
-	c.revive("a1")
+	c.restart("a1")
 	c.awaitNodes("ready", "a1")
-	c.awaitDeaths([]int{c.awaitLives("web", 1)[0].pid})
+	c.awaitDeaths([]int{c.awaitStarts("web", 1)[0].pid})
 }
 
 func TestAgentJoinsDev(t *testing.T) {
@@ -119,10 +121,11 @@ func TestAgentJoinsDev(t *testing.T) {
 
 	c.run(0, "node", "label", "a1", "zone=b", "rack=7", "disk-").prints("node a1 labelled")
 	c.daemons["a1"].signal(syscall.SIGTERM).exits(0)
-	c.revive("a1")
+	c.restart("a1")
 	c.run(0, "rerun", "where")
 	c.run(0, "wait", "where")
-	if n := c.node("a1"); !maps.Equal(n.Labels, map[string]string{"zone": "b", "rack": "7"}) || n.Address != "127.0.0.1" {
+	if n := c.node("a1"); !maps.Equal(n.Labels, map[string]string{"zone": "b", "rack": "7"}) ||
+		n.Address != "127.0.0.1" {
 		t.Errorf("the node is %+v", n)
 	}
 }

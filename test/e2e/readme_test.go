@@ -20,7 +20,8 @@ func (w *world) shell(dir, line string) *process {
 	return &process{Process: p, w: w, cmd: p.Cmd, stdout: &p.Stdout, stderr: &p.Stderr}
 }
 
-// The quick start is all that comes before the README's first section. A block of YAML is the file that its first line names.
+// The quick start is all that comes before the README's first section. A block of YAML is the file that its first line
+// names.
 func TestQuickStart(t *testing.T) {
 	w := newWorld(t)
 	w.env = append(w.env, "TROUPE_CONFIG=", "TROUPE_LISTEN=127.0.0.1:0")

@@ -18,14 +18,18 @@ func TestTryInAFrozenServerDoesNothingAfterItsRetry(t *testing.T) {
 	c.deploy("dial", 0)
 	leader, followers := c.leader()
 	frozen, client := followers[0], c.client()
-	line := c.tether(t, frozen)
+	line := c.dialDirect(t, frozen)
 	removal, scale := &messages.RemovePoolRequest{RequestId: "removal", Name: "p"}, scaling("scale", "dial", 0)
 
 	c.signal(syscall.SIGSTOP, frozen.Name)
 	lateRemoval, lateScale := post(t, line.RemovePool, removal), post(t, line.Act, scale)
-	_, err := client.RemovePool(t.Context(), &messages.RemovePoolRequest{RequestId: removal.RequestId, Retry: true, Name: removal.Name})
+	_, err := client.RemovePool(t.Context(), &messages.RemovePoolRequest{
+		RequestId: removal.RequestId, Retry: true, Name: removal.Name,
+	})
 	expectCode(t, err, connect.CodeNotFound)
-	_, err = client.Act(t.Context(), &messages.ActRequest{RequestId: scale.RequestId, Retry: true, Actions: scale.Actions})
+	_, err = client.Act(t.Context(), &messages.ActRequest{
+		RequestId: scale.RequestId, Retry: true, Actions: scale.Actions,
+	})
 	c.must(err)
 
 	// What follows would give both tries something to do.
@@ -48,19 +52,20 @@ func TestTryInAFrozenServerDoesNothingAfterItsRetry(t *testing.T) {
 	}
 }
 
-// operatorLine sends each request once and as it is, to the leader.
-func (c *cluster) operatorLine(t *testing.T) messagesconnect.ClusterServiceClient {
+// directClient returns a client that sends each request to the leader once, exactly as given.
+func (c *cluster) directClient(t *testing.T) messagesconnect.ClusterServiceClient {
 	leader, _ := c.leader()
-	return messagesconnect.NewClusterServiceClient(c.tether(t, leader), "https://"+leader.Address)
+	return messagesconnect.NewClusterServiceClient(c.dialDirect(t, leader), "https://"+leader.Address)
 }
 
 func TestLateCopyOfAnExecRunsNothing(t *testing.T) {
 	c := newCluster(t)
 	c.addAgents("a1")
-	line := c.operatorLine(t)
+	line := c.directClient(t)
 	start := func(id string, session uint64, retry bool) (*messages.StartExecResponse, error) {
 		return line.StartExec(t.Context(), &messages.StartExecRequest{
-			RequestId: id, Retry: retry, Session: session, Name: "web", Argv: []string{"sh", "-c", "echo ran >>" + c.path("ledger")},
+			RequestId: id, Retry: retry, Session: session, Name: "web",
+			Argv: []string{"sh", "-c", "echo ran >>" + c.path("runs")},
 		})
 	}
 
@@ -73,22 +78,26 @@ func TestLateCopyOfAnExecRunsNothing(t *testing.T) {
 
 	started, err := start("done", 2, false)
 	c.must(err)
-	c.awaitLines("ledger", 1)
+	c.awaitLines("runs", 1)
 	_, err = start("done", 3, true)
 	expectCode(t, err, connect.CodeInvalidArgument)
 
 	// Whether it is closed now or has been abandoned, it is over.
-	_, _ = line.StepExec(t.Context(), &messages.StepExecRequest{Node: started.Node, Session: 2, Step: &messages.StepExecRequest_Close{Close: true}})
+	_, _ = line.StepExec(t.Context(), &messages.StepExecRequest{
+		Node: started.Node, Session: 2, Step: &messages.StepExecRequest_Close{Close: true},
+	})
 	_, err = start("done", 2, false)
 	expectCode(t, err, connect.CodeNotFound)
 
 	// Nor does an agent that has forgotten it run it again.
 	c.kill("a1")
-	c.revive("a1")
-	c.awaitCommand("a1 to take commands again", func() bool { return c.start("exec", "web", "--", "true").wait().cmd.ProcessState.Success() })
+	c.restart("a1")
+	c.awaitCommand("a1 to take commands again", func() bool {
+		return c.start("exec", "web", "--", "true").wait().cmd.ProcessState.Success()
+	})
 	_, err = start("done", 2, false)
 	expectCode(t, err, connect.CodeNotFound)
-	if ran := c.lines("ledger"); len(ran) != 1 {
+	if ran := c.lines("runs"); len(ran) != 1 {
 		t.Errorf("the command ran %d times", len(ran))
 	}
 
@@ -105,14 +114,18 @@ func TestExecIsNotBoundToANodeThatIsNotConnected(t *testing.T) {
 	c.addAgents("a1")
 	c.deploy("web", 1)
 	c.run(0, "wait", "web")
-	line := c.operatorLine(t)
+	line := c.directClient(t)
 	start := func(id string) error {
-		_, err := line.StartExec(t.Context(), &messages.StartExecRequest{RequestId: id, Retry: true, Session: 1, Name: "web", Argv: []string{"true"}})
+		_, err := line.StartExec(t.Context(), &messages.StartExecRequest{
+			RequestId: id, Retry: true, Session: 1, Name: "web", Argv: []string{"true"},
+		})
 		return err
 	}
 	c.must(start("bound"))
 	c.kill("a1")
-	c.await("the server to miss a1", func() bool { return strings.Contains(fmt.Sprint(start("bound")), "not connected") })
+	c.await("the server to miss a1", func() bool {
+		return strings.Contains(fmt.Sprint(start("bound")), "not connected")
+	})
 	expectCode(t, start("free"), connect.CodeUnavailable)
 
 	c.addAgents("a2")
@@ -124,7 +137,7 @@ func TestExecIsNotBoundToANodeThatIsNotConnected(t *testing.T) {
 
 func TestLateCopyOfARemovalSparesTheServer(t *testing.T) {
 	c := newCluster(t)
-	line := c.operatorLine(t)
+	line := c.directClient(t)
 	remove := func(id, name string, retry bool) error {
 		_, err := line.RemoveServer(t.Context(), &messages.RemoveServerRequest{RequestId: id, Retry: retry, Name: name})
 		return err

@@ -7,10 +7,10 @@ import (
 )
 
 func TestConstraintsHoldAsLabelsChange(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	c.serve(`web: placement: {constraints: "labels.zone in (b, c)"}`)
 	c.awaitOn("web", "n3")
-	first := c.awaitLives("web", 1)[0]
+	first := c.awaitStarts("web", 1)[0]
 
 	c.run(0, "node", "label", "n3", "zone=d")
 	c.awaitDeaths([]int{first.pid})
@@ -30,8 +30,8 @@ func TestConstraintsHoldAsLabelsChange(t *testing.T) {
 	c.awaitOn("web", "n1")
 }
 
-func TestFollowersMoveWithTheirPartner(t *testing.T) {
-	c := newTrio(t)
+func TestDependentsMoveWithTheirPartner(t *testing.T) {
+	c := newThreeNodes(t)
 	// Only n1 has room for both, and the partner is not told so.
 	c.serve(`cache: resources: {cpu: 1}`, `app: resources: {devices: {gpu: 1}}, placement: {with: cache}`)
 	c.awaitOn("app", "n1")
@@ -41,7 +41,7 @@ func TestFollowersMoveWithTheirPartner(t *testing.T) {
 	home := c.awaitRunning("db", 1)[0]
 	c.awaitOn("backup", home)
 	c.serve(`db: placement: {constraints: node.name != ` + home + `}`)
-	moved := c.awaitLives("db", 2)[1].node
+	moved := c.awaitStarts("db", 2)[1].node
 	if moved == home {
 		t.Fatalf("db came back to %s", home)
 	}
@@ -49,7 +49,7 @@ func TestFollowersMoveWithTheirPartner(t *testing.T) {
 }
 
 func TestConflictsHoldWhicheverSideSaysSo(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	c.serve(`db: replicas: 2, placement: {conflicts: [db, "web*"]}`)
 	taken := c.awaitRunning("db", 2)
 	c.serve(`web-1: replicas: 2`)
@@ -65,12 +65,12 @@ func TestConflictsHoldWhicheverSideSaysSo(t *testing.T) {
 }
 
 func TestReplacesMovesOnlyTheNamedService(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	c.serve(`old: placement: {constraints: labels.zone == a}`)
-	old := c.awaitLives("old", 1)[0]
+	old := c.awaitStarts("old", 1)[0]
 	c.serve(`bystander: placement: {node: ` + old.node + `}`)
 	c.awaitOn("bystander", old.node)
-	bystander := c.awaitLives("bystander", 1)
+	bystander := c.awaitStarts("bystander", 1)
 
 	c.serve(`new: placement: {node: ` + old.node + `, replaces: old}`)
 	c.awaitOn("new", old.node)
@@ -81,7 +81,7 @@ func TestReplacesMovesOnlyTheNamedService(t *testing.T) {
 }
 
 func TestSpreadEvensOutZonesRatherThanNodes(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	c.serve(`web: replicas: 8, placement: {spread: labels.zone}`)
 	if got, want := strings.Join(c.awaitRunning("web", 8), " "), "n1 n1 n2 n2 n3 n3 n3 n3"; got != want {
 		t.Errorf("the tasks are on %s, want %s", got, want)
@@ -89,7 +89,7 @@ func TestSpreadEvensOutZonesRatherThanNodes(t *testing.T) {
 }
 
 func TestRebalanceMakesTheFewestMoves(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	c.run(0, "node", "drain", "n2")
 	c.run(0, "node", "drain", "n3")
 	before := c.deploy("web", 6)
@@ -98,15 +98,15 @@ func TestRebalanceMakesTheFewestMoves(t *testing.T) {
 
 	for range 2 {
 		c.run(0, "rebalance", "web").prints("service web is balanced: 2 on each of n1, n2 and n3")
-		stayed := slices.DeleteFunc(slices.Clone(before), func(l life) bool { return !alive(l.pid) })
-		if lives := c.awaitLives("web", 10); len(lives) != 10 || len(stayed) != 2 {
+		stayed := slices.DeleteFunc(slices.Clone(before), func(l processStart) bool { return !alive(l.pid) })
+		if lives := c.awaitStarts("web", 10); len(lives) != 10 || len(stayed) != 2 {
 			t.Fatalf("of %v, those that stayed are %v", lives, stayed)
 		}
 	}
 }
 
 func TestLoadedTasksKeepTheirNodes(t *testing.T) {
-	c := newTrio(t)
+	c := newThreeNodes(t)
 	c.serve(`web: replicas: 2, state: loaded, resources: {cpu: 3}`)
 	c.run(0, "wait", "web").prints("service web loaded: 2 of 2 placed")
 	places := nodesOf(look[[]task](c.world, "tasks", "web"), "assigned")
@@ -115,15 +115,15 @@ func TestLoadedTasksKeepTheirNodes(t *testing.T) {
 	}
 	c.run(0, "start", "web")
 	c.awaitOn("web", places...)
-	lives := c.awaitLives("web", 2)
+	lives := c.awaitStarts("web", 2)
 
 	c.run(0, "load", "web").prints("service web loaded: 2 of 2 placed")
 	if alive(lives[0].pid) || alive(lives[1].pid) {
 		t.Errorf("load returned while any of %v ran", lives)
 	}
 	// Their room is still theirs.
-	c.serve(`rival: replicas: 2, resources: {cpu: 3}`)
-	c.awaitUnplaced("rival", "CPU")
+	c.serve(`other: replicas: 2, resources: {cpu: 3}`)
+	c.awaitUnplaced("other", "CPU")
 	c.run(0, "start", "web")
 	c.awaitOn("web", places...)
 }

@@ -36,7 +36,9 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"dev":   func(ts *testscript.TestScript, _ bool, args []string) { ts.Value(worldKey{}).(*world).dev(args...) },
+			"dev": func(ts *testscript.TestScript, _ bool, args []string) {
+				ts.Value(worldKey{}).(*world).dev(args...)
+			},
 			"exits": scriptExits,
 			"until": scriptUntil,
 		},
@@ -54,7 +56,8 @@ func scriptExits(ts *testscript.TestScript, _ bool, args []string) {
 	if strconv.Itoa(status) != args[0] {
 		ts.Fatalf("the exit status is %d", status)
 	}
-	if complaint := ts.ReadFile("stderr"); status == 2 && (strings.Count(complaint, "\n") != 1 || ts.ReadFile("stdout") != "") {
+	if complaint := ts.ReadFile("stderr"); status == 2 &&
+		(strings.Count(complaint, "\n") != 1 || ts.ReadFile("stdout") != "") {
 		ts.Fatalf("bad input should get one line, on standard error")
 	}
 }

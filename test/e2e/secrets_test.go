@@ -115,7 +115,9 @@ func (c *cluster) serveRestored(name string) {
 }
 
 func (c *cluster) awaitReason(name, text string) {
-	c.awaitCommand(name+" to wait because "+text, func() bool { return strings.Contains(c.run(0, "why", name).stdout.String(), text) })
+	c.awaitCommand(name+" to wait because "+text, func() bool {
+		return strings.Contains(c.run(0, "why", name).stdout.String(), text)
+	})
 }
 
 func (c *cluster) viewerConfig() string {
@@ -160,7 +162,9 @@ func TestARestartedAgentAdoptsATaskWithSecretsAndGetsThemAgain(t *testing.T) {
 	w := newWorld(t)
 	first := w.dev()
 	w.feed("kept", 0, "secret", "set", "db")
-	w.write("app.yaml", "troupe: 1\nservices:\n  web: {command: 'echo $P >>seen; echo $$ >>pids; exec sleep 600', env: {P: {secret: db}}}\n")
+	w.write("app.yaml",
+		"troupe: 1\nservices:\n  web: {command: 'echo $P >>seen; echo $$ >>pids; exec sleep 600', env: {P: {secret: "+
+			"db}}}\n")
 	w.run(0, "apply", "app.yaml", "--wait")
 	w.awaitLines("pids", 1)
 	first.signal(syscall.SIGKILL).wait()

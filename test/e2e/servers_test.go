@@ -38,7 +38,7 @@ func TestClusterGrowsAndReplacesServers(t *testing.T) {
 	c.run(1, "nodes", "--config=s3/admin.yaml").says("revoked")
 	c.addServers("s4")
 	c.expectVoters("s1", "s2", "s4")
-	c.revive("s3")
+	c.restart("s3")
 	c.daemons["s3"].exits(1).says("removed")
 
 	// The agent's token named only s1, so it must have learnt of the others.
@@ -56,7 +56,7 @@ func TestClusterGrowsAndReplacesServers(t *testing.T) {
 	c.run(1, "nodes", "--config=s1/admin.yaml").says("revoked")
 	c.awaitAdmin("s4", 2)
 	c.daemons["a1"].signal(syscall.SIGTERM).exits(0)
-	c.revive("a1")
+	c.restart("a1")
 	c.run(0, "run", "--", "echo", "hello").prints("hello")
 	c.expectUndisturbed("web", web)
 }
@@ -71,9 +71,9 @@ func TestReplacementIsToldThatItsTokenNamesOnlyItself(t *testing.T) {
 
 func TestServerThatCannotBeReachedIsWarnedOf(t *testing.T) {
 	c := newCluster(t)
-	stranger := httptest.NewServer(http.NotFoundHandler())
-	t.Cleanup(stranger.Close)
-	wrong := stranger.Listener.Addr().String()
+	otherProgram := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(otherProgram.Close)
+	wrong := otherProgram.Listener.Addr().String()
 	c.addServers("s2")
 	c.launch(c.serverArgs("s3", "--advertise", wrong, "--join", c.token("server"))...)
 
@@ -102,7 +102,7 @@ func TestClusterResumesWhenQuorumReturns(t *testing.T) {
 	read.exits(3).says("quorum")
 	c.expectRunning(leader.Name, "a1")
 
-	c.revive(followers[0].Name)
+	c.restart(followers[0].Name)
 	c.awaitServing(leader, followers[0])
 	c.run(0, "run", "--", "echo", "hello").prints("hello")
 	c.expectUndisturbed("web", web)
@@ -142,10 +142,12 @@ func TestRestoreRebuildsClusterAroundItsAgents(t *testing.T) {
 	// The same name is given the same place in the sequence of IDs, but for the epoch.
 	c.run(1, "status", "later")
 	c.deploy("later", 2)
-	again := c.awaitLives("later", 4)[2:]
+	again := c.awaitStarts("later", 4)[2:]
 	c.awaitDeaths([]int{later[0].pid, later[1].pid})
 	for _, l := range again {
-		if !alive(l.pid) || slices.ContainsFunc(append(later, web...), func(old life) bool { return old.task == l.task }) {
+		if !alive(l.pid) || slices.ContainsFunc(append(later, web...), func(old processStart) bool {
+			return old.task == l.task
+		}) {
 			t.Errorf("the new task %v is dead, or has the ID of one of %v", l, append(later, web...))
 		}
 	}

@@ -53,14 +53,14 @@ func TestServerRolledBackToASnapshotSaysWhatToDo(t *testing.T) {
 	c.addServers("s2", "s3")
 	c.kill("s3")
 	c.must(os.CopyFS(c.path("snapshot"), os.DirFS(c.path("s3/etcd"))))
-	c.revive("s3")
+	c.restart("s3")
 	c.daemons["s3"].says("ready at")
 	c.token("viewer")
 	c.awaitServing(look[[]server](c.world, "servers")...)
 	c.kill("s3")
 	c.must(os.RemoveAll(c.path("s3/etcd")))
 	c.must(os.Rename(c.path("snapshot"), c.path("s3/etcd")))
-	c.revive("s3")
+	c.restart("s3")
 	rolledBack := c.daemons["s3"].wait().says("rolled back to a snapshot", "`troupe server rm` this server")
 	if rolledBack.cmd.ProcessState.Success() || strings.Contains(rolledBack.stderr.String(), "goroutine ") {
 		t.Errorf("it panicked, or exited 0:\n%s", rolledBack)
@@ -74,7 +74,8 @@ func (c *cluster) fill() *process {
 		for j := range 5 {
 			noise := make([]byte, 300<<10)
 			_, _ = rand.Read(noise) // It never fails.
-			text += fmt.Sprintf("  s%d-%d: {command: 'true', replicas: 0, files: {noise: {content: '%s'}}}\n", i, j, base64.StdEncoding.EncodeToString(noise))
+			text += fmt.Sprintf("  s%d-%d: {command: 'true', replicas: 0, files: {noise: {content: '%s'}}}\n", i, j,
+				base64.StdEncoding.EncodeToString(noise))
 		}
 		c.write("large.yaml", text)
 		if p := c.start("apply", "large.yaml").wait(); !p.cmd.ProcessState.Success() {
@@ -94,7 +95,9 @@ func TestAFullBuiltInEtcdIsReportedAsFull(t *testing.T) {
 }
 
 func outsideFlags(endpoint string, files etcdtest.TLSFiles, more ...string) []string {
-	return append([]string{"--etcd", endpoint, "--etcd-ca", files.CAFile, "--etcd-cert", files.CertFile, "--etcd-key", files.KeyFile}, more...)
+	return append([]string{
+		"--etcd", endpoint, "--etcd-ca", files.CAFile, "--etcd-cert", files.CertFile, "--etcd-key", files.KeyFile,
+	}, more...)
 }
 
 func TestAFullOutsideEtcdIsReportedAsFull(t *testing.T) {
@@ -121,7 +124,9 @@ func requirePasswords(t *testing.T, endpoint string, files etcdtest.TLSFiles, pa
 			t.Fatal(err)
 		}
 	}
-	secure, err := transport.TLSInfo{CertFile: files.CertFile, KeyFile: files.KeyFile, TrustedCAFile: files.CAFile}.ClientConfig()
+	secure, err := transport.TLSInfo{
+		CertFile: files.CertFile, KeyFile: files.KeyFile, TrustedCAFile: files.CAFile,
+	}.ClientConfig()
 	must(nil, err)
 	admin, err := clientv3.New(clientv3.Config{Endpoints: []string{endpoint}, TLS: secure, Logger: zap.NewNop()})
 	must(nil, err)
@@ -164,7 +169,9 @@ func TestAnOutsideEtcdWithPasswords(t *testing.T) {
 	c.awaitAdmin("s1", 2)
 	c.kill("s1")
 	c.run(0, "backup", "backup")
-	c.run(0, slices.Concat([]string{"restore", "backup", "--data-dir", "r1", "--etcd-prefix", "/troupe2"}, outsideFlags(endpoint, files, signIn...))...)
+	c.run(0, slices.Concat([]string{
+		"restore", "backup", "--data-dir", "r1", "--etcd-prefix", "/troupe2",
+	}, outsideFlags(endpoint, files, signIn...))...)
 	c.launch("server", "--data-dir", "r1", "--listen", "127.0.0.1:0").says("ready at")
 	c.run(0, "pools", "--config", "r1/admin.yaml").prints("seats")
 

@@ -13,11 +13,15 @@ import (
 	"time"
 )
 
+// devWithServices starts `troupe dev` in a new world, and writes these services to app.yaml.
+func devWithServices(t *testing.T, services string) (w *world, daemon *process) {
+	w = newWorld(t)
+	w.write("app.yaml", "troupe: 1\nservices:"+services)
+	return w, w.dev()
+}
+
 func TestAnUpdateNeverPutsTwoWritersOnADirectory(t *testing.T) {
-	w := newWorld(t)
-	w.dev()
-	w.write("app.yaml", `troupe: 1
-services:
+	w, _ := devWithServices(t, `
   db:
     command: mkdir lock || echo second writer >>log; trap 'sleep 0.3; rmdir lock; exit' TERM; echo started >>log; sleep 600 & wait
     env: {RELEASE: "${var.release}"}
@@ -33,10 +37,7 @@ services:
 }
 
 func TestAReleaseThatCrashesLateIsRolledBack(t *testing.T) {
-	w := newWorld(t)
-	w.dev()
-	w.write("app.yaml", `troupe: 1
-services:
+	w, _ := devWithServices(t, `
   web:
     command: echo ${var.release} >>started; if [ ${var.release} = bad ]; then sleep 3; exit 1; fi; exec sleep 600
     replicas: 2
@@ -49,13 +50,10 @@ services:
 }
 
 func TestABadValueOfASecretIsRefusedOrRolledBack(t *testing.T) {
-	w := newWorld(t)
-	w.dev()
-	w.feed("good", 0, "secret", "set", "db")
-	w.write("app.yaml", `troupe: 1
-services:
+	w, _ := devWithServices(t, `
   web: {command: 'echo $P >>seen; test $P = good && exec sleep 600', env: {P: {secret: db}}}
 `)
+	w.feed("good", 0, "secret", "set", "db")
 	w.run(0, "apply", "app.yaml", "--wait")
 	w.feed("a\x00b", 2, "secret", "set", "db").says("secret db cannot be the variable P, since it has a zero byte")
 	w.feed("wrong", 0, "secret", "set", "db")
@@ -64,27 +62,22 @@ services:
 }
 
 func TestAFailingCheckSaysWhatItPrintedButNoSecret(t *testing.T) {
-	w := newWorld(t)
-	w.dev()
-	w.feed("correct-horse", 0, "secret", "set", "db")
-	w.write("app.yaml", `troupe: 1
-services:
+	w, _ := devWithServices(t, `
   web:
     command: exec sleep 600
     env: {P: {secret: db}}
     health: {command: 'echo "password $P was refused" >&2; exit 3', timeout: 1m, start_period: 1h}
 `)
+	w.feed("correct-horse", 0, "secret", "set", "db")
 	w.run(0, "apply", "app.yaml")
 	w.awaitCommand("the check's output", func() bool {
-		return strings.Contains(w.run(0, "why", "web").stdout.String(), "exited with code 3: password [secret] was refused")
+		return strings.Contains(w.run(0, "why", "web").stdout.String(),
+			"exited with code 3: password [secret] was refused")
 	})
 }
 
 func TestAFrozenKeeperFailsNoHealthyTask(t *testing.T) {
-	w := newWorld(t)
-	daemon := w.dev()
-	w.write("app.yaml", `troupe: 1
-services:
+	w, daemon := devWithServices(t, `
   web:
     command: echo $PPID >>keeper; exec sleep 600
     health: {command: 'echo >>checks; sleep 0.2', interval: 10ms, timeout: 2s, retries: 1}
@@ -108,10 +101,7 @@ func (w *world) expectOneRunningTask(service string) {
 }
 
 func TestAnAgentThatIsFrozenDuringACheckFailsNoHealthyTask(t *testing.T) {
-	w := newWorld(t)
-	daemon := w.dev()
-	w.write("app.yaml", `troupe: 1
-services:
+	w, daemon := devWithServices(t, `
   web:
     command: echo $TROUPE_PORT_HTTP >>port; exec sleep 600
     ports: {http: {}}

@@ -28,7 +28,7 @@ func TestAfterARestoreADatabaseFindsTheDataThatItsBackupDoesNotKnow(t *testing.T
 	c.applyFile(database)
 	c.awaitReason("db", "its volume may be on a2")
 
-	c.revive("a2")
+	c.restart("a2")
 	c.awaitLines("counts", 2)
 	if got := c.lines("counts"); !slices.Equal(got, []string{"1 a2", "2 a2"}) {
 		t.Errorf("the rows at each start were %q", got)

@@ -87,8 +87,8 @@ func (w *world) awaitLines(name string, count int) {
 
 func (w *world) await(what string, done func() bool) { w.poll(10*time.Millisecond, what, done) }
 
-// awaitCommand is for a condition that runs troupe. With no rest between tries it would keep a core
-// from the daemons that it waits for.
+// awaitCommand waits for a condition that runs troupe. It pauses between tries, so as not to take a core from the
+// daemons that it waits for.
 func (w *world) awaitCommand(what string, done func() bool) { w.poll(200*time.Millisecond, what, done) }
 
 func (w *world) poll(rest time.Duration, what string, done func() bool) {
@@ -139,7 +139,9 @@ func (w *world) start(args ...string) *process { return w.command(args...).start
 // run runs troupe to its end, and checks its exit status.
 func (w *world) run(status int, args ...string) *process { return w.start(args...).exits(status) }
 
-var devArgs = []string{"dev", "--data-dir", "data", "--listen", "127.0.0.1:0", "--name", "n1", "--cpu", "4", "--memory", "1GiB"}
+var devArgs = []string{
+	"dev", "--data-dir", "data", "--listen", "127.0.0.1:0", "--name", "n1", "--cpu", "4", "--memory", "1GiB",
+}
 
 // dev starts a daemon, and returns once it is ready.
 func (w *world) dev(args ...string) *process {
@@ -172,7 +174,7 @@ func look[T any](w *world, args ...string) T {
 	return value
 }
 
-// status and task have the fields that scripts are promised.
+// status and task have the JSON fields that the manual promises to scripts.
 type status struct {
 	Name, State                                  string
 	Desired, Running, Waiting, Succeeded, Failed int

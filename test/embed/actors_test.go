@@ -45,7 +45,9 @@ func TestAnActorIsToldOfItsTaskAndRestartedByPolicy(t *testing.T) {
 	spec.Template.Actor.Config, spec.Template.Claims = []byte{0xff, 1}, []string{"seats"}
 	spec.Template.Env = map[string]string{"WHO": "${TROUPE_ITEM}!"}
 	request := applying(spec, "ada")
-	request.Pools = []*messages.PoolDeclaration{{Name: "seats", Pool: &messages.Pool{Kind: &messages.Pool_Count{Count: 1}}}}
+	request.Pools = []*messages.PoolDeclaration{
+		{Name: "seats", Pool: &messages.Pool{Kind: &messages.Pool_Count{Count: 1}}},
+	}
 	call[*messages.ApplyResponse](h, request)
 	h.wait("j")
 
@@ -53,7 +55,8 @@ func TestAnActorIsToldOfItsTaskAndRestartedByPolicy(t *testing.T) {
 	for i, task := range h.tasks("j") {
 		reasons = append(reasons, fmt.Sprint(task.State, " ", task.Reason))
 		want := &messages.ActorStart{
-			Namespace: "default", Service: "j", Item: "ada", Attempt: uint32(i + 1), Fence: task.Id, Node: "n", Config: []byte{0xff, 1},
+			Namespace: "default", Service: "j", Item: "ada", Attempt: uint32(i + 1), Fence: task.Id, Node: "n",
+			Config: []byte{0xff, 1},
 			Grants: []*messages.Grant{{Pool: "seats", Value: "0"}}, Env: map[string]string{"WHO": "ada!"},
 		}
 		if got := next(h, starts); !proto.Equal(got, want) {
@@ -68,10 +71,10 @@ func TestAnActorIsToldOfItsTaskAndRestartedByPolicy(t *testing.T) {
 
 func TestActorsGoWhereTheirKindIsAndRollToANewVersion(t *testing.T) {
 	t.Parallel()
-	h, diary := newHost(t, newSystem(), supervisor.ServerConfig{}), make(chan string, 100)
+	h, reports := newHost(t, newSystem(), supervisor.ServerConfig{}), make(chan string, 100)
 	h.node("bare", idler)
-	h.node("old", diarist("1", diary))
-	spec := service("s", "diarist")
+	h.node("old", reportingKind("1", reports))
+	spec := service("s", "reporting")
 	spec.Template.Actor.Version = "2"
 	h.apply(spec)
 	h.same(h.waitsFor("s", "lacks the actor kind diarist version 2 (only version 1)").Waits[0].NeverFits, true)
@@ -79,64 +82,66 @@ func TestActorsGoWhereTheirKindIsAndRollToANewVersion(t *testing.T) {
 	h.same(why.Nodes[0].Reasons, "[lacks the actor kind diarist version 2]")
 	h.same(slices.Contains(why.Remedies, "start a host that registers the actor kind diarist version 2"), true)
 
-	h.node("new", diarist("2", diary))
-	h.reads(diary, "2 starts on new")
+	h.node("new", reportingKind("2", reports))
+	h.reads(reports, "2 starts on new")
 	h.wait("s")
 	spec = proto.CloneOf(spec)
 	spec.Template.Actor.Version = "1"
 	h.apply(spec)
-	h.reads(diary, "2 is told", "2 has stopped", "1 starts on old")
+	h.reads(reports, "2 is told", "2 has stopped", "1 starts on old")
 }
 
 func TestItemsComeAndGoAndAreFound(t *testing.T) {
 	t.Parallel()
-	h, diary := newHost(t, newSystem(), supervisor.ServerConfig{}), make(chan string, 100)
-	h.node("n", diarist("", diary))
+	h, reports := newHost(t, newSystem(), supervisor.ServerConfig{}), make(chan string, 100)
+	h.node("n", reportingKind("", reports))
 	found := h.locate()
-	h.apply(service("s", "diarist"), "a")
-	h.reads(diary, "a starts")
+	h.apply(service("s", "reporting"), "a")
+	h.reads(reports, "a starts")
 	h.act(messages.Verb_VERB_ADD_ITEMS, "b", "a")
-	h.reads(diary, "b starts")
+	h.reads(reports, "b starts")
 	h.settled(found, func() bool { return found.Item("a") != nil && found.Item("b") != nil })
 	b := found.Item("b")
 	h.same(found.Slot(1), b)
 
 	h.act(messages.Verb_VERB_REMOVE_ITEMS, "a", "unknown")
-	h.reads(diary, "a is told", "a has stopped")
+	h.reads(reports, "a is told", "a has stopped")
 	h.settled(found, func() bool { return found.Item("a") == nil })
 	h.same(found.Item("b"), b)
 
 	h.system.Root.Stop(b)
-	h.reads(diary, "b has stopped", "b starts")
+	h.reads(reports, "b has stopped", "b starts")
 	h.settled(found, func() bool { return found.Item("b") != nil && !found.Item("b").Equal(b) })
 
-	h.apply(service("plain", "diarist"))
-	_, err := h.server.Call(h.ctx, &messages.ActRequest{Actions: []*messages.Action{{Name: "plain", Verb: messages.Verb_VERB_ADD_ITEMS, Items: []string{"x"}}}})
+	h.apply(service("plain", "reporting"))
+	_, err := h.server.Call(h.ctx, &messages.ActRequest{
+		Actions: []*messages.Action{{Name: "plain", Verb: messages.Verb_VERB_ADD_ITEMS, Items: []string{"x"}}},
+	})
 	h.same(err, "plain has no items: give it a list under each")
 }
 
 func TestADrainMovesActorsOneCopyAtATime(t *testing.T) {
 	t.Parallel()
-	h, diary := newHost(t, newSystem(), supervisor.ServerConfig{}), make(chan string, 100)
-	first := h.node("first", diarist("", diary))
-	h.apply(service("s", "diarist"), "a")
-	h.reads(diary, "a starts on first")
-	h.node("second", diarist("", diary))
+	h, reports := newHost(t, newSystem(), supervisor.ServerConfig{}), make(chan string, 100)
+	first := h.node("first", reportingKind("", reports))
+	h.apply(service("s", "reporting"), "a")
+	h.reads(reports, "a starts on first")
+	h.node("second", reportingKind("", reports))
 	h.check(h.server.Drain(h.ctx, first.Name(), 0))
-	h.reads(diary, "a is told", "a has stopped", "a starts on second")
+	h.reads(reports, "a is told", "a has stopped", "a starts on second")
 	h.check(h.server.Drain(h.ctx, "second", 0))
-	h.reads(diary, "a is told", "a has stopped")
+	h.reads(reports, "a is told", "a has stopped")
 }
 
-// cable is a transport that can be cut.
-type cable struct {
+// cuttableDialer is a transport whose connections a test can cut.
+type cuttableDialer struct {
 	link.Dialer
 	mu    sync.Mutex
 	conns []link.Conn
 	isCut bool
 }
 
-func (c *cable) Dial(ctx context.Context, address string) (link.Conn, error) {
+func (c *cuttableDialer) Dial(ctx context.Context, address string) (link.Conn, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.isCut {
@@ -147,7 +152,7 @@ func (c *cable) Dial(ctx context.Context, address string) (link.Conn, error) {
 	return conn, err
 }
 
-func (c *cable) cut() {
+func (c *cuttableDialer) cut() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.isCut = true
@@ -158,28 +163,32 @@ func (c *cable) cut() {
 
 func TestAnActorThatIsCutOffStopsBeforeItIsReplaced(t *testing.T) {
 	t.Parallel()
-	h, diary := newHost(t, newSystem(), supervisor.ServerConfig{NodeTimeout: 2 * time.Second}), make(chan string, 100)
-	stubborn := diarist("", diary)
+	h, reports := newHost(t, newSystem(), supervisor.ServerConfig{NodeTimeout: 2 * time.Second}), make(chan string, 100)
+	stubborn := reportingKind("", reports)
 	stubborn.StopsItself = true
-	wire := &cable{Dialer: h.server.Dialer()}
+	wire := &cuttableDialer{Dialer: h.server.Dialer()}
 	h.agent(h.system, supervisor.AgentConfig{Name: "far", Kinds: []hosted.Kind{stubborn}, Dialer: wire})
-	spec := service("s", "diarist")
+	spec := service("s", "reporting")
 	spec.Template.Stop = &messages.StopPolicy{Grace: durationpb.New(time.Second)}
 	h.apply(spec, "a")
-	h.reads(diary, "a starts on far")
-	h.node("near", diarist("", diary))
+	h.reads(reports, "a starts on far")
+	h.node("near", reportingKind("", reports))
 	wire.cut()
-	h.reads(diary, "a is told: its lease ran out", "a has stopped", "a starts on near")
+	h.reads(reports, "a is told: its lease ran out", "a has stopped", "a starts on near")
 }
 
 func TestSpecsThatNoActorCouldMeetAreRefused(t *testing.T) {
 	t.Parallel()
 	for want, edit := range map[string]func(*messages.ServiceSpec){
-		"actor.kind: is needed":      func(s *messages.ServiceSpec) { s.Template.Actor.Kind = "" },
-		`"a b" is not a version`:     func(s *messages.ServiceSpec) { s.Template.Actor.Version = "a b" },
-		"command: cannot be set":     func(s *messages.ServiceSpec) { s.Template.Shell = "true" },
-		"driver: cannot be set with": func(s *messages.ServiceSpec) { s.Template.Custom = &messages.CustomDriver{Name: "x"} },
-		"is one of Troupe's own":     func(s *messages.ServiceSpec) { s.Template.Custom = &messages.CustomDriver{Name: "actor"} },
+		"actor.kind: is needed":  func(s *messages.ServiceSpec) { s.Template.Actor.Kind = "" },
+		`"a b" is not a version`: func(s *messages.ServiceSpec) { s.Template.Actor.Version = "a b" },
+		"command: cannot be set": func(s *messages.ServiceSpec) { s.Template.Shell = "true" },
+		"driver: cannot be set with": func(s *messages.ServiceSpec) {
+			s.Template.Custom = &messages.CustomDriver{Name: "x"}
+		},
+		"is one of Troupe's own": func(s *messages.ServiceSpec) {
+			s.Template.Custom = &messages.CustomDriver{Name: "actor"}
+		},
 		"cannot be start-first": func(s *messages.ServiceSpec) {
 			s.Update = &messages.UpdatePolicy{Order: messages.UpdateOrder_UPDATE_ORDER_START_FIRST}
 		},

@@ -16,7 +16,8 @@ func TestCallRefusesWhatItCannotAnswerAndTheGatewayCarriesOn(t *testing.T) {
 	h := newHost(t, newSystem(), supervisor.ServerConfig{})
 	for want, requests := range map[string][]proto.Message{
 		"is not a request": {nil, &actor.PoisonPill{}},
-		"needs a mailbox":  {&messages.LogsRequest{Name: "s"}, &messages.BackupRequest{}, &messages.UnsubscribeRequest{}},
+		"needs a mailbox": {&messages.LogsRequest{Name: "s"}, &messages.BackupRequest{},
+			&messages.UnsubscribeRequest{}},
 	} {
 		for _, request := range requests {
 			if _, err := h.server.Call(h.ctx, request); err == nil || !strings.Contains(err.Error(), want) {

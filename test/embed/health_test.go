@@ -22,7 +22,8 @@ func TestAnActorSaysWhetherItIsHealthy(t *testing.T) {
 	}))
 	spec := service("s", "patient")
 	spec.Template.Health = &messages.HealthCheck{
-		Probe: &messages.HealthCheck_Actor{Actor: true}, Interval: durationpb.New(10 * time.Millisecond), StartPeriod: durationpb.New(time.Hour),
+		Probe: &messages.HealthCheck_Actor{Actor: true}, Interval: durationpb.New(10 * time.Millisecond),
+		StartPeriod: durationpb.New(time.Hour),
 	}
 	h.apply(spec)
 	parent, found := next(h, parents), h.locate()
@@ -42,7 +43,9 @@ func TestAnActorSaysWhetherItIsHealthy(t *testing.T) {
 
 	// A version that never reports is rolled back.
 	spec = proto.CloneOf(spec)
-	spec.Template.Actor.Config, spec.Update = []byte("broken"), &messages.UpdatePolicy{Deadline: durationpb.New(time.Second)}
+	spec.Template.Actor.Config, spec.Update = []byte("broken"), &messages.UpdatePolicy{
+		Deadline: durationpb.New(time.Second),
+	}
 	h.apply(spec)
 	next(h, parents)
 	h.system.Root.Send(next(h, parents), &messages.ActorHealthy{})

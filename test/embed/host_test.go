@@ -21,7 +21,7 @@ import (
 	"github.com/troupe/troupe/supervisor"
 )
 
-const patience = time.Minute
+const waitLimit = time.Minute
 
 // host is a program with a server in its actor system.
 type host struct {
@@ -37,7 +37,7 @@ func newSystem() *actor.ActorSystem { return actor.NewActorSystem(quietly) }
 
 func newHost(t *testing.T, system *actor.ActorSystem, config supervisor.ServerConfig) *host {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitLimit)
 	t.Cleanup(cancel)
 	h := &host{T: t, ctx: ctx, system: system}
 	config.Logger = h.logger()
@@ -92,10 +92,12 @@ func (h *host) apply(spec *messages.ServiceSpec, items ...string) {
 	call[*messages.ApplyResponse](h, applying(spec, items...))
 }
 
-// act and locate are of the service s, and job is named j.
+// act and locate work on the service named s.
 func (h *host) act(verb messages.Verb, items ...string) {
 	h.Helper()
-	call[*messages.ActResponse](h, &messages.ActRequest{Actions: []*messages.Action{{Name: "s", Verb: verb, Items: items}}})
+	call[*messages.ActResponse](h, &messages.ActRequest{
+		Actions: []*messages.Action{{Name: "s", Verb: verb, Items: items}},
+	})
 }
 
 func (h *host) wait(name string) *messages.ServiceStatus {
@@ -116,7 +118,9 @@ func (h *host) until(name string, passes func(*messages.ServiceStatus) bool) *me
 	watch := &messages.Watch{Timeout: durationpb.New(20 * time.Millisecond)}
 	var status *messages.ServiceStatus
 	for {
-		response, err := h.server.Call(h.ctx, &messages.ListServicesRequest{Names: []string{name}, Watch: proto.CloneOf(watch)})
+		response, err := h.server.Call(h.ctx, &messages.ListServicesRequest{
+			Names: []string{name}, Watch: proto.CloneOf(watch),
+		})
 		if err != nil {
 			h.Fatalf("%v; the last status is %v", err, status)
 		}
@@ -182,7 +186,8 @@ func counted(spec *messages.ServiceSpec, count uint32) *messages.ServiceSpec {
 	return spec
 }
 
-// kind returns one whose actors are passed their start with every later message, and with itself.
+// kind returns a kind of actor. Its receive function gets the ActorStart along with every message, including the
+// ActorStart itself.
 func kind(name, version string, receive func(c actor.Context, start *messages.ActorStart)) hosted.Kind {
 	return hosted.Kind{Name: name, Version: version, Props: actor.PropsFromProducer(func() actor.Actor {
 		var start *messages.ActorStart
@@ -199,28 +204,30 @@ func kind(name, version string, receive func(c actor.Context, start *messages.Ac
 
 var (
 	idler = kind("idler", "", func(actor.Context, *messages.ActorStart) {})
-	quick = kind("quick", "", func(c actor.Context, _ *messages.ActorStart) { c.Send(c.Parent(), &messages.ActorDone{}) })
+	quick = kind("quick", "", func(c actor.Context, _ *messages.ActorStart) {
+		c.Send(c.Parent(), &messages.ActorDone{})
+	})
 )
 
-// diarist tells of each start and stop.
-func diarist(version string, diary chan<- string) hosted.Kind {
-	return kind("diarist", version, func(c actor.Context, start *messages.ActorStart) {
+// reportingKind returns a kind whose actors report each start and stop on a channel.
+func reportingKind(version string, reports chan<- string) hosted.Kind {
+	return kind("reporting", version, func(c actor.Context, start *messages.ActorStart) {
 		switch message := c.Message().(type) {
 		case *messages.ActorStart:
-			diary <- fmt.Sprintf("%s%s starts on %s", start.Item, version, start.Node)
+			reports <- fmt.Sprintf("%s%s starts on %s", start.Item, version, start.Node)
 		case *messages.ActorStop:
-			diary <- fmt.Sprintf("%s%s is told: %s", start.Item, version, message.Reason)
+			reports <- fmt.Sprintf("%s%s is told: %s", start.Item, version, message.Reason)
 		case *actor.Stopped:
-			diary <- fmt.Sprintf("%s%s has stopped", start.Item, version)
+			reports <- fmt.Sprintf("%s%s has stopped", start.Item, version)
 		}
 	})
 }
 
-// reads checks how each of the next entries begins.
-func (h *host) reads(diary <-chan string, entries ...string) {
+// reads checks that the next reports begin with these texts.
+func (h *host) reads(reports <-chan string, entries ...string) {
 	h.Helper()
 	for _, want := range entries {
-		if got := next(h, diary); !strings.HasPrefix(got, want) {
+		if got := next(h, reports); !strings.HasPrefix(got, want) {
 			h.Fatalf("got %q, want %q", got, want)
 		}
 	}
@@ -248,7 +255,7 @@ func (h *host) inbox(system *actor.ActorSystem, to *actor.PID, request proto.Mes
 
 func kinds(all ...hosted.Kind) []hosted.Kind { return all }
 
-// relay dials whichever server is the present one.
+// relay dials whichever server is the current one.
 type relay struct {
 	server *atomic.Pointer[supervisor.Server]
 }

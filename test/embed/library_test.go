@@ -34,8 +34,10 @@ func goCommand(t *testing.T, dir string, args ...string) string {
 
 func TestAHostLinksNeitherEtcdNorDockerNorTheCommandLine(t *testing.T) {
 	t.Parallel()
-	heavy := regexp.MustCompile(`(?m)^(go\.etcd\.io/(etcd|raft)|github\.com/(moby|docker|spf13)/|` + module + `/(cmd|actors/agent/docker)).*`)
-	light := goCommand(t, "../..", "list", "-deps", "./supervisor", "./api", "./api/locator", "./registrar/storage/memory", "./registrar/storage/bolt")
+	heavy := regexp.MustCompile(`(?m)^(go\.etcd\.io/(etcd|raft)|github\.com/(moby|docker|spf13)/|` + module +
+		`/(cmd|actors/agent/docker)).*`)
+	light := goCommand(t, "../..", "list", "-deps", "./supervisor", "./api", "./api/locator",
+		"./registrar/storage/memory", "./registrar/storage/bolt")
 	if found := heavy.FindAllString(light, 5); found != nil || !strings.Contains(light, "go.etcd.io/bbolt") {
 		t.Errorf("a host links %v", found)
 	}
@@ -61,13 +63,13 @@ func TestTheExampleRunsOutsideTheCheckout(t *testing.T) {
 	}
 }
 
-// A bubble fails if a goroutine that began in it is left. Its clock all but stands still from the stop on, so
-// none of Troupe's gets to end by a timeout.
+// A synctest bubble fails if a goroutine that began in it is left. Its clock barely advances after the stop, so no
+// goroutine of Troupe's can end by a timeout.
 func TestAStopLeavesNoGoroutineAndNoActor(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		system := actor.NewActorSystem(quietly, actor.WithDeadLetterThrottleInterval(time.Nanosecond))
-		before, diary := processes(system), make(chan string, 100)
+		before, reports := processes(system), make(chan string, 100)
 		t.Cleanup(func() {
 			// After a dead letter, Proto.Actor has a goroutine of its own for that interval.
 			time.Sleep(time.Microsecond)
@@ -75,17 +77,17 @@ func TestAStopLeavesNoGoroutineAndNoActor(t *testing.T) {
 			if left != 0 {
 				t.Errorf("%d processes are left", left)
 			}
-			(&host{T: t, ctx: t.Context()}).same(len(diary), 2)
+			(&host{T: t, ctx: t.Context()}).same(len(reports), 2)
 		})
 
 		h := newHost(t, system, supervisor.ServerConfig{})
-		h.agent(system, supervisor.AgentConfig{Kinds: []hosted.Kind{diarist("", diary), quick}})
-		h.apply(service("s", "diarist"))
+		h.agent(system, supervisor.AgentConfig{Kinds: []hosted.Kind{reportingKind("", reports), quick}})
+		h.apply(service("s", "reporting"))
 		h.apply(counted(job("quick"), 300))
 		found := h.locate()
 		h.settled(found, func() bool { return found.Slot(0) != nil })
 		h.wait("j")
-		h.reads(diary, " starts")
+		h.reads(reports, " starts")
 	})
 }
 
@@ -99,11 +101,13 @@ func processes(system *actor.ActorSystem) (count int) {
 func TestTwoClustersShareASystem(t *testing.T) {
 	t.Parallel()
 	system := newSystem()
-	hosts, diaries := []*host{newHost(t, system, supervisor.ServerConfig{}), newHost(t, system, supervisor.ServerConfig{})}, []chan string{}
+	hosts, diaries := []*host{
+		newHost(t, system, supervisor.ServerConfig{}), newHost(t, system, supervisor.ServerConfig{}),
+	}, []chan string{}
 	for i, h := range hosts {
 		diaries = append(diaries, make(chan string, 10))
-		h.node("n", diarist("", diaries[i]))
-		h.apply(service("s", "diarist"), "a")
+		h.node("n", reportingKind("", diaries[i]))
+		h.apply(service("s", "reporting"), "a")
 		h.reads(diaries[i], "a starts")
 	}
 	one, two := hosts[0].locate(), hosts[1].locate()
@@ -112,7 +116,8 @@ func TestTwoClustersShareASystem(t *testing.T) {
 	if one.Item("a").Equal(two.Item("a")) {
 		t.Error("the two clusters have one actor")
 	}
-	if _, err := supervisor.StartAgent(system, supervisor.AgentConfig{}); err == nil || !strings.Contains(err.Error(), "there are 2") {
+	if _, err := supervisor.StartAgent(system, supervisor.AgentConfig{}); err == nil ||
+		!strings.Contains(err.Error(), "there are 2") {
 		t.Errorf("an agent that could join either: %v", err)
 	}
 
@@ -124,7 +129,7 @@ func TestTwoClustersShareASystem(t *testing.T) {
 
 func TestAHostOnBoltGetsItsActorsBack(t *testing.T) {
 	t.Parallel()
-	dir, diary := t.TempDir(), make(chan string, 10)
+	dir, reports := t.TempDir(), make(chan string, 10)
 	for _, run := range []string{"first", "second"} {
 		t.Run(run, func(t *testing.T) {
 			open := func(name string) *bolt.Store {
@@ -136,13 +141,15 @@ func TestAHostOnBoltGetsItsActorsBack(t *testing.T) {
 				return store
 			}
 			h := newHost(t, newSystem(), supervisor.ServerConfig{Storage: open("registry"), NodeTimeout: time.Hour})
-			agent := h.agent(h.system, supervisor.AgentConfig{Journal: open("journal"), Kinds: []hosted.Kind{diarist("", diary)}})
+			agent := h.agent(h.system, supervisor.AgentConfig{
+				Journal: open("journal"), Kinds: []hosted.Kind{reportingKind("", reports)},
+			})
 			if run == "first" {
-				h.apply(service("s", "diarist"), "a")
+				h.apply(service("s", "reporting"), "a")
 			}
-			h.reads(diary, "a starts")
+			h.reads(reports, "a starts")
 			h.check(agent.Stop(h.ctx))
-			h.reads(diary, "a is told: its host is stopping", "a has stopped")
+			h.reads(reports, "a is told: its host is stopping", "a has stopped")
 		})
 	}
 }

@@ -16,14 +16,14 @@ import (
 	"github.com/troupe/troupe/supervisor"
 )
 
-// picture is what a subscriber knows.
-type picture struct {
+// subscriberView is what a subscriber has learnt from its messages.
+type subscriberView struct {
 	services map[uint64]*messages.ServiceStatus
 	tasks    map[uint64]messages.TaskState
 	resyncs  int
 }
 
-func (p *picture) follow(h *host, inbox <-chan proto.Message, complete func() bool) {
+func (p *subscriberView) follow(h *host, inbox <-chan proto.Message, complete func() bool) {
 	h.Helper()
 	for {
 		message := next(h, inbox)
@@ -53,7 +53,7 @@ func (p *picture) follow(h *host, inbox <-chan proto.Message, complete func() bo
 	}
 }
 
-func (p *picture) running(count int) func() bool {
+func (p *subscriberView) running(count int) func() bool {
 	return func() bool {
 		running := 0
 		for _, state := range p.tasks {
@@ -67,7 +67,7 @@ func (p *picture) running(count int) func() bool {
 
 func TestASubscriberFollowsAServiceFromBeforeItExistsUntilItIsGone(t *testing.T) {
 	t.Parallel()
-	h, known := newHost(t, newSystem(), supervisor.ServerConfig{}), &picture{}
+	h, known := newHost(t, newSystem(), supervisor.ServerConfig{}), &subscriberView{}
 	h.node("n", idler)
 	inbox := h.inbox(h.system, h.server.Gateway(), &messages.SubscribeRequest{Names: []string{"s"}, Tasks: true})
 	known.follow(h, inbox, known.running(0))
@@ -87,7 +87,7 @@ func TestASubscriberFollowsAServiceFromBeforeItExistsUntilItIsGone(t *testing.T)
 func TestASlowSubscriberIsToldToResync(t *testing.T) {
 	t.Parallel()
 	const count = 5000
-	h, slow := newHost(t, newSystem(), supervisor.ServerConfig{}), &picture{}
+	h, slow := newHost(t, newSystem(), supervisor.ServerConfig{}), &subscriberView{}
 	h.node("n", idler)
 	inbox := h.inbox(h.system, h.server.Gateway(), &messages.SubscribeRequest{Tasks: true})
 	slow.follow(h, inbox, slow.running(0))
@@ -111,7 +111,9 @@ func (dial dialerFunc) Dial(context.Context, string) (link.Conn, error) { return
 // newFollower starts a server that follows the host's, which must have the key "leader".
 func newFollower(h *host, config supervisor.ServerConfig) *host {
 	for _, key := range []string{"leader", "follower"} {
-		call[*plumbing.RegisterServerResponse](h, &plumbing.RegisterServerRequest{Server: &plumbing.Server{Key: key, Name: key, Address: key}})
+		call[*plumbing.RegisterServerResponse](h, &plumbing.RegisterServerRequest{
+			Server: &plumbing.Server{Key: key, Name: key, Address: key},
+		})
 	}
 	config.Key, config.Election, config.Dialer = "follower", fixedElection(false), dialerFunc(func() link.Conn {
 		near, far := link.Pipe()
@@ -123,7 +125,7 @@ func newFollower(h *host, config supervisor.ServerConfig) *host {
 
 func TestAFollowerTellsOfChangesWithoutResyncing(t *testing.T) {
 	t.Parallel()
-	store, known := memory.New(), &picture{}
+	store, known := memory.New(), &subscriberView{}
 	leader := newHost(t, newSystem(), supervisor.ServerConfig{Key: "leader", Storage: store})
 	leader.node("n", idler)
 	h := newFollower(leader, supervisor.ServerConfig{Storage: store})

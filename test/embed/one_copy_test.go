@@ -26,18 +26,18 @@ func TestAnActorThatIsDeclaredAgainWaitsForItsLastCopy(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			h, diary := newHost(t, newSystem(), supervisor.ServerConfig{}), make(chan string, 100)
-			slow := diarist("", diary)
+			h, reports := newHost(t, newSystem(), supervisor.ServerConfig{}), make(chan string, 100)
+			slow := reportingKind("", reports)
 			slow.StopsItself = true
 			h.agent(h.system, supervisor.AgentConfig{Name: "n", Kinds: []hosted.Kind{slow}})
 			item, found := strings.Join(c.items, ""), h.locate()
 			declare := func(grace time.Duration) {
-				spec := service("s", "diarist")
+				spec := service("s", "reporting")
 				spec.Gang, spec.Template.Stop = c.gang, &messages.StopPolicy{Grace: durationpb.New(grace)}
 				h.apply(spec, c.items...)
 			}
-			declare(patience)
-			h.reads(diary, item+" starts")
+			declare(waitLimit)
+			h.reads(reports, item+" starts")
 			h.settled(found, func() bool { return found.Slot(0) != nil })
 			first := found.Slot(0)
 			defer h.system.Root.Stop(first)
@@ -47,15 +47,15 @@ func TestAnActorThatIsDeclaredAgainWaitsForItsLastCopy(t *testing.T) {
 			} else {
 				h.act(c.removal, c.items...)
 			}
-			h.reads(diary, item+" is told")
+			h.reads(reports, item+" is told")
 			declare(time.Millisecond)
 			h.until("s", func(*messages.ServiceStatus) bool {
 				tasks := h.tasks("s")
-				return len(diary) > 0 ||
+				return len(reports) > 0 ||
 					len(tasks) > 0 && strings.HasPrefix(tasks[len(tasks)-1].Reason, "starts once task")
 			})
 			h.system.Root.Stop(first)
-			h.reads(diary, item+" has stopped", item+" starts")
+			h.reads(reports, item+" has stopped", item+" starts")
 		})
 	}
 }

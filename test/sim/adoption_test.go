@@ -8,7 +8,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/memory"
-	"github.com/troupe/troupe/test/sim/internal/pretend"
+	"github.com/troupe/troupe/test/sim/internal/fakedriver"
 )
 
 func TestARestartedAgentHoldsATaskToWhatWasChangedInPlace(t *testing.T) {
@@ -26,12 +26,12 @@ func TestARestartedAgentHoldsATaskToWhatWasChangedInPlace(t *testing.T) {
 	c.world.Advance(time.Second)
 	n.cut = false
 	c.wait("long")
-	expect(t, "its runs", c.ledger.text("long"), "0/1:ok")
+	expect(t, "its runs", c.runLog.text("long"), "0/1:ok")
 }
 
 func TestATaskThatIsAdoptedWithoutAJournalIsStillChecked(t *testing.T) {
 	t.Parallel()
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	n := c.addNode(1)
 	c.apply(service("web", "", checked("sick=1m")))
 	c.wait("web")
@@ -49,7 +49,7 @@ func TestATaskThatIsAdoptedWithoutAJournalIsStillChecked(t *testing.T) {
 
 // limiter is a driver that notes the limit on memory that it was last given.
 type limiter struct {
-	*pretend.Driver
+	*fakedriver.Driver
 	memory int64
 }
 
@@ -61,7 +61,7 @@ func (l *limiter) Run(ctx context.Context, launch driver.Launch, report func(*me
 func TestALimitThatChangesWhileTheDriverIsBeingCalledReachesIt(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1)
-	engine := &limiter{Driver: pretend.New(c.world, c.ledger.begin)}
+	engine := &limiter{Driver: fakedriver.New(c.world, c.runLog.begin)}
 	n := c.addNode(1, func(n *node) { n.drivers = map[string]driver.Driver{messages.DockerDriver: engine} })
 	boxed := func(d *messages.ServiceDeclaration) { d.Spec.Template.Container = &messages.Container{Image: "web"} }
 	c.apply(service("web", "", boxed, memoryOf(gib)))
@@ -75,6 +75,6 @@ func TestALimitThatChangesWhileTheDriverIsBeingCalledReachesIt(t *testing.T) {
 	c.world.Advance(time.Second)
 	c.world.Unstall()
 	c.world.Advance(time.Second)
-	expect(t, "its runs", c.ledger.text("web"), "0/1:running")
+	expect(t, "its runs", c.runLog.text("web"), "0/1:running")
 	expect(t, "its limit", engine.memory, 2*gib)
 }

@@ -23,8 +23,20 @@ func heldUpdate(t *testing.T, migration string, options ...option) (*cluster, []
 	return c, nodes
 }
 
+// taskEndings are the ways in which a node's service tasks come to need a new start.
+var taskEndings = map[string]func(*cluster, *node){
+	"crashes": func(_ *cluster, n *node) { n.driver.Crash() },
+	"is lost": func(_ *cluster, n *node) {
+		n.stop()
+		n.driver.Reboot()
+	},
+	"is drained": func(c *cluster, n *node) {
+		c.changeNode(&messages.ChangeNodeRequest{Name: n.name, Verb: messages.NodeVerb_NODE_VERB_DRAIN})
+	},
+}
+
 func nodeOfWorker(c *cluster, nodes []*node) *node {
-	if c.ledger.runningOf("worker")[0].node() == nodes[0].name {
+	if c.runLog.runningOf("worker")[0].node() == nodes[0].name {
 		return nodes[0]
 	}
 	return nodes[1]
@@ -32,17 +44,11 @@ func nodeOfWorker(c *cluster, nodes []*node) *node {
 
 func TestAnOldTaskStartsAgainAsItWasWhileAfterHoldsUpTheUpdate(t *testing.T) {
 	t.Parallel()
-	for fate, befall := range map[string]func(*cluster, *node){
-		"crashes": func(_ *cluster, n *node) { n.driver.Crash() },
-		"is lost": func(_ *cluster, n *node) { n.stop(); n.driver.Reboot() },
-		"is drained": func(c *cluster, n *node) {
-			c.changeNode(&messages.ChangeNodeRequest{Name: n.name, Verb: messages.NodeVerb_NODE_VERB_DRAIN})
-		},
-	} {
+	for event, happen := range taskEndings {
 		for outcome, migration := range map[string]string{"has failed": "takes=1s fails=1", "is pending": "takes=1h"} {
-			t.Run(fate+" and the migration "+outcome, func(t *testing.T) {
+			t.Run(event+" and the migration "+outcome, func(t *testing.T) {
 				c, nodes := heldUpdate(t, migration)
-				befall(c, nodeOfWorker(c, nodes))
+				happen(c, nodeOfWorker(c, nodes))
 				c.world.Advance(time.Minute)
 				c.expectReleases("worker", "1")
 				expect(t, "runs of release 1", c.started("1"), 2)
@@ -110,4 +116,83 @@ func TestTheUpdateReplacesAnOldTaskThatStartedAgainOnceAfterIsMet(t *testing.T) 
 	c.wait("migrate")
 	c.wait("worker")
 	c.expectReleases("worker", "2", "2")
+}
+
+func TestDependenciesStartInOrder(t *testing.T) {
+	stack := func(migration, web string) []part {
+		return []part{
+			service("web", web, count(2), after("migrate")), job("migrate", migration, after("db")), service("db", ""),
+		}
+	}
+	c := newCluster(t, 1)
+	c.addNode(2)
+	c.apply(stack("takes=1s", "v=1")...)
+	c.until("the migration runs", func() bool { return c.runLog.running["migrate"] == 1 })
+	expectText(t, c.status("web").Reason, "waits for migrate to succeed (0 of 1 done)")
+	c.wait("web")
+	expect(t, "the order", c.runLog.order(), "db migrate web web")
+
+	// The next release's migration fails, and the last release goes on serving.
+	c.apply(stack("takes=1s fails=1", "v=2")...)
+	web := c.wait("web")
+	expect(t, "readiness", web.Readiness, messages.Readiness_READINESS_NEVER)
+	expectText(t, web.Reason, "waits for migrate, which has failed")
+	c.world.Advance(time.Minute)
+	expect(t, "web's runs", c.runLog.text("web"), "0/1:running 1/1:running")
+
+	c.apply(stack("takes=2s", "v=2")...)
+	expect(t, "readiness", c.wait("web").Readiness, messages.Readiness_READINESS_READY)
+	expect(t, "web's runs", c.runLog.text("web"), "0/1:running 0/1:stopped 1/1:running 1/1:stopped")
+	expect(t, "web's tasks at once, with one successor", c.runLog.most["web"], 3)
+
+	refusal, _ := c.send(requestOf("cycle", service("db", "", after("web")))).(*messages.Failure)
+	expectText(t, refusal.GetMessage(), "db → web → migrate → db is a cycle")
+	expect(t, "db's revision", c.status("db").Revision, 1)
+}
+
+func TestAFailedMigrationHoldsAFirstStart(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNode(2)
+	c.apply(job("migrate", "takes=1s fails=1"), service("web", "", after("migrate")),
+		job("smoke", "takes=1s", after("web")))
+	expectText(t, c.wait("smoke").Reason, "waits for web, which waits for migrate, which has failed")
+	expect(t, "the order", c.runLog.order(), "migrate")
+}
+
+// halfHeld returns a cluster with a global service, agent, whose two tasks both wait. The task on n1 is a restart, so
+// `after` no longer applies to it, but a job has taken its room. The task on n2 is its slot's first, and `after` holds
+// it for good.
+func halfHeld(t *testing.T, options ...option) *cluster {
+	c := newCluster(t, 1)
+	n1 := c.addNode(2)
+	c.apply(service("db", ""), service("agent", "", append(options, global, cpus(2), after("db"))...))
+	c.wait("agent")
+	c.act(messages.Verb_VERB_STOP, "db")
+	c.apply(job("squatter", "takes=1h", cpus(2), on("n1"), priority(90)))
+	c.settle()
+	n1.driver.Crash()
+	c.settle()
+	expect(t, "the squatter's node", c.hosts("squatter"), "n1")
+	return c
+}
+
+func TestNoRoomIsKeptForATaskThatAfterHolds(t *testing.T) {
+	t.Parallel()
+	c := halfHeld(t)
+	c.addNode(2)
+	c.apply(job("small", "takes=1s", count(50), cpus(1)))
+	c.world.Advance(2 * time.Minute)
+	expect(t, "the small tasks", c.status("small").Succeeded, 50)
+}
+
+func TestAServiceIsNotPlannedForEverBecauseATaskThatAfterHoldsCouldTakeOver(t *testing.T) {
+	t.Parallel()
+	c := halfHeld(t, replaces("old"))
+	c.addNode(2)
+	c.apply(service("old", "", cpus(2)))
+	c.settle()
+	// With a third node, old could make way for the task of n2.
+	c.addNode(2)
+	c.settle()
+	expect(t, "old, agent", c.nodesOfRuns("old")+", "+c.hosts("agent"), "n2, ")
 }

@@ -32,15 +32,15 @@ func TestAnyAmountOfAssignmentsReachesANode(t *testing.T) {
 	n := c.addNode(1, labelled("ready", "no"))
 	c.applyBulky(where("labels.ready == yes"))
 	c.label(n.name, "ready", "yes")
-	c.rest()
-	expect(t, "the tasks that one change starts", len(c.ledger.runs), bulky)
+	c.settle()
+	expect(t, "the tasks that one change starts", len(c.runLog.runs), bulky)
 
 	c.restartServer()
 	c.act(messages.Verb_VERB_STOP, "s0")
 	c.apply(service("small", ""))
-	c.rest()
-	expect(t, "after the full list", c.ledger.text("s0")+" "+c.ledger.text("small"), "0/1:stopped 0/1:running")
-	expect(t, "the runs", len(c.ledger.runs), bulky+1)
+	c.settle()
+	expect(t, "after the full list", c.runLog.text("s0")+" "+c.runLog.text("small"), "0/1:stopped 0/1:running")
+	expect(t, "the runs", len(c.runLog.runs), bulky+1)
 	expect(t, "links that were dropped", strings.Count(c.log.String(), "dropped a link"), 0)
 }
 

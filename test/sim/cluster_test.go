@@ -23,13 +23,13 @@ import (
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
-	"github.com/troupe/troupe/test/sim/internal/pretend"
+	"github.com/troupe/troupe/test/sim/internal/fakedriver"
 )
 
 const (
 	gib = 1 << 30
-	// patience is simulated time, and far more than anything here needs.
-	patience = time.Hour
+	// waitLimit is in simulated time, and is far more than any test needs.
+	waitLimit = time.Hour
 )
 
 // injected marks the panics that a test raises. Any other fails the test.
@@ -43,11 +43,11 @@ type cluster struct {
 	log    strings.Builder
 
 	store storage.Storage
-	// server is the one that requests go to. Members is empty unless there are several.
+	// server is the server that requests go to. members is empty unless there are several.
 	server   *supervisor.Server
 	members  []*member
 	nodes    []*node
-	ledger   *ledger
+	runLog   *runLog
 	requests int
 }
 
@@ -58,7 +58,7 @@ type node struct {
 	gpus    int64
 	labels  map[string]string
 	journal storage.Storage
-	driver  *pretend.Driver
+	driver  *fakedriver.Driver
 	drivers map[string]driver.Driver
 	agent   *supervisor.Agent
 	conn    link.Conn
@@ -67,7 +67,7 @@ type node struct {
 	peer link.Peer
 	// seeds are addresses that it is given beside the first server's.
 	seeds []string
-	// runtime, if set, is its agent's in place of the world.
+	// runtime, if set, is what the agent runs on instead of the world.
 	runtime kit.Runtime
 }
 
@@ -81,7 +81,7 @@ func newCluster(t *testing.T, seed uint64) *cluster {
 
 func newWorld(t *testing.T, seed uint64) *cluster {
 	t.Helper()
-	c := &cluster{t: t, world: sim.New(seed), store: memory.New(), ledger: newLedger(t)}
+	c := &cluster{t: t, world: sim.New(seed), store: memory.New(), runLog: newRunLog(t)}
 	c.logger = hclog.New(&hclog.LoggerOptions{Output: &c.log, Level: hclog.Warn, DisableTime: true})
 	c.system = logbridge.NewActorSystem(c.logger)
 	t.Cleanup(func() {
@@ -98,15 +98,17 @@ func newWorld(t *testing.T, seed uint64) *cluster {
 }
 
 func (c *cluster) startServer() {
-	server, err := supervisor.StartServer(c.system, supervisor.ServerConfig{Storage: c.store, Logger: c.logger, Planners: 2, Runtime: c.world})
+	server, err := supervisor.StartServer(c.system, supervisor.ServerConfig{
+		Storage: c.store, Logger: c.logger, Planners: 2, Runtime: c.world,
+	})
 	if err != nil {
 		c.t.Fatal(err)
 	}
 	c.server = server
 }
 
-// halt tells a tree to stop without waiting, since only this goroutine can run it.
-func halt(stop func(context.Context) error) {
+// stopAsync tells a tree to stop but does not wait, since only this goroutine can run the tree.
+func stopAsync(stop func(context.Context) error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	_ = stop(ctx)
@@ -114,13 +116,13 @@ func halt(stop func(context.Context) error) {
 
 // restartServer starts the next server while the last may still be writing.
 func (c *cluster) restartServer() {
-	halt(c.server.Stop)
+	stopAsync(c.server.Stop)
 	c.startServer()
 }
 
 func (c *cluster) addNode(cpus int64, traits ...func(*node)) *node {
 	n := &node{cluster: c, name: fmt.Sprintf("n%d", len(c.nodes)+1), cpus: cpus, journal: memory.New()}
-	n.driver = pretend.New(c.world, c.ledger.begin)
+	n.driver = fakedriver.New(c.world, c.runLog.begin)
 	for _, set := range traits {
 		set(n)
 	}
@@ -137,8 +139,11 @@ func (n *node) start() {
 	c := n.cluster
 	agent, err := supervisor.StartAgent(c.system, supervisor.AgentConfig{
 		Name: n.name, Labels: n.labels,
-		Resources: &messages.Resources{CpuMillis: n.cpus * 1000, MemoryBytes: 4 * gib, DeviceMillis: map[string]int64{"gpu": n.gpus * 1000}},
-		Journal:   n.journal, Driver: n.driver, Drivers: n.drivers, Dialer: n, Servers: append([]string{"s1"}, n.seeds...), Logger: c.logger,
+		Resources: &messages.Resources{
+			CpuMillis: n.cpus * 1000, MemoryBytes: 4 * gib, DeviceMillis: map[string]int64{"gpu": n.gpus * 1000},
+		},
+		Journal: n.journal, Driver: n.driver, Drivers: n.drivers, Dialer: n,
+		Servers: append([]string{"s1"}, n.seeds...), Logger: c.logger,
 		Runtime: cmp.Or[kit.Runtime](n.runtime, c.world),
 	})
 	if err != nil {
@@ -147,9 +152,9 @@ func (n *node) start() {
 	n.agent = agent
 }
 
-// stop leaves the driver's tasks running.
+// stop stops the agent, and leaves the driver's tasks running.
 func (n *node) stop() {
-	halt(n.agent.Stop)
+	stopAsync(n.agent.Stop)
 	n.cluster.world.Settle()
 }
 
@@ -224,7 +229,9 @@ func (c *cluster) apply(parts ...part) {
 
 func (c *cluster) act(verb messages.Verb, name string) {
 	c.t.Helper()
-	call[*messages.ActResponse](c, &messages.ActRequest{RequestId: c.requestID(), Actions: []*messages.Action{{Name: name, Verb: verb}}})
+	call[*messages.ActResponse](c, &messages.ActRequest{
+		RequestId: c.requestID(), Actions: []*messages.Action{{Name: name, Verb: verb}},
+	})
 }
 
 func (c *cluster) status(name string) *messages.ServiceStatus {
@@ -249,7 +256,7 @@ func (c *cluster) tasks(name string) []*messages.TaskInfo {
 func (c *cluster) wait(name string) *messages.ServiceStatus {
 	c.t.Helper()
 	pause := 10 * time.Millisecond
-	for deadline := c.world.Now().Add(patience); c.world.Now().Before(deadline); pause += pause / 4 {
+	for deadline := c.world.Now().Add(waitLimit); c.world.Now().Before(deadline); pause += pause / 4 {
 		if status := c.status(name); status.Readiness != messages.Readiness_READINESS_NOT_YET {
 			return status
 		}
@@ -261,7 +268,7 @@ func (c *cluster) wait(name string) *messages.ServiceStatus {
 
 func (c *cluster) until(what string, condition func() bool) {
 	c.t.Helper()
-	if !c.world.RunUntil(patience, condition) {
+	if !c.world.RunUntil(waitLimit, condition) {
 		c.t.Fatalf("never happened: %s", what)
 	}
 }
@@ -269,7 +276,8 @@ func (c *cluster) until(what string, condition func() bool) {
 // summary is the part of a status that tests compare.
 func summary(status *messages.ServiceStatus) string {
 	state := strings.ToLower(strings.TrimPrefix(status.State.String(), "SERVICE_STATE_"))
-	return fmt.Sprintf("%s: %d running, %d waiting, %d succeeded, %d failed", state, status.Running, status.Waiting, status.Succeeded, status.Failed)
+	return fmt.Sprintf("%s: %d running, %d waiting, %d succeeded, %d failed", state, status.Running, status.Waiting,
+		status.Succeeded, status.Failed)
 }
 
 func expect[T comparable](t *testing.T, what string, got, want T) {

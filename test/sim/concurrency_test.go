@@ -13,5 +13,5 @@ func TestALoadedJobStartsWithinAConcurrencyThatWasLoweredMeanwhile(t *testing.T)
 	c.wait("batch")
 	c.apply(job("batch", "takes=1s", count(6), concurrency(2)))
 	expect(t, "the job", c.wait("batch").State, messages.ServiceState_SERVICE_STATE_SUCCEEDED)
-	expect(t, "its tasks at once", c.ledger.most["batch"], 2)
+	expect(t, "its tasks at once", c.runLog.most["batch"], 2)
 }

@@ -40,7 +40,7 @@ func TestEachSlotRunsOnceThroughCrashesAndCuts(t *testing.T) {
 				case 1:
 					n.disconnect()
 				case 2:
-					halt(c.server.Stop)
+					stopAsync(c.server.Stop)
 					n.stop()
 					c.world.Advance(200 * time.Millisecond)
 					c.startServer()
@@ -51,9 +51,9 @@ func TestEachSlotRunsOnceThroughCrashesAndCuts(t *testing.T) {
 				}
 			}
 			expect(t, "the job", summary(c.wait("batch")), "succeeded: 0 running, 0 waiting, 150 succeeded, 0 failed")
-			expect(t, "its runs", fmt.Sprint(c.ledger.of("batch")), onceEach(150))
-			expect(t, "its tasks at once are within the pool", c.ledger.most["batch"] <= 7, true)
-			expect(t, "the service's runs", c.ledger.text("web"), "0/1:running 1/1:running 2/1:running")
+			expect(t, "its runs", fmt.Sprint(c.runLog.of("batch")), onceEach(150))
+			expect(t, "its tasks at once are within the pool", c.runLog.most["batch"] <= 7, true)
+			expect(t, "the service's runs", c.runLog.text("web"), "0/1:running 1/1:running 2/1:running")
 		})
 	}
 }
@@ -62,19 +62,19 @@ func TestARebootInterruptsTasksAndSpendsNoAttempt(t *testing.T) {
 	c := newCluster(t, 1)
 	n := c.addNode(2)
 	c.apply(job("batch", "takes=1m", count(2)))
-	c.until("both run", func() bool { return c.ledger.running["batch"] == 2 })
+	c.until("both run", func() bool { return c.runLog.running["batch"] == 2 })
 	n.stop()
 	n.driver.Reboot()
 	n.start()
 	expect(t, "the job", summary(c.wait("batch")), "succeeded: 0 running, 0 waiting, 2 succeeded, 0 failed")
-	expect(t, "its runs", c.ledger.text("batch"), "0/1:killed 0/1:ok 1/1:killed 1/1:ok")
+	expect(t, "its runs", c.runLog.text("batch"), "0/1:killed 0/1:ok 1/1:killed 1/1:ok")
 }
 
 func TestAResultOutlivesARebootWhileNoServerIsReached(t *testing.T) {
 	c := newCluster(t, 1)
 	n := c.addNode(2)
 	c.apply(job("batch", "takes=1s"))
-	c.until("it runs", func() bool { return c.ledger.running["batch"] == 1 })
+	c.until("it runs", func() bool { return c.runLog.running["batch"] == 1 })
 	n.cut = true
 	n.disconnect()
 	c.world.Advance(3 * time.Second)
@@ -83,7 +83,7 @@ func TestAResultOutlivesARebootWhileNoServerIsReached(t *testing.T) {
 	n.cut = false
 	n.start()
 	expect(t, "the job", c.wait("batch").State, messages.ServiceState_SERVICE_STATE_SUCCEEDED)
-	expect(t, "its runs", c.ledger.text("batch"), "0/1:ok")
+	expect(t, "its runs", c.runLog.text("batch"), "0/1:ok")
 }
 
 func TestASilentNodeLosesItsTasksAndGetsBackThoseThatWereNotReplaced(t *testing.T) {
@@ -99,19 +99,19 @@ func TestASilentNodeLosesItsTasksAndGetsBackThoseThatWereNotReplaced(t *testing.
 
 	n.cut = false
 	expect(t, "the service", summary(c.wait("web")), "running: 1 running, 0 waiting, 0 succeeded, 0 failed")
-	expect(t, "its runs", c.ledger.text("web"), "0/1:running")
-	expect(t, "its tasks at once", c.ledger.most["web"], 1)
+	expect(t, "its runs", c.runLog.text("web"), "0/1:running")
+	expect(t, "its tasks at once", c.runLog.most["web"], 1)
 }
 
 func TestAStalledStoreStopsNoTask(t *testing.T) {
 	c := newCluster(t, 1)
 	c.addNode(2)
 	c.apply(service("web", "", count(2)), job("batch", "takes=1s", count(6)))
-	c.until("both run", func() bool { return c.ledger.running["web"] == 2 && c.ledger.running["batch"] == 2 })
+	c.until("both run", func() bool { return c.runLog.running["web"] == 2 && c.runLog.running["batch"] == 2 })
 	c.world.Stalled = func(label string) bool { return label == "store" }
 	c.world.Advance(2 * time.Minute)
 	c.world.Unstall()
 	expect(t, "the job", c.wait("batch").State, messages.ServiceState_SERVICE_STATE_SUCCEEDED)
-	expect(t, "its runs", fmt.Sprint(c.ledger.of("batch")), onceEach(6))
-	expect(t, "the service's runs", c.ledger.text("web"), "0/1:running 1/1:running")
+	expect(t, "its runs", fmt.Sprint(c.runLog.of("batch")), onceEach(6))
+	expect(t, "the service's runs", c.runLog.text("web"), "0/1:running 1/1:running")
 }

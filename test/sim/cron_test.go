@@ -28,10 +28,10 @@ func TestScheduledJobThatHangsIsTimedOutAndRunsAgain(t *testing.T) {
 	expectText(t, c.tasks("nightly")[0].Reason, "timed out after 5s")
 	expect(t, "the last run", c.status("nightly").LastRun, messages.ServiceState_SERVICE_STATE_FAILED)
 	c.passTick(time.Second)
-	expect(t, "runs", len(c.ledger.runs), 2)
+	expect(t, "runs", len(c.runLog.runs), 2)
 }
 
-func TestOverlap(t *testing.T) {
+func TestScheduledRunsFollowTheirOverlapPolicy(t *testing.T) {
 	t.Parallel()
 	for replace, runs := range map[bool]int{false: 1, true: 3} {
 		c := newCluster(t, 1)
@@ -40,14 +40,14 @@ func TestOverlap(t *testing.T) {
 		for range 3 {
 			c.passTick(time.Second)
 		}
-		expect(t, "runs", len(c.ledger.runs), runs)
-		expect(t, "the most at once", c.ledger.most["long"], 1)
+		expect(t, "runs", len(c.runLog.runs), runs)
+		expect(t, "the most at once", c.runLog.most["long"], 1)
 	}
 }
 
 func TestScheduleCatchesUpOnceAndRunsNoTickTwice(t *testing.T) {
 	t.Parallel()
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	n := c.addNode(4)
 	c.apply(job("tick", "takes=1s", everyMinute(true)))
 	c.passTick(10 * time.Second)
@@ -62,12 +62,14 @@ func TestScheduleCatchesUpOnceAndRunsNoTickTwice(t *testing.T) {
 	c.lead(c.members[0])
 	n.start()
 	c.world.Advance(30 * time.Second)
-	expect(t, "runs after the outage", len(c.ledger.runs), 2)
+	expect(t, "runs after the outage", len(c.runLog.runs), 2)
 
-	for i, offset := range []time.Duration{-time.Millisecond, 0, time.Millisecond, 5 * time.Millisecond, 500 * time.Millisecond} {
+	for i, offset := range []time.Duration{
+		-time.Millisecond, 0, time.Millisecond, 5 * time.Millisecond, 500 * time.Millisecond,
+	} {
 		c.passTick(offset)
 		c.lead(c.members[(i+1)%len(c.members)])
 		c.world.Advance(30 * time.Second)
-		expect(t, "runs after a failover on a tick", len(c.ledger.runs), 3+i)
+		expect(t, "runs after a failover on a tick", len(c.runLog.runs), 3+i)
 	}
 }

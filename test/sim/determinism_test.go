@@ -23,15 +23,18 @@ func pipeline(c *cluster) string {
 	c.apply(
 		service("db", "", count(2)),
 		job("prepare", "takes=20ms", global, after("db")),
-		job("render", "takes=100ms fails=5 until=2", count(24), concurrency(4), attempts(2), claims("licences"), after("prepare"), priority(60)),
+		job("render", "takes=100ms fails=5 until=2", count(24), concurrency(4), attempts(2), claims("licences"),
+			after("prepare"), priority(60)),
 		job("doomed", "takes=50ms fails=3", count(6), cpus(2), attempts(3)),
 	)
 	outcome := ""
 	for _, name := range []string{"db", "prepare", "render", "doomed"} {
 		status := c.wait(name)
-		outcome += fmt.Sprintf("%s is %s; it ran %s\n", name, summary(status), c.ledger.text(name))
+		outcome += fmt.Sprintf("%s is %s; it ran %s\n", name, summary(status), c.runLog.text(name))
 	}
-	for node := range call[*plumbing.LocateLogsResponse](c, &plumbing.LocateLogsRequest{Service: c.status("render").Id}).Nodes {
+	for node := range call[*plumbing.LocateLogsResponse](c, &plumbing.LocateLogsRequest{
+		Service: c.status("render").Id,
+	}).Nodes {
 		request := &plumbing.LogRequest{Stream: 1, Query: &messages.LogQuery{Service: 1}}
 		for range 100 {
 			if _, read := c.try(&plumbing.ReadLogsRequest{Node: node, Request: request}).(*plumbing.LogReply); read {
@@ -44,7 +47,8 @@ func pipeline(c *cluster) string {
 
 	c.world.Advance(time.Minute)
 	held := call[*messages.ListPoolsResponse](c, &messages.ListPoolsRequest{}).Pools[0].Held
-	return outcome + fmt.Sprintf("db ran %s; at most 3 rendered: %t; %d licences are held", c.ledger.text("db"), c.ledger.most["render"] <= 3, held)
+	return outcome + fmt.Sprintf("db ran %s; at most 3 rendered: %t; %d licences are held", c.runLog.text("db"),
+		c.runLog.most["render"] <= 3, held)
 }
 
 func traceOf(t *testing.T, seed uint64) string {
@@ -76,7 +80,7 @@ func TestASeedGivesTheSameTraceTwice(t *testing.T) {
 
 var numbers = regexp.MustCompile(`-\d+`)
 
-// roleOf makes one role of all reconcilers, of all runners, and so on.
+// roleOf strips the numbers from an actor's path, so that all reconcilers have one role, as do all runners.
 func roleOf(path string) string { return numbers.ReplaceAllString(path, "") }
 
 func TestAPanicInAnyActorLeavesTheOutcomeTheSame(t *testing.T) {
@@ -84,23 +88,28 @@ func TestAPanicInAnyActorLeavesTheOutcomeTheSame(t *testing.T) {
 	calm.world.OnDelivery = func(path, _ string, _ proto.Message) { deliveries[roleOf(path)]++ }
 	want := pipeline(calm)
 	expectText(t, want, "render is succeeded: 0 running, 0 waiting, 24 succeeded, 0 failed")
-	expectText(t, want, "doomed is failed: 0 running, 0 waiting, 4 succeeded, 2 failed; it ran 0/1:failed 0/2:failed 0/3:failed 1/1:ok")
-	expectText(t, want, "logs can be read\ndb ran 0/1:running 1/1:running; at most 3 rendered: true; 0 licences are held")
+	expectText(t, want,
+		"doomed is failed: 0 running, 0 waiting, 4 succeeded, 2 failed; it ran 0/1:failed 0/2:failed 0/3:failed 1/1:ok")
+	expectText(t, want,
+		"logs can be read\ndb ran 0/1:running 1/1:running; at most 3 rendered: true; 0 licences are held")
 
 	roles := slices.Sorted(maps.Keys(deliveries))
 	expect(t, "the actors", fmt.Sprint(roles), fmt.Sprint([]string{
-		"agent", "agent/execs", "agent/link", "agent/logs", "agent/registrar", "agent/routes", "agent/tasks", "agent/tasks/runner",
+		"agent", "agent/execs", "agent/link", "agent/logs", "agent/registrar", "agent/routes", "agent/tasks",
+		"agent/tasks/runner",
 		"server", "server/election", "server/gateway", "server/leader", "server/leader/arbiter",
-		"server/leader/ballot", "server/leader/ballot/voter-after", "server/leader/ballot/voter-pools", "server/leader/ballot/voter-ports",
+		"server/leader/ballot", "server/leader/ballot/voter-after", "server/leader/ballot/voter-pools",
+		"server/leader/ballot/voter-ports",
 		"server/leader/ballot/voter-restore", "server/leader/ballot/voter-secrets",
-		"server/leader/broker", "server/leader/broker/planner", "server/leader/evictor", "server/leader/nodes", "server/leader/registrar",
+		"server/leader/broker", "server/leader/broker/planner", "server/leader/evictor", "server/leader/nodes",
+		"server/leader/registrar",
 		"server/leader/services", "server/leader/services/reconciler", "server/link",
 	}))
 
 	for _, role := range roles {
 		t.Run(role, func(t *testing.T) {
 			t.Parallel()
-			// Each run is the calm one until its panic, so the panic is sure to come.
+			// Each run is identical to the one without faults until its panic, so the panic is sure to happen.
 			for at := 1; at <= deliveries[role]; at += max(1, deliveries[role]/pointsPerActor) {
 				c, seen := newCluster(t, 1), 0
 				c.world.OnDelivery = func(path, _ string, _ proto.Message) {

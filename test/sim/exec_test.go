@@ -7,12 +7,12 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/test/sim/internal/pretend"
+	"github.com/troupe/troupe/test/sim/internal/fakedriver"
 )
 
 // execCounter is a driver that counts the commands which it is asked to run in its tasks.
 type execCounter struct {
-	*pretend.Driver
+	*fakedriver.Driver
 	commands int
 }
 
@@ -23,10 +23,10 @@ func (d *execCounter) Exec(context.Context, *messages.TaskRef, driver.Exec) (int
 
 func TestALateCopyOfAnExecRunsNothingAfterItsAgentHasRestarted(t *testing.T) {
 	c := newCluster(t, 1)
-	counter := &execCounter{Driver: pretend.New(c.world, c.ledger.begin)}
+	counter := &execCounter{Driver: fakedriver.New(c.world, c.runLog.begin)}
 	n := c.addNode(4, func(n *node) { n.drivers = map[string]driver.Driver{messages.DockerDriver: counter} })
 	c.apply(service("db", "", image("a")))
-	c.rest()
+	c.settle()
 	exec := func(requestID string, session uint64) (refusal string) {
 		request := &messages.StartExecRequest{
 			RequestId: requestID, Session: session, Name: "db", Argv: []string{"migrate"},
@@ -41,7 +41,7 @@ func TestALateCopyOfAnExecRunsNothingAfterItsAgentHasRestarted(t *testing.T) {
 
 	n.stop()
 	n.start()
-	c.rest()
+	c.settle()
 	expectText(t, exec("first", 1), "no longer knows whether it has run the command")
 	expect(t, "the commands after the late copy", counter.commands, 1)
 	expect(t, "the refusal of another", exec("second", 2), "")

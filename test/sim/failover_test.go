@@ -29,7 +29,7 @@ func TestEachSlotRunsOnceThroughFailoversAndPanics(t *testing.T) {
 	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			c, panics := newTrio(t, seed), 4
+			c, panics := newThreeServers(t, seed), 4
 			c.addNodes(2, 2)
 			c.world.OnDelivery = func(string, string, proto.Message) {
 				if panics > 0 && c.world.Random()%1000 == 0 {
@@ -52,15 +52,16 @@ func TestEachSlotRunsOnceThroughFailoversAndPanics(t *testing.T) {
 				c.apply(service(fmt.Sprint("note-", round), "", count(0)))
 			}
 			expect(t, "the job", summary(c.wait("batch")), "succeeded: 0 running, 0 waiting, 100 succeeded, 0 failed")
-			expect(t, "its runs", fmt.Sprint(c.ledger.of("batch")), onceEach(100))
-			expect(t, "the service's runs", c.ledger.text("web"), "0/1:running 1/1:running 2/1:running")
-			expect(t, "services", len(call[*messages.ListServicesResponse](c, &messages.ListServicesRequest{}).Services), 7)
+			expect(t, "its runs", fmt.Sprint(c.runLog.of("batch")), onceEach(100))
+			expect(t, "the service's runs", c.runLog.text("web"), "0/1:running 1/1:running 2/1:running")
+			expect(t, "services",
+				len(call[*messages.ListServicesResponse](c, &messages.ListServicesRequest{}).Services), 7)
 		})
 	}
 }
 
 func TestAJobRunsOnceAfterTheLeadHasGoneRound(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(1, 1)
 	for _, next := range []int{1, 2, 0} {
 		c.lead(c.members[next])
@@ -71,11 +72,11 @@ func TestAJobRunsOnceAfterTheLeadHasGoneRound(t *testing.T) {
 	c.apply(job("once", "takes=1s"))
 	c.wait("once")
 	c.world.Advance(time.Hour)
-	expect(t, "its runs", c.ledger.text("once"), "0/1:ok")
+	expect(t, "its runs", c.runLog.text("once"), "0/1:ok")
 }
 
 func TestAFinishedJobStaysFinished(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(1, 1)
 	c.apply(job("once", "takes=1s"), job("everywhere", "takes=1s", global))
 	c.wait("once")
@@ -90,12 +91,12 @@ func TestAFinishedJobStaysFinished(t *testing.T) {
 	c.members[1].start()
 	c.lead(c.members[1])
 	c.world.Advance(time.Hour)
-	expect(t, "runs", len(c.ledger.runs), 2)
+	expect(t, "runs", len(c.runLog.runs), 2)
 	expect(t, "the job", c.status("once").State, messages.ServiceState_SERVICE_STATE_SUCCEEDED)
 }
 
 func TestAnAgentLeavesAFrozenLeaderInTime(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(2, 1)
 	web := service("web", "", count(2))
 	c.apply(web)
@@ -108,7 +109,8 @@ func TestAnAgentLeavesAFrozenLeaderInTime(t *testing.T) {
 	c.world.Advance(time.Minute)
 	expect(t, "the nodes are there", c.wait("web").Running, 3)
 
-	// The old leader wakes and has not heard of the election. To it, the first spec is no change.
+	// The old leader wakes without having heard of the election. In its stale view, applying the first spec changes
+	// nothing.
 	c.server = old.server
 	head := c.head()
 	old.thaw()
@@ -118,11 +120,11 @@ func TestAnAgentLeavesAFrozenLeaderInTime(t *testing.T) {
 	old.elect(false)
 	c.world.Advance(time.Minute)
 	expect(t, "the log's head", c.head(), head)
-	expect(t, "the service's runs", c.ledger.text("web"), "0/1:running 1/1:running 2/1:running")
+	expect(t, "the service's runs", c.runLog.text("web"), "0/1:running 1/1:running 2/1:running")
 }
 
 func TestWithoutAQuorumServersSaySoAndThenResume(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(2, 1)
 	c.apply(service("web", "", count(2)), job("batch", "takes=10s", count(6)))
 	c.world.Advance(time.Second)
@@ -147,14 +149,16 @@ func TestWithoutAQuorumServersSaySoAndThenResume(t *testing.T) {
 	}
 	c.lead(c.members[1])
 	c.wait("batch")
-	expect(t, "the job's runs", fmt.Sprint(c.ledger.of("batch")), onceEach(6))
-	expect(t, "the service's runs", c.ledger.text("web"), "0/1:running 1/1:running")
+	expect(t, "the job's runs", fmt.Sprint(c.runLog.of("batch")), onceEach(6))
+	expect(t, "the service's runs", c.runLog.text("web"), "0/1:running 1/1:running")
 }
 
 // backup takes one as a server would, from the store.
 func (c *cluster) backup() *registry.Snapshot {
 	handle := &registry.Handle{}
-	tree := kit.StartTree(c.system, c.world, nil, "reader", func() kit.Actor { return registrar.NewReplica(c.store.(storage.Shared), handle) })
+	tree := kit.StartTree(c.system, c.world, nil, "reader", func() kit.Actor {
+		return registrar.NewReplica(c.store.(storage.Shared), handle)
+	})
 	c.world.Settle()
 	tree.Stop()
 	var file bytes.Buffer
@@ -181,7 +185,7 @@ func (c *cluster) restore(backup *registry.Snapshot) {
 }
 
 func TestARestoreWaitsOutALeaseThatItsBackupDoesNotKnow(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(1, 1)
 	c.apply(service("only", "lingers=8s", leased))
 	c.wait("only")
@@ -193,12 +197,12 @@ func TestARestoreWaitsOutALeaseThatItsBackupDoesNotKnow(t *testing.T) {
 	c.restore(backup)
 	c.world.Advance(5 * time.Second)
 	expectText(t, c.status("only").Reason, "once the leases from before the restore have run out")
-	c.until("it runs again", func() bool { return len(c.ledger.runs) == 3 })
-	expect(t, "copies at most", c.ledger.most["only"], 1)
+	c.until("it runs again", func() bool { return len(c.runLog.runs) == 3 })
+	expect(t, "copies at most", c.runLog.most["only"], 1)
 }
 
 func TestAfterARestoreAgentsRejoinAndNoTaskIsTakenForAnother(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(2, 1)
 	c.apply(service("web", "", count(2)), job("batch", "takes=10s", count(8)))
 	c.world.Advance(20 * time.Second)
@@ -209,17 +213,17 @@ func TestAfterARestoreAgentsRejoinAndNoTaskIsTakenForAnother(t *testing.T) {
 
 	c.restore(backup)
 	c.apply(service("newer", ""))
-	// The ledger fails the test if any task ID is started twice.
+	// The run log fails the test if any task ID is started twice.
 	expect(t, "the job", summary(c.wait("batch")), "succeeded: 0 running, 0 waiting, 8 succeeded, 0 failed")
-	expect(t, "what was running at the backup", c.ledger.text("web"), "0/1:running 1/1:running")
-	expect(t, "what the backup does not have", c.ledger.running["later"], 0)
-	expect(t, "what came after it", c.ledger.text("newer"), "0/1:running")
+	expect(t, "what was running at the backup", c.runLog.text("web"), "0/1:running 1/1:running")
+	expect(t, "what the backup does not have", c.runLog.running["later"], 0)
+	expect(t, "what came after it", c.runLog.text("newer"), "0/1:running")
 	expect(t, "nodes", len(call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{}).Nodes), 3)
 }
 
 func TestTheLogIsCompactedThoughNoLeaderWritesMuch(t *testing.T) {
 	t.Parallel()
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	for term := 1; c.head().Version < 4500; term++ {
 		c.lead(c.members[term%3])
 		c.server = c.members[term%3].server
@@ -238,14 +242,15 @@ func TestTheLogIsCompactedThoughNoLeaderWritesMuch(t *testing.T) {
 
 func TestARequestThatMeetsAChangeOfLeaderIsAnsweredSoon(t *testing.T) {
 	for seed := range uint64(5 * seeds) {
-		c := newTrio(t, seed)
+		c := newThreeServers(t, seed)
 		c.world.Advance(time.Second)
 		asked := c.members[seed%2]
 		c.server = asked.server
 		c.lead(c.members[1])
 		c.steps(1 + seed/2)
 		began := c.world.Now()
-		if reply := c.try(requestOf("one", pool("p", countOf(1)))); reply == nil || c.world.Now().Sub(began) > 2*time.Second {
+		if reply := c.try(requestOf("one", pool("p", countOf(1)))); reply == nil ||
+			c.world.Now().Sub(began) > 2*time.Second {
 			t.Fatalf("seed %d: %s answered %v after %v", seed, asked.name, reply, c.world.Now().Sub(began))
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// speak sends frames to the leader as a peer, a moment apart, and reports whether the link stays open.
-func (c *cluster) speak(peer link.Peer, frames ...proto.Message) (open bool) {
+// sendFrames sends frames to the leader as a peer, a moment apart, and reports whether the link stays open.
+func (c *cluster) sendFrames(peer link.Peer, frames ...proto.Message) (open bool) {
 	c.t.Helper()
 	conn, err := c.connect("s1", peer)
 	if err != nil {
@@ -33,7 +33,7 @@ func (c *cluster) speak(peer link.Peer, frames ...proto.Message) (open bool) {
 }
 
 func TestAnAgentSpeaksOnlyForItsOwnNode(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(1, 1)
 	c.apply(service("web", ""))
 	c.wait("web")
@@ -49,7 +49,8 @@ func TestAnAgentSpeaksOnlyForItsOwnNode(t *testing.T) {
 		Actions: []*messages.Action{{Name: "web", Verb: messages.Verb_VERB_REMOVE}},
 	}}}
 	newer := &plumbing.AgentFrame{}
-	newer.ProtoReflect().SetUnknown(protowire.AppendString(protowire.AppendTag(nil, 1000, protowire.BytesType), "from the future"))
+	newer.ProtoReflect().SetUnknown(protowire.AppendString(protowire.AppendTag(nil, 1000, protowire.BytesType),
+		"from the future"))
 
 	for _, test := range []struct {
 		name   string
@@ -60,18 +61,27 @@ func TestAnAgentSpeaksOnlyForItsOwnNode(t *testing.T) {
 	}{
 		{"a frame of a newer version", rogue, []proto.Message{newer, hello("rogue"), newer}, true, ""},
 		{"another node's name", rogue, []proto.Message{hello(victim.name)}, false, "another agent is named n1"},
-		{"another node's task", rogue, []proto.Message{hello("rogue"), &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Statuses{Statuses: &plumbing.Statuses{
-			Statuses: []*messages.TaskStatus{{Task: &messages.TaskRef{Service: c.status("web").Id, Id: task.Id}, State: messages.TaskState_TASK_STATE_FAILED}},
-		}}}}, true, "refused a report on another node's tasks"},
-		{"a leader's frame", rogue, []proto.Message{hello("rogue"), &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Assignments{Assignments: &plumbing.Assignments{To: 1}}}}, false, "only a server may send"},
+		{"another node's task", rogue, []proto.Message{hello("rogue"),
+			&plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Statuses{Statuses: &plumbing.Statuses{
+				Statuses: []*messages.TaskStatus{
+					{Task: &messages.TaskRef{
+						Service: c.status("web").Id, Id: task.Id,
+					}, State: messages.TaskState_TASK_STATE_FAILED},
+				},
+			}}}}, true, "refused a report on another node's tasks"},
+		{"a leader's frame", rogue, []proto.Message{hello("rogue"), &plumbing.ServerFrame{
+			Kind: &plumbing.ServerFrame_Assignments{Assignments: &plumbing.Assignments{To: 1}},
+		}}, false, "only a server may send"},
 		{"a follower's frame", rogue, []proto.Message{removal}, false, "only a server may send"},
-		{"a server that is no member", link.Peer{Role: messages.Role_ROLE_SERVER, Key: "s9"}, []proto.Message{removal}, true, "not a member"},
+		{"a server that is no member", link.Peer{
+			Role: messages.Role_ROLE_SERVER, Key: "s9",
+		}, []proto.Message{removal}, true, "not a member"},
 	} {
 		c.log.Reset()
-		expect(t, test.name+": the link stays open", c.speak(test.peer, test.frames...), test.open)
+		expect(t, test.name+": the link stays open", c.sendFrames(test.peer, test.frames...), test.open)
 		expectText(t, c.log.String(), test.logged)
 		expect(t, test.name+": anything is logged", c.log.Len() > 0, test.logged != "")
 		expect(t, test.name+": the task", proto.Equal(c.tasks("web")[0], task), true)
 	}
-	expect(t, "the service's runs", c.ledger.text("web"), "0/1:running")
+	expect(t, "the service's runs", c.runLog.text("web"), "0/1:running")
 }

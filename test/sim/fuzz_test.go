@@ -33,7 +33,8 @@ func withWeb(t *testing.T) *cluster {
 
 // FuzzAgentFrames has an admitted agent send anything. No actor may panic, nor another node's task notice.
 func FuzzAgentFrames(f *testing.F) {
-	hello := encoded(f, &plumbing.AgentFrame{}, `hello {protocol: 1 name: "other" resources {cpu_millis: 1} labels {key: "a" value: "b"}}`)
+	hello := encoded(f, &plumbing.AgentFrame{},
+		`hello {protocol: 1 name: "other" resources {cpu_millis: 1} labels {key: "a" value: "b"}}`)
 	for _, text := range []string{
 		`heartbeat {}`, `lease {request: 1}`, `log_reply {stream: 1}`, `statuses {statuses {}}`,
 		`statuses {statuses {task {service: 1 id: 1} state: TASK_STATE_FAILED exit_code: 1 reason: "r" restarts: 1}}`,
@@ -62,7 +63,8 @@ func FuzzRequests(f *testing.F) {
 		`apply {pools {name: "p" pool {count: 1}} services {items: "a" spec {name: "j" mode: MODE_JOB itemised: true after: "web"
 		  template {shell: "takes=1s" claims: "p" resources {cpu_millis: 1}} placement {with: "web"} restart {max_attempts: 1}}}}`,
 		`apply {services {spec {name: "web" count: 2 priority: 9 template {argv: "x" ports {name: "p"}}}}}`,
-		`apply {services {}}`, `act {actions {name: "web" verb: VERB_SCALE count: 2}}`, `change_node {name: "n1" verb: NODE_VERB_DRAIN}`,
+		`apply {services {}}`, `act {actions {name: "web" verb: VERB_SCALE count: 2}}`,
+		`change_node {name: "n1" verb: NODE_VERB_DRAIN}`,
 	} {
 		f.Add(encoded(f, &plumbing.FollowerFrame{}, text))
 	}

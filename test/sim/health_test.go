@@ -22,7 +22,7 @@ func TestAKeptTaskOnlyLosesItsTrafficUntilItRecovers(t *testing.T) {
 	expect(t, "tasks that serve", len(c.serving()), 0)
 	c.world.Advance(30 * time.Second)
 	expect(t, "tasks that serve once it has recovered", len(c.serving()), 1)
-	expect(t, "runs", len(c.ledger.runs), 1)
+	expect(t, "runs", len(c.runLog.runs), 1)
 }
 
 func TestAnUpdateToAKeptTaskThatDoesNotStayHealthyFails(t *testing.T) {

@@ -87,6 +87,7 @@ func TestNodesAreListedInPages(t *testing.T) {
 		t.Errorf("the pages have %v", got)
 	}
 	for name, count := range map[string]int{"n7": 1, "n": 0, "z": 0} {
-		expect(t, "nodes named "+name, len(call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{Name: name}).Nodes), count)
+		expect(t, "nodes named "+name,
+			len(call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{Name: name}).Nodes), count)
 	}
 }

@@ -30,8 +30,8 @@ type member struct {
 	isolated bool
 }
 
-// newTrio returns a cluster of three servers. The first leads, and requests go to the last.
-func newTrio(t *testing.T, seed uint64) *cluster {
+// newThreeServers returns a cluster of three servers. The first leads, and requests go to the last.
+func newThreeServers(t *testing.T, seed uint64) *cluster {
 	t.Helper()
 	c := newWorld(t, seed)
 	c.startMembers(3)
@@ -46,7 +46,9 @@ func (c *cluster) startMembers(count int) {
 		c.members = append(c.members, m)
 		m.start()
 		c.server = c.members[0].server
-		call[*plumbing.RegisterServerResponse](c, &plumbing.RegisterServerRequest{Server: &plumbing.Server{Key: m.name, Name: m.name, Address: m.name}})
+		call[*plumbing.RegisterServerResponse](c, &plumbing.RegisterServerRequest{
+			Server: &plumbing.Server{Key: m.name, Name: m.name, Address: m.name},
+		})
 	}
 	c.server = c.members[count-1].server
 }
@@ -54,7 +56,8 @@ func (c *cluster) startMembers(count int) {
 func (m *member) start() {
 	c, last := m.cluster, m.server
 	server, err := supervisor.StartServer(c.system, supervisor.ServerConfig{
-		Key: m.name, Storage: c.store, Election: m, Dialer: m, Logger: c.logger, Planners: 2, Runtime: runtime{c.world, m},
+		Key: m.name, Storage: c.store, Election: m, Dialer: m, Logger: c.logger, Planners: 2,
+		Runtime: runtime{c.world, m},
 	})
 	if err != nil {
 		c.t.Fatal(err)
@@ -67,7 +70,7 @@ func (m *member) start() {
 
 func (m *member) kill() {
 	m.dead, m.leading = true, false
-	halt(m.server.Stop)
+	stopAsync(m.server.Stop)
 	m.cluster.world.Settle()
 }
 
@@ -111,7 +114,7 @@ func (c *cluster) connect(address string, peer link.Peer) (link.Conn, error) {
 	return nil, errors.New("connection refused")
 }
 
-// runtime is the member's view of the world.
+// runtime is what a member's actors run on. It wraps the world, so that the member can be frozen or isolated.
 type runtime struct {
 	*sim.World
 	member *member

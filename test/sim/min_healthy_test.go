@@ -19,7 +19,7 @@ func release(name string) option {
 
 // started counts the runs that there have been of a release.
 func (c *cluster) started(release string) (runs int) {
-	for _, r := range c.ledger.runs {
+	for _, r := range c.runLog.runs {
 		if r.env["RELEASE"] == release {
 			runs++
 		}
@@ -29,7 +29,7 @@ func (c *cluster) started(release string) (runs int) {
 
 // releases lists those that a service runs now, in order.
 func (c *cluster) releases(service string) (names []string) {
-	for _, r := range c.ledger.runningOf(service) {
+	for _, r := range c.runLog.runningOf(service) {
 		names = append(names, r.env["RELEASE"])
 	}
 	slices.Sort(names)
@@ -66,7 +66,8 @@ func TestAReleaseThatCrashesLateIsTriedOnOneSlotAndRolledBack(t *testing.T) {
 			if fewest := c.fewestServing(30 * time.Second); fewest < test.fewest {
 				t.Errorf("only %d served", fewest)
 			}
-			expect(t, "the rollout", c.status("web").Rollout.GetState(), messages.RolloutState_ROLLOUT_STATE_ROLLED_BACK)
+			expect(t, "the rollout", c.status("web").Rollout.GetState(),
+				messages.RolloutState_ROLLOUT_STATE_ROLLED_BACK)
 			expect(t, "runs of the bad release", c.started("bad"), 1)
 			c.expectReleases("web", slices.Repeat([]string{"good"}, int(test.replicas))...)
 		})
@@ -77,7 +78,9 @@ func TestOnlyTheFirstTaskWaitsAndThatIsNotHeldAgainstTheDeadline(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1)
 	c.addNodes(1, 4)
-	policy := updated(&messages.UpdatePolicy{Deadline: durationpb.New(5 * time.Second), MinHealthy: durationpb.New(time.Minute)})
+	policy := updated(&messages.UpdatePolicy{
+		Deadline: durationpb.New(5 * time.Second), MinHealthy: durationpb.New(time.Minute),
+	})
 	c.apply(service("web", "", count(3), release("1"), checked("ready=2s"), policy))
 	c.wait("web")
 	c.apply(service("web", "", count(3), release("2"), checked("ready=2s"), policy))
@@ -103,7 +106,7 @@ func TestATaskThatFailsAfterMinHealthyStillFailsAnUpdateThatIsGoingOn(t *testing
 
 func TestANewLeaderGoesOnWaitingForTheFirstTask(t *testing.T) {
 	t.Parallel()
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(2, 4)
 	policy := updated(&messages.UpdatePolicy{Parallelism: new(uint32(0))})
 	c.apply(service("web", "", count(3), release("good"), policy))
@@ -176,7 +179,7 @@ func TestAFirstTaskDoesNotTakeOverWhileItsNodeIsSilent(t *testing.T) {
 	c.wait("web")
 	c.apply(service("web", "", count(2), release("2"), policy))
 	c.world.Advance(5 * time.Second)
-	runs := c.ledger.runningOf("web")
+	runs := c.runLog.runningOf("web")
 	tried := runs[slices.IndexFunc(runs, func(r *run) bool { return r.env["RELEASE"] == "2" })].node()
 	silent := nodes[slices.IndexFunc(nodes, func(n *node) bool { return n.name == tried })]
 	silent.stop()
@@ -204,11 +207,11 @@ func TestRollbacksAndDrainsDoNotWaitForMinHealthy(t *testing.T) {
 	// The update tries slot 0, and the other slot's node is drained meanwhile.
 	c.apply(service("web", "", count(2), release("3"), policy))
 	c.world.Advance(2 * time.Second)
-	runs := c.ledger.runningOf("web")
+	runs := c.runLog.runningOf("web")
 	drained := runs[slices.IndexFunc(runs, func(r *run) bool { return r.env["TROUPE_SLOT"] == "1" })].node()
 	c.changeNode(&messages.ChangeNodeRequest{Name: drained, Verb: messages.NodeVerb_NODE_VERB_DRAIN})
 	c.world.Advance(5 * time.Second)
-	left := slices.ContainsFunc(c.ledger.runningOf("web"), func(r *run) bool { return r.node() == drained })
+	left := slices.ContainsFunc(c.runLog.runningOf("web"), func(r *run) bool { return r.node() == drained })
 	expect(t, "a task is left on the drained node", left, false)
 	expect(t, "the rollout", c.status("web").Rollout.GetState(), messages.RolloutState_ROLLOUT_STATE_UPDATING)
 }
@@ -221,9 +224,9 @@ func TestALowerMemoryLimitIsRolledOutOneTaskAtATime(t *testing.T) {
 	c.wait("web")
 	c.apply(service("web", "", count(3), memoryOf(128<<20)))
 	c.wait("web")
-	expect(t, "runs after a higher limit", len(c.ledger.runs), 3)
+	expect(t, "runs after a higher limit", len(c.runLog.runs), 3)
 	c.apply(service("web", "", count(3), memoryOf(32<<20)))
 	c.wait("web")
-	expect(t, "runs after a lower limit", len(c.ledger.runs), 6)
-	expect(t, "the most at once", c.ledger.most["web"], 4)
+	expect(t, "runs after a lower limit", len(c.runLog.runs), 6)
+	expect(t, "the most at once", c.runLog.most["web"], 4)
 }

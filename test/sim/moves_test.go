@@ -8,8 +8,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// beside starts old and new on n1, with no rule between them yet.
-func beside(c *cluster, old ...option) {
+// startTogether starts the services old and new on n1, with no rule between them yet.
+func startTogether(c *cluster, old ...option) {
 	c.addNodes(1, 2)
 	c.apply(service("old", "", old...), service("new", ""))
 	c.wait("old")
@@ -18,8 +18,8 @@ func beside(c *cluster, old ...option) {
 
 // neverDown fails the test if a run starts while fewer than so many of its service are running.
 func neverDown(c *cluster, name string, least int) {
-	c.ledger.check = func(r *run) {
-		if others := c.ledger.running[name] - 1; r.service() == name && others < least {
+	c.runLog.check = func(r *run) {
+		if others := c.runLog.running[name] - 1; r.service() == name && others < least {
 			c.t.Errorf("a task of %s started with only %d others running", name, others)
 		}
 	}
@@ -27,13 +27,13 @@ func neverDown(c *cluster, name string, least int) {
 
 func TestOnlyTheNamedServiceMoves(t *testing.T) {
 	overSeeds(t, 10, func(t *testing.T, c *cluster) {
-		beside(c)
+		startTogether(c)
 		c.addNodes(1, 2)
 		neverDown(c, "old", 1)
 		c.apply(service("new", "", replaces("old")))
-		c.rest()
-		expect(t, "old, new", c.trail("old")+", "+c.trail("new"), "n1 n2, n1")
-		expect(t, "old's runs", c.ledger.text("old"), "0/1:running 0/1:stopped")
+		c.settle()
+		expect(t, "old, new", c.nodesOfRuns("old")+", "+c.nodesOfRuns("new"), "n1 n2, n1")
+		expect(t, "old's runs", c.runLog.text("old"), "0/1:running 0/1:stopped")
 		expect(t, "the event", c.history("task.moved"), "old: slot 0 on n1 moves to n2: new replaces it")
 
 		failure := call[*messages.Failure](c, requestOf("", service("old", "", replaces("new"))))
@@ -43,28 +43,29 @@ func TestOnlyTheNamedServiceMoves(t *testing.T) {
 
 func TestReplacedTaskStaysUntilItHasSomewhereToGo(t *testing.T) {
 	overSeeds(t, 4, func(t *testing.T, c *cluster) {
-		beside(c)
+		startTogether(c)
 		c.apply(service("new", "", replaces("old")))
-		c.rest()
-		expect(t, "on the only node", c.trail("old")+", "+c.trail("new"), "n1, n1")
+		c.settle()
+		expect(t, "on the only node", c.nodesOfRuns("old")+", "+c.nodesOfRuns("new"), "n1, n1")
 		c.addNodes(1, 2)
-		expect(t, "once there is another", c.trail("old")+", "+c.trail("new"), "n1 n2, n1")
+		expect(t, "once there is another", c.nodesOfRuns("old")+", "+c.nodesOfRuns("new"), "n1 n2, n1")
 	})
 }
 
 func TestReplacedTaskThatIsPinnedIsNotSentAwayAndBack(t *testing.T) {
 	overSeeds(t, 4, func(t *testing.T, c *cluster) {
-		beside(c, on("n1"))
+		startTogether(c, on("n1"))
 		c.addNodes(1, 2)
 		c.apply(service("new", "", replaces("old")))
-		c.rest()
-		expect(t, "old, new", c.trail("old")+", "+c.trail("new"), "n1, n1")
+		c.settle()
+		expect(t, "old, new", c.nodesOfRuns("old")+", "+c.nodesOfRuns("new"), "n1, n1")
 	})
 }
 
 func TestReplacerRunsInThePlaceAndTheOtherMovesOnce(t *testing.T) {
 	for name, wants := range map[string][]option{
-		"beside it": {cpus(1)}, "in its room": {cpus(2)}, "on its port": {port("http", 80)}, "with a claim": {cpus(2), claims("ids")},
+		"beside it": {cpus(1)}, "in its room": {cpus(2)}, "on its port": {port("http", 80)},
+		"with a claim": {cpus(2), claims("ids")},
 	} {
 		for _, bound := range []option{on("n1"), priority(50)} {
 			t.Run(name, func(t *testing.T) {
@@ -74,19 +75,20 @@ func TestReplacerRunsInThePlaceAndTheOtherMovesOnce(t *testing.T) {
 				c.wait("a")
 				c.addNodes(1, 2)
 				c.apply(service("b", "", append(wants, bound, replaces("a"))...))
-				c.rest()
-				expect(t, "a, b", c.trail("a")+", "+c.trail("b"), "n1 n2, n1")
+				c.settle()
+				expect(t, "a, b", c.nodesOfRuns("a")+", "+c.nodesOfRuns("b"), "n1 n2, n1")
 				expect(t, "events of preemption", c.history("task.preempted"), "")
 
 				c.nodes[0].driver.Crash()
-				c.rest()
-				expect(t, "after the replacer has restarted", c.trail("a")+", "+c.trail("b"), "n1 n2, n1 n1")
+				c.settle()
+				expect(t, "after the replacer has restarted", c.nodesOfRuns("a")+", "+c.nodesOfRuns("b"),
+					"n1 n2, n1 n1")
 			})
 		}
 	}
 }
 
-func TestReplacerWaitsRatherThanPutATaskOutOnTheStreet(t *testing.T) {
+func TestReplacerWaitsRatherThanEvictATaskWithNowhereToGo(t *testing.T) {
 	c := newCluster(t, 1)
 	c.addNodes(1, 2)
 	c.apply(service("a", "", cpus(2)), service("shadow", "", with("a"), memoryOf(3*gib)))
@@ -95,23 +97,24 @@ func TestReplacerWaitsRatherThanPutATaskOutOnTheStreet(t *testing.T) {
 	c.apply(service("ballast", "", on("n2"), memoryOf(2*gib)))
 	c.wait("ballast")
 	c.apply(service("b", "", cpus(2), on("n1"), replaces("a")))
-	c.rest()
-	expect(t, "while the follower could not come along", c.trail("a")+", "+c.trail("b"), "n1, ")
+	c.settle()
+	expect(t, "while the follower could not come along", c.nodesOfRuns("a")+", "+c.nodesOfRuns("b"), "n1, ")
 	expectText(t, c.status("b").Reason, "1 runs a, which cannot move (replaces)")
 
 	c.act(messages.Verb_VERB_REMOVE, "ballast")
-	c.rest()
-	expect(t, "once it can", c.trail("a")+", "+c.trail("shadow")+", "+c.trail("b"), "n1 n2, n1 n2, n1")
+	c.settle()
+	expect(t, "once it can", c.nodesOfRuns("a")+", "+c.nodesOfRuns("shadow")+", "+c.nodesOfRuns("b"),
+		"n1 n2, n1 n2, n1")
 }
 
 func TestMoveToANodeThatFailsTheStartIsGivenUp(t *testing.T) {
 	overSeeds(t, 3, func(t *testing.T, c *cluster) {
-		beside(c)
+		startTogether(c)
 		c.addNodes(1, 2, broken)
 		c.apply(service("new", "", replaces("old")))
-		c.rest()
-		expect(t, "its runs", c.ledger.text("old"), "0/1:failed 0/1:failed 0/1:running")
-		expect(t, "tries on the broken node", strings.Count(c.trail("old"), "n2"), 2)
+		c.settle()
+		expect(t, "its runs", c.runLog.text("old"), "0/1:failed 0/1:failed 0/1:running")
+		expect(t, "tries on the broken node", strings.Count(c.nodesOfRuns("old"), "n2"), 2)
 	})
 }
 
@@ -123,13 +126,14 @@ func TestRebalanceSaysWhichNodesFailedItsMoves(t *testing.T) {
 	c.addNodes(1, 4, broken)
 	c.rebalanceWeb()
 	expect(t, "its nodes", c.hosts("web"), "n1 n1 n1 n1")
-	expect(t, "the shortfall", c.status("web").RebalanceShortfall, "its tasks fail as they start on n2, so none was moved there")
+	expect(t, "the shortfall", c.status("web").RebalanceShortfall,
+		"its tasks fail as they start on n2, so none was moved there")
 }
 
 func (c *cluster) rebalanceWeb() {
 	c.t.Helper()
 	c.act(messages.Verb_VERB_REBALANCE, "web")
-	c.rest()
+	c.settle()
 	expect(c.t, "still rebalancing", c.status("web").Rebalancing, false)
 }
 
@@ -143,9 +147,9 @@ func TestRebalanceMakesTheFewestMovesAndStartsFirst(t *testing.T) {
 		neverDown(c, "web", 10)
 		c.rebalanceWeb()
 		expect(t, "its nodes", c.hosts("web"), "n1 n1 n1 n2 n2 n2 n3 n3 n3 n4")
-		expect(t, "runs", len(c.ledger.runs), 10+7)
+		expect(t, "runs", len(c.runLog.runs), 10+7)
 		c.rebalanceWeb()
-		expect(t, "runs after another", len(c.ledger.runs), 10+7)
+		expect(t, "runs after another", len(c.runLog.runs), 10+7)
 	})
 }
 
@@ -158,7 +162,7 @@ func TestRebalanceEvensOutDomainsBeforeNodes(t *testing.T) {
 	c.addNodes(1, 16, labelled("zone", "b"))
 	c.rebalanceWeb()
 	expect(t, "its nodes", c.hosts("web"), "n1 n2 n3 n4 n5 n5 n5 n5")
-	expect(t, "runs", len(c.ledger.runs), 8+7)
+	expect(t, "runs", len(c.runLog.runs), 8+7)
 }
 
 func TestRebalanceNeverRunsTwoTasksWithOneClaimAndSurvivesANewLeader(t *testing.T) {
@@ -171,9 +175,9 @@ func TestRebalanceNeverRunsTwoTasksWithOneClaimAndSurvivesANewLeader(t *testing.
 		c.act(messages.Verb_VERB_REBALANCE, "web")
 		c.world.Advance(time.Second)
 		c.restartServer()
-		c.rest()
+		c.settle()
 		expect(t, "its nodes", c.hosts("web"), "n1 n2 n3 n4")
 		expect(t, "values held", call[*messages.ListPoolsResponse](c, &messages.ListPoolsRequest{}).Pools[0].Held, 4)
-		expect(t, "runs", len(c.ledger.runs), 4+3)
+		expect(t, "runs", len(c.runLog.runs), 4+3)
 	})
 }

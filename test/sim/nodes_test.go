@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
-	"github.com/troupe/troupe/test/sim/internal/pretend"
+	"github.com/troupe/troupe/test/sim/internal/fakedriver"
 )
 
 func remove(n *node) *messages.ChangeNodeRequest {
@@ -30,7 +30,9 @@ func hasLeft(n *node) bool {
 
 func TestSuccessesOutlastHistoryAndTheirNode(t *testing.T) {
 	c := newWorld(t, 1)
-	server, err := supervisor.StartServer(c.system, supervisor.ServerConfig{Storage: c.store, Logger: c.logger, History: 1, Runtime: c.world})
+	server, err := supervisor.StartServer(c.system, supervisor.ServerConfig{
+		Storage: c.store, Logger: c.logger, History: 1, Runtime: c.world,
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,11 +51,11 @@ func TestSuccessesOutlastHistoryAndTheirNode(t *testing.T) {
 		}
 	}
 	expect(t, "the job", summary(c.wait("batch")), "succeeded: 0 running, 0 waiting, 36 succeeded, 0 failed")
-	expect(t, "runs that succeeded", strings.Count(c.ledger.text("batch"), ":ok"), 36)
+	expect(t, "runs that succeeded", strings.Count(c.runLog.text("batch"), ":ok"), 36)
 }
 
 func TestAStalledStoreCostsNoNodeItsTasks(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(5, 1)
 	c.apply(service("web", "", count(50)))
 	c.wait("web")
@@ -67,12 +69,12 @@ func TestAStalledStoreCostsNoNodeItsTasks(t *testing.T) {
 		m.thaw()
 	}
 	c.world.Advance(time.Minute)
-	expect(t, "the service's runs", len(c.ledger.of("web")), 50)
+	expect(t, "the service's runs", len(c.runLog.of("web")), 50)
 	expect(t, "the service", summary(c.wait("web")), "running: 50 running, 0 waiting, 0 succeeded, 0 failed")
 }
 
 func TestAnAgentAdoptsWhatRunsAndNeverStartsWhatWasReplaced(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(2, 1)
 	c.apply(service("web", ""))
 	c.wait("web")
@@ -80,21 +82,21 @@ func TestAnAgentAdoptsWhatRunsAndNeverStartsWhatWasReplaced(t *testing.T) {
 	n.stop()
 	n.start()
 	c.world.Advance(time.Minute)
-	expect(t, "runs after a restart", c.ledger.text("web"), "0/1:running")
+	expect(t, "runs after a restart", c.runLog.text("web"), "0/1:running")
 
 	n.stop()
 	n.driver.Crash()
-	c.until("it is replaced", func() bool { return len(c.ledger.runs) == 2 })
+	c.until("it is replaced", func() bool { return len(c.runLog.runs) == 2 })
 	n.cut = true
 	n.start()
 	c.world.Advance(time.Minute)
 	n.cut = false
 	c.world.Advance(time.Minute)
-	expect(t, "runs after its return", c.ledger.text("web"), "0/1:failed 0/1:running")
+	expect(t, "runs after its return", c.runLog.text("web"), "0/1:failed 0/1:running")
 }
 
 func TestRebootingMachinesInTurnLeavesOneCopyOnEach(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(3, 1)
 	c.apply(service("logger", "", global))
 	for i, m := range c.members {
@@ -112,12 +114,12 @@ func TestRebootingMachinesInTurnLeavesOneCopyOnEach(t *testing.T) {
 	}
 	c.wait("logger")
 	expect(t, "the nodes", c.nodeStates(), "[n1:READY:1 n2:READY:1 n3:READY:1]")
-	expect(t, "copies, now and at most", [2]int{c.ledger.running["logger"], c.ledger.most["logger"]}, [2]int{3, 3})
+	expect(t, "copies, now and at most", [2]int{c.runLog.running["logger"], c.runLog.most["logger"]}, [2]int{3, 3})
 }
 
 func TestReplacingEveryWorkerAHundredTimesLeaksNoGrant(t *testing.T) {
 	t.Parallel()
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.apply(pool("addresses", countOf(3)), service("web", "", count(2), claims("addresses")))
 	c.addNodes(1, 1)
 	for range 100 {
@@ -130,11 +132,11 @@ func TestReplacingEveryWorkerAHundredTimesLeaksNoGrant(t *testing.T) {
 	}
 	c.wait("web")
 	held := call[*messages.ListPoolsResponse](c, &messages.ListPoolsRequest{}).Pools[0].Held
-	expect(t, "held and in use", [2]int{int(held), c.ledger.running["web"]}, [2]int{2, 2})
+	expect(t, "held and in use", [2]int{int(held), c.runLog.running["web"]}, [2]int{2, 2})
 }
 
 func TestALostNodeSpendsNoAttemptAndAFatalCodeSpendsThemAll(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(2, 2)
 	fatal := func(d *messages.ServiceDeclaration) { d.Spec.Restart.FatalExitCodes = []int32{1} }
 	c.apply(job("unlucky", "takes=1m", attempts(1)), job("doomed", "takes=1s fails=1", attempts(6), fatal))
@@ -143,30 +145,32 @@ func TestALostNodeSpendsNoAttemptAndAFatalCodeSpendsThemAll(t *testing.T) {
 	n.stop()
 	n.driver.Reboot()
 	expect(t, "the other", c.wait("unlucky").State, messages.ServiceState_SERVICE_STATE_SUCCEEDED)
-	expect(t, "their runs", c.ledger.text("doomed")+" | "+c.ledger.text("unlucky"), "0/1:failed | 0/1:killed 0/1:ok")
+	expect(t, "their runs", c.runLog.text("doomed")+" | "+c.runLog.text("unlucky"), "0/1:failed | 0/1:killed 0/1:ok")
 }
 
 func TestADrainMovesServicesAtOnceAndJobsAtItsDeadline(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(1, 2)
 	c.apply(service("web", ""), service("logger", "", global), job("short", "takes=10s"), job("long", "takes=5m"))
 	c.world.Advance(time.Second)
 	c.addNodes(1, 2)
-	c.changeNode(&messages.ChangeNodeRequest{Name: "n1", Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(time.Minute)})
+	c.changeNode(&messages.ChangeNodeRequest{
+		Name: "n1", Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(time.Minute),
+	})
 	c.world.Advance(2 * time.Second)
 	expect(t, "the nodes", c.nodeStates(), "[n1:DRAINING:2 n2:READY:2]")
 
 	// The deadline outlasts its leader.
 	c.lead(c.members[1])
 	c.wait("long")
-	expect(t, "the jobs' runs", c.ledger.text("short")+" | "+c.ledger.text("long"), "0/1:ok | 0/1:ok 0/1:stopped")
+	expect(t, "the jobs' runs", c.runLog.text("short")+" | "+c.runLog.text("long"), "0/1:ok | 0/1:ok 0/1:stopped")
 	c.changeNode(&messages.ChangeNodeRequest{Name: "n1", Verb: messages.NodeVerb_NODE_VERB_RESUME})
 	c.world.Advance(time.Second)
 	expect(t, "the nodes", c.nodeStates(), "[n1:READY:1 n2:READY:2]")
 }
 
 func TestWhenManyNodesFallSilentTheirTasksAreReplacedAFewAtATime(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(10, 1)
 	c.apply(service("web", "", count(10)))
 	c.wait("web")
@@ -174,20 +178,20 @@ func TestWhenManyNodesFallSilentTheirTasksAreReplacedAFewAtATime(t *testing.T) {
 		n.isolate()
 	}
 	c.world.Advance(20 * time.Second)
-	expect(t, "runs after one timeout", len(c.ledger.runs), 12)
+	expect(t, "runs after one timeout", len(c.runLog.runs), 12)
 	c.world.Advance(15 * time.Second)
-	expect(t, "runs after two", len(c.ledger.runs), 14)
+	expect(t, "runs after two", len(c.runLog.runs), 14)
 
 	for _, n := range c.nodes {
 		n.cut = false
 	}
 	c.world.Advance(time.Minute)
-	expect(t, "runs once they are back", len(c.ledger.runs), 14)
-	expect(t, "tasks that run", c.ledger.running["web"], 10)
+	expect(t, "runs once they are back", len(c.runLog.runs), 14)
+	expect(t, "tasks that run", c.runLog.running["web"], 10)
 }
 
 func TestARemovedNodeStopsItsTasksAndCannotReturn(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(2, 1)
 	c.apply(service("web", "", count(2)))
 	c.wait("web")
@@ -200,14 +204,14 @@ func TestARemovedNodeStopsItsTasksAndCannotReturn(t *testing.T) {
 	failure, _ := c.send(&plumbing.AdmitNodeRequest{Name: "n1", Key: "n1"}).(*messages.Failure)
 	expect(t, "joining with the same key", failure.GetCode(), messages.FailureCode_FAILURE_CODE_REMOVED)
 	expect(t, "the nodes", c.nodeStates(), "[n2:READY:2]")
-	expect(t, "tasks that run", c.ledger.running["web"], 2)
+	expect(t, "tasks that run", c.runLog.running["web"], 2)
 }
 
 func TestACrashedServiceTaskIsRestartedInPlaceWhileNoServerIsReached(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(1, 2)
 	c.apply(service("web", ""), service("limited", "", attempts(2)), job("batch", "", attempts(5)))
-	c.until("all run", func() bool { return len(c.ledger.runs) == 3 })
+	c.until("all run", func() bool { return len(c.runLog.runs) == 3 })
 	c.world.Advance(time.Second)
 	for _, m := range c.members {
 		m.kill()
@@ -217,8 +221,9 @@ func TestACrashedServiceTaskIsRestartedInPlaceWhileNoServerIsReached(t *testing.
 		c.nodes[0].driver.Crash()
 	}
 	c.world.Advance(10 * time.Second)
-	expect(t, "web's runs", c.ledger.text("web"), "0/1:failed 0/2:failed 0/3:failed 0/4:running")
-	expect(t, "the others'", c.ledger.text("limited")+" | "+c.ledger.text("batch"), "0/1:failed 0/2:failed | 0/1:failed")
+	expect(t, "web's runs", c.runLog.text("web"), "0/1:failed 0/2:failed 0/3:failed 0/4:running")
+	expect(t, "the others'", c.runLog.text("limited")+" | "+c.runLog.text("batch"),
+		"0/1:failed 0/2:failed | 0/1:failed")
 
 	for _, m := range c.members {
 		m.start()
@@ -226,11 +231,12 @@ func TestACrashedServiceTaskIsRestartedInPlaceWhileNoServerIsReached(t *testing.
 	c.lead(c.members[0])
 	c.world.Advance(time.Minute)
 	tasks := c.tasks("web")
-	expect(t, "web's records and restarts", fmt.Sprint(len(tasks), tasks[0].Restarts, tasks[0].State), "1 3 TASK_STATE_RUNNING")
+	expect(t, "web's records and restarts", fmt.Sprint(len(tasks), tasks[0].Restarts, tasks[0].State),
+		"1 3 TASK_STATE_RUNNING")
 	expect(t, "the limited service", c.status("limited").State, messages.ServiceState_SERVICE_STATE_FAILED)
 	c.nodes[0].driver.Crash()
 	c.world.Advance(time.Minute)
-	expectText(t, c.ledger.text("web"), "0/4:failed 0/5:running")
+	expectText(t, c.runLog.text("web"), "0/4:failed 0/5:running")
 }
 
 func TestALeasedTaskNeverHasTwoCopies(t *testing.T) {
@@ -262,7 +268,7 @@ func TestALeasedTaskNeverHasTwoCopies(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := newTrio(t, 1)
+			c := newThreeServers(t, 1)
 			c.addNodes(2, 1)
 			c.apply(service("only", "lingers=8s", leased))
 			c.wait("only")
@@ -270,31 +276,32 @@ func TestALeasedTaskNeverHasTwoCopies(t *testing.T) {
 			c.world.Advance(time.Minute)
 			c.lead(c.members[0])
 			c.world.Advance(time.Minute)
-			expect(t, "runs through two elections", c.ledger.text("only"), "0/1:running")
+			expect(t, "runs through two elections", c.runLog.text("only"), "0/1:running")
 
 			fault(c, c.hosting("only"))
-			c.until("it is replaced", func() bool { return len(c.ledger.runs) == 2 })
-			expect(t, "its runs", c.ledger.text("only"), "0/1:running 0/1:stopped")
-			expect(t, "copies at most", c.ledger.most["only"], 1)
+			c.until("it is replaced", func() bool { return len(c.runLog.runs) == 2 })
+			expect(t, "its runs", c.runLog.text("only"), "0/1:running 0/1:stopped")
+			expect(t, "copies at most", c.runLog.most["only"], 1)
 		})
 	}
 }
 
 func TestACopyOfAnAgentIsRefusedWhileTheFirstIsThere(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(1, 2)
-	twin := *c.nodes[0]
-	twin.journal, twin.driver = memory.New(), pretend.New(c.world, c.ledger.begin)
-	twin.start()
+	duplicate := *c.nodes[0]
+	duplicate.journal, duplicate.driver = memory.New(), fakedriver.New(c.world, c.runLog.begin)
+	duplicate.start()
 	c.apply(job("batch", "takes=5s", count(8)))
 	c.wait("batch")
-	expect(t, "the job's runs", fmt.Sprint(c.ledger.of("batch")), onceEach(8))
-	expect(t, "tasks on the copy", twin.driver.Outputs(), 0)
-	expect(t, "warnings, the server's and the copy's", strings.Count(c.log.String(), "another live agent has this identity: if") >= 2, true)
+	expect(t, "the job's runs", fmt.Sprint(c.runLog.of("batch")), onceEach(8))
+	expect(t, "tasks on the copy", duplicate.driver.Outputs(), 0)
+	expect(t, "warnings, the server's and the copy's",
+		strings.Count(c.log.String(), "another live agent has this identity: if") >= 2, true)
 }
 
 func TestSilentAddressesDoNotKeepAnAgentFromTheLeader(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(1, 1)
 	n := c.nodes[0]
 	n.stop()
@@ -309,5 +316,5 @@ func TestSilentAddressesDoNotKeepAnAgentFromTheLeader(t *testing.T) {
 		c.lead(c.members[1])
 		c.world.Advance(20 * time.Second)
 	}
-	expect(t, "the service's runs", c.ledger.text("web"), "0/1:running")
+	expect(t, "the service's runs", c.runLog.text("web"), "0/1:running")
 }

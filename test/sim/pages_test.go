@@ -18,7 +18,8 @@ func TestAnInventedPageTokenIsRefused(t *testing.T) {
 			&messages.ListServicesRequest{PageToken: token}, &messages.ListTasksRequest{PageToken: token},
 			&messages.ListEndpointsRequest{PageToken: token}, &messages.ListNodesRequest{PageToken: token},
 		} {
-			expectText(t, call[*messages.Failure](c, request).Message, "the page token is not one that this server gave")
+			expectText(t, call[*messages.Failure](c, request).Message,
+				"the page token is not one that this server gave")
 		}
 	}
 }
@@ -30,12 +31,14 @@ func TestNodesArePagedByTheTokensGiven(t *testing.T) {
 		call[*plumbing.AdmitNodeResponse](c, &plumbing.AdmitNodeRequest{Name: name, Key: name})
 	}
 	token := call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{}).NextPageToken
-	expect(t, "the next page's first", call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{PageToken: token}).Nodes[0].Name, "n1000")
+	expect(t, "the next page's first",
+		call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{PageToken: token}).Nodes[0].Name, "n1000")
 }
 
 func TestARemovedServiceStillHasItsEvents(t *testing.T) {
 	c := newCluster(t, 1)
 	c.apply(service("web", ""))
 	c.act(messages.Verb_VERB_REMOVE, "web")
-	expect(t, "it has some", len(call[*messages.ListEventsResponse](c, &messages.ListEventsRequest{Name: "web"}).Events) > 0, true)
+	expect(t, "it has some",
+		len(call[*messages.ListEventsResponse](c, &messages.ListEventsRequest{Name: "web"}).Events) > 0, true)
 }

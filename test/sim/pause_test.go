@@ -24,16 +24,10 @@ func pausedUpdate(t *testing.T) (*cluster, *node) {
 
 func TestAnOldTaskStartsAgainAsItWasWhileTheUpdateIsPaused(t *testing.T) {
 	t.Parallel()
-	for fate, befall := range map[string]func(*cluster, *node){
-		"crashes": func(_ *cluster, n *node) { n.driver.Crash() },
-		"is lost": func(_ *cluster, n *node) { n.stop(); n.driver.Reboot() },
-		"is drained": func(c *cluster, n *node) {
-			c.changeNode(&messages.ChangeNodeRequest{Name: n.name, Verb: messages.NodeVerb_NODE_VERB_DRAIN})
-		},
-	} {
-		t.Run(fate, func(t *testing.T) {
+	for event, happen := range taskEndings {
+		t.Run(event, func(t *testing.T) {
 			c, n := pausedUpdate(t)
-			befall(c, n)
+			happen(c, n)
 			c.world.Advance(time.Minute)
 			c.expectReleases("worker", "1", "1")
 			expect(t, "runs of release 1", c.started("1"), 4)

@@ -15,8 +15,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// wish is a service as the checks know it. They share no code with the product.
-type wish struct {
+// serviceModel is the checks' own description of a service. They share no code with the product.
+type serviceModel struct {
 	name                              string
 	job, global, gang, preempt        bool
 	count, priority                   uint32
@@ -26,12 +26,15 @@ type wish struct {
 	with, conflicts, avoid, replacing []string
 }
 
-func (w *wish) part() part {
+func (w *serviceModel) part() part {
 	script, declare := "lingers=200ms", service
 	if w.job {
 		script, declare = "takes=3s", job
 	}
-	options := []option{cpus(w.cpus), gpus(w.gpuMillis), priority(w.priority), on(w.node), with(w.with...), conflicts(w.conflicts...), avoid(w.avoid...), replaces(w.replacing...)}
+	options := []option{
+		cpus(w.cpus), gpus(w.gpuMillis), priority(w.priority), on(w.node), with(w.with...), conflicts(w.conflicts...),
+		avoid(w.avoid...), replaces(w.replacing...),
+	}
 	for _, extra := range []struct {
 		applies bool
 		option  option
@@ -46,52 +49,57 @@ func (w *wish) part() part {
 	return declare(w.name, script, options...)
 }
 
-func (w *wish) objectsTo(other *wish) bool {
+func (w *serviceModel) declaresConflict(other *serviceModel) bool {
 	return slices.ContainsFunc(w.conflicts, func(pattern string) bool {
 		matched, _ := path.Match(pattern, other.name)
 		return matched
 	})
 }
 
-func (w *wish) rivals(other *wish) bool { return w.objectsTo(other) || other.objectsTo(w) }
+func (w *serviceModel) conflictsWith(other *serviceModel) bool {
+	return w.declaresConflict(other) || other.declaresConflict(w)
+}
 
-// trial is a random cluster and what has been asked of it.
-type trial struct {
+// randomCluster is a randomly drawn cluster, and the services that have been applied to it.
+type randomCluster struct {
 	*cluster
 	dice   *rand.Rand
-	wishes map[string]*wish
+	models map[string]*serviceModel
 	zones  map[string]string
 	// out holds the nodes that are draining or switched off.
 	out map[string]bool
-	// fickle lets a service's rules change, and then they hold only once things have settled.
-	fickle bool
-	steps  []string
+	// rulesChange lets a service's rules change. They then need to hold only once the cluster has settled.
+	rulesChange bool
+	steps       []string
 }
 
-func oneOf[T any](x *trial, choices ...T) T { return choices[x.dice.IntN(len(choices))] }
+func oneOf[T any](x *randomCluster, choices ...T) T { return choices[x.dice.IntN(len(choices))] }
 
-func (x *trial) oneIn(n int) bool { return x.dice.IntN(n) == 0 }
-func (x *trial) anyName() string  { return oneOf(x, "a1", "a2", "a3", "b1", "b2", "b3", "c1", "c2") }
+func (x *randomCluster) oneIn(n int) bool { return x.dice.IntN(n) == 0 }
+func (x *randomCluster) anyName() string {
+	return oneOf(x, "a1", "a2", "a3", "b1", "b2", "b3", "c1", "c2")
+}
 
-func (x *trial) sometimes(n int, choose func() string) []string {
+func (x *randomCluster) sometimes(n int, choose func() string) []string {
 	if x.oneIn(n) {
 		return []string{choose()}
 	}
 	return nil
 }
 
-// draw keeps the size of a service that exists, so that the checks know what each of its runs holds.
-func (x *trial) draw(name string) *wish {
-	w, old := &wish{name: name}, x.wishes[name]
+// draw makes a random service. One that exists keeps its size, so that the checks know what each of its runs holds.
+func (x *randomCluster) draw(name string) *serviceModel {
+	w, old := &serviceModel{name: name}, x.models[name]
 	if old != nil {
 		*w = *old
 	} else {
 		w.job, w.global, w.preempt = x.oneIn(4), x.oneIn(10), x.oneIn(4)
 		w.gang, w.priority = !w.global && x.oneIn(6), oneOf[uint32](x, 20, 50, 50, 55, 80)
-		w.cpus, w.gpuMillis, w.port = oneOf[int64](x, 1, 1, 2, 3), oneOf[int64](x, 0, 0, 0, 300, 600, 1000, 2000), oneOf[uint32](x, 0, 0, 0, 0, 80)
+		w.cpus, w.gpuMillis, w.port = oneOf[int64](x, 1, 1, 2, 3), oneOf[int64](x, 0, 0, 0, 300, 600, 1000,
+			2000), oneOf[uint32](x, 0, 0, 0, 0, 80)
 	}
 	w.count = oneOf[uint32](x, 1, 1, 2, 3, 5)
-	if old == nil || x.fickle {
+	if old == nil || x.rulesChange {
 		pattern := func() string { return oneOf(x, name, x.anyName(), "a*", "?2", "b[12]") }
 		w.zone, w.node = oneOf(x, "", "", "", "1", "2"), oneOf(x, "", "", "", "", "", "", "", "n1")
 		w.with, w.replacing = x.sometimes(4, x.anyName), x.sometimes(5, x.anyName)
@@ -100,15 +108,16 @@ func (x *trial) draw(name string) *wish {
 	return w
 }
 
-func (x *trial) grow() {
+func (x *randomCluster) grow() {
 	zone := oneOf(x, "1", "2")
-	x.zones[x.addNode(oneOf[int64](x, 2, 4, 8), withGPUs(oneOf[int64](x, 0, 1, 2, 4)), labelled("zone", "z"+zone)).name] = zone
+	x.zones[x.addNode(oneOf[int64](x, 2, 4, 8), withGPUs(oneOf[int64](x, 0, 1, 2, 4)),
+		labelled("zone", "z"+zone)).name] = zone
 	x.world.Advance(10 * time.Millisecond)
 }
 
 // submit applies several services at once, so that the planners race. Contradictions are refused.
-func (x *trial) submit() string {
-	drawn := map[string]*wish{}
+func (x *randomCluster) submit() string {
+	drawn := map[string]*serviceModel{}
 	var parts []part
 	var text string
 	for range 1 + x.dice.IntN(5) {
@@ -120,24 +129,24 @@ func (x *trial) submit() string {
 	// Its tasks may start before the answer comes.
 	var fresh []string
 	for name, w := range drawn {
-		if x.wishes[name] == nil {
-			x.wishes[name], fresh = w, append(fresh, name)
+		if x.models[name] == nil {
+			x.models[name], fresh = w, append(fresh, name)
 		}
 	}
 	if failure, refused := x.send(requestOf(x.requestID(), parts...)).(*messages.Failure); refused {
 		expect(x.t, failure.Message, failure.Code, messages.FailureCode_FAILURE_CODE_INVALID)
 		for _, name := range fresh {
-			delete(x.wishes, name)
+			delete(x.models, name)
 		}
 		return ""
 	}
 	for name, w := range drawn {
-		x.wishes[name] = w
+		x.models[name] = w
 	}
 	return "apply" + text
 }
 
-func (x *trial) step() string {
+func (x *randomCluster) step() string {
 	n, name := oneOf(x, x.nodes...), x.anyName()
 	switch roll := x.dice.IntN(16); {
 	case roll == 0:
@@ -148,11 +157,13 @@ func (x *trial) step() string {
 		x.label(n.name, "zone", "z"+x.zones[n.name])
 		return "label " + n.name + " " + x.zones[n.name]
 	case roll == 2 && !x.out[n.name]:
-		x.out[x.unplug(n.name).name] = true
+		x.out[x.powerOff(n.name).name] = true
 		return "unplug " + n.name
 	case roll == 3 && !x.out[n.name]:
 		x.out[n.name] = true
-		call[*messages.ChangeNodeResponse](x.cluster, &messages.ChangeNodeRequest{Name: n.name, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(time.Minute)})
+		call[*messages.ChangeNodeResponse](x.cluster, &messages.ChangeNodeRequest{
+			Name: n.name, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(time.Minute),
+		})
 		return "drain " + n.name
 	case roll == 4:
 		n.driver.Crash()
@@ -161,9 +172,12 @@ func (x *trial) step() string {
 		x.restartServer()
 		return "restart the server"
 	case roll < 9:
-		verb := oneOf(x, messages.Verb_VERB_RESTART, messages.Verb_VERB_REBALANCE, messages.Verb_VERB_RERUN, messages.Verb_VERB_LOAD)
+		verb := oneOf(x, messages.Verb_VERB_RESTART, messages.Verb_VERB_REBALANCE, messages.Verb_VERB_RERUN,
+			messages.Verb_VERB_LOAD)
 		for _, verb := range []messages.Verb{verb, messages.Verb_VERB_START} {
-			x.send(&messages.ActRequest{RequestId: x.requestID(), Actions: []*messages.Action{{Name: name, Verb: verb}}})
+			x.send(&messages.ActRequest{
+				RequestId: x.requestID(), Actions: []*messages.Action{{Name: name, Verb: verb}},
+			})
 			x.world.Advance(oneOf(x, 0, time.Second))
 		}
 		return fmt.Sprint(verb, " ", name)
@@ -171,15 +185,15 @@ func (x *trial) step() string {
 	return x.submit()
 }
 
-func (x *trial) runsOn(node string) []*run {
-	return slices.DeleteFunc(x.ledger.runningOf(""), func(r *run) bool { return r.node() != node })
+func (x *randomCluster) runsOn(node string) []*run {
+	return slices.DeleteFunc(x.runLog.runningOf(""), func(r *run) bool { return r.node() != node })
 }
 
 // spare returns the CPUs of a node, and the thousandths of each GPU, that the runs leave.
-func (x *trial) spare(n *node, runs []*run) (cpus int64, cards []int64) {
+func (x *randomCluster) spare(n *node, runs []*run) (cpus int64, cards []int64) {
 	cpus, cards = n.cpus, slices.Repeat([]int64{1000}, int(n.gpus))
 	for _, r := range runs {
-		w := x.wishes[r.service()]
+		w := x.models[r.service()]
 		cpus -= w.cpus
 		granted := int64(0)
 		for index := range cards {
@@ -195,37 +209,42 @@ func (x *trial) spare(n *node, runs []*run) (cpus int64, cards []int64) {
 	return cpus, cards
 }
 
-// checkStart holds at every moment. The ledger itself checks the ports.
-func (x *trial) checkStart(started *run) {
+// checkStart checks, as each run starts, what must hold at every moment. The run log checks the ports.
+func (x *randomCluster) checkStart(started *run) {
 	n := x.nodes[slices.IndexFunc(x.nodes, func(n *node) bool { return n.name == started.node() })]
 	runs := x.runsOn(n.name)
-	if cpus, cards := x.spare(n, runs); cpus < 0 || slices.ContainsFunc(cards, func(left int64) bool { return left < 0 }) {
+	if cpus, cards := x.spare(n, runs); cpus < 0 ||
+		slices.ContainsFunc(cards, func(left int64) bool { return left < 0 }) {
 		x.t.Errorf("%s leaves %s with %d CPUs and GPUs %v", started.service(), n.name, cpus, cards)
 	}
 	for _, other := range runs {
-		if !x.fickle && other != started && x.wishes[other.service()].rivals(x.wishes[started.service()]) {
+		if !x.rulesChange && other != started && x.models[other.service()].conflictsWith(x.models[started.service()]) {
 			x.t.Errorf("%s started beside %s on %s", started.service(), other.service(), n.name)
 		}
 	}
 }
 
 // qualifies reports whether the rules let a service be on a node beside these runs.
-func (x *trial) qualifies(w *wish, n *node, others []*run) bool {
+func (x *randomCluster) qualifies(w *serviceModel, n *node, others []*run) bool {
 	for _, partner := range w.with {
 		if !slices.ContainsFunc(others, func(r *run) bool { return r.service() == partner }) {
 			return false
 		}
 	}
-	return x.admits(w, n) && !slices.ContainsFunc(others, func(r *run) bool { return w.rivals(x.wishes[r.service()]) })
+	return x.admits(w, n) && !slices.ContainsFunc(others, func(r *run) bool {
+		return w.conflictsWith(x.models[r.service()])
+	})
 }
 
-func (x *trial) admits(w *wish, n *node) bool {
+func (x *randomCluster) admits(w *serviceModel, n *node) bool {
 	return !x.out[n.name] && (w.node == "" || w.node == n.name) && (w.zone == "" || w.zone == x.zones[n.name])
 }
 
 // roomFor counts the further tasks of a service that a node could take beside these runs.
-func (x *trial) roomFor(w *wish, n *node, others []*run) int64 {
-	if !x.qualifies(w, n, others) || w.port != 0 && slices.ContainsFunc(others, func(r *run) bool { return x.wishes[r.service()].port == w.port }) {
+func (x *randomCluster) roomFor(w *serviceModel, n *node, others []*run) int64 {
+	if !x.qualifies(w, n, others) || w.port != 0 && slices.ContainsFunc(others, func(r *run) bool {
+		return x.models[r.service()].port == w.port
+	}) {
 		return 0
 	}
 	cpus, cards := x.spare(n, others)
@@ -237,36 +256,38 @@ func (x *trial) roomFor(w *wish, n *node, others []*run) int64 {
 		}
 		room = min(room, pieces/max(w.gpuMillis/1000, 1))
 	}
-	if w.port != 0 || w.rivals(w) {
+	if w.port != 0 || w.conflictsWith(w) {
 		room = min(room, 1)
 	}
 	return room
 }
 
-func (x *trial) checkRules() {
+func (x *randomCluster) checkRules() {
 	for _, n := range x.nodes {
 		runs := x.runsOn(n.name)
 		for i, r := range runs {
-			w, others := x.wishes[r.service()], slices.Concat(runs[:i], runs[i+1:])
+			w, others := x.models[r.service()], slices.Concat(runs[:i], runs[i+1:])
 			if !x.qualifies(w, n, others) {
 				x.t.Errorf("%s breaks a rule on %s", w.name, n.name)
 			}
-			if !w.global && !w.gang && x.replacedAmong(w, others) && !x.followedAmong(w, others) && x.hasRefuge(w) {
+			if !w.global && !w.gang && x.replacedAmong(w, others) && !x.followedAmong(w, others) && x.hasOtherNode(w) {
 				x.t.Errorf("%s is replaced on %s, and could have moved", w.name, n.name)
 			}
 		}
 	}
 }
 
-func (x *trial) replacedAmong(w *wish, runs []*run) bool {
-	return slices.ContainsFunc(runs, func(r *run) bool { return slices.Contains(x.wishes[r.service()].replacing, w.name) })
+func (x *randomCluster) replacedAmong(w *serviceModel, runs []*run) bool {
+	return slices.ContainsFunc(runs, func(r *run) bool {
+		return slices.Contains(x.models[r.service()].replacing, w.name)
+	})
 }
 
-func (x *trial) followedAmong(w *wish, runs []*run) bool {
-	return slices.ContainsFunc(runs, func(r *run) bool { return slices.Contains(x.wishes[r.service()].with, w.name) })
+func (x *randomCluster) followedAmong(w *serviceModel, runs []*run) bool {
+	return slices.ContainsFunc(runs, func(r *run) bool { return slices.Contains(x.models[r.service()].with, w.name) })
 }
 
-func (x *trial) hasRefuge(w *wish) bool {
+func (x *randomCluster) hasOtherNode(w *serviceModel) bool {
 	return slices.ContainsFunc(x.nodes, func(n *node) bool {
 		runs := x.runsOn(n.name)
 		drivesOut := slices.ContainsFunc(runs, func(r *run) bool { return slices.Contains(w.replacing, r.service()) })
@@ -274,8 +295,8 @@ func (x *trial) hasRefuge(w *wish) bool {
 	})
 }
 
-func (x *trial) checkNothingThatFitsWaits(w *wish) {
-	status, running := x.status(w.name), uint32(x.ledger.running[w.name])
+func (x *randomCluster) checkNothingThatFitsWaits(w *serviceModel) {
+	status, running := x.status(w.name), uint32(x.runLog.running[w.name])
 	expect(x.t, "running tasks of "+w.name, status.Running, uint64(running))
 	if w.gang && running != 0 && running != w.count {
 		x.t.Errorf("%d of the gang of %s run", running, w.name)
@@ -290,7 +311,7 @@ func (x *trial) checkNothingThatFitsWaits(w *wish) {
 			return task.Node == n.name && task.Iteration == status.Iteration && (w.job || !task.State.Ended())
 		})
 		runs = slices.DeleteFunc(runs, func(r *run) bool {
-			return w.preempt && x.wishes[r.service()].priority+10 <= w.priority && !slices.Contains(w.with, r.service())
+			return w.preempt && x.models[r.service()].priority+10 <= w.priority && !slices.Contains(w.with, r.service())
 		})
 		if !w.global || !done {
 			room += x.roomFor(w, n, runs)
@@ -313,16 +334,16 @@ func TestRandomClustersSettleWithinTheirRules(t *testing.T) {
 	for seed := range uint64(6 * seeds) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
-			x := &trial{
-				cluster: newCluster(t, seed), dice: rand.New(rand.NewPCG(seed, 0)), fickle: seed%2 == 1,
-				wishes: map[string]*wish{}, zones: map[string]string{}, out: map[string]bool{},
+			x := &randomCluster{
+				cluster: newCluster(t, seed), dice: rand.New(rand.NewPCG(seed, 0)), rulesChange: seed%2 == 1,
+				models: map[string]*serviceModel{}, zones: map[string]string{}, out: map[string]bool{},
 			}
 			defer func() {
 				if t.Failed() {
 					t.Log(strings.Join(slices.DeleteFunc(x.steps, func(step string) bool { return step == "" }), "\n"))
 				}
 			}()
-			x.ledger.check = x.checkStart
+			x.runLog.check = x.checkStart
 			for range 2 + x.dice.IntN(4) {
 				x.grow()
 			}
@@ -331,11 +352,11 @@ func TestRandomClustersSettleWithinTheirRules(t *testing.T) {
 				x.world.Advance(oneOf(x, 0, 0, 20*time.Millisecond, time.Second, 20*time.Second))
 			}
 
-			// Strikes against a node last ten minutes, and may hold up a move for that long.
+			// Start failures count against a node for ten minutes, and may hold up a move for that long.
 			x.world.Advance(12 * time.Minute)
 			x.checkRules()
-			for _, name := range slices.Sorted(maps.Keys(x.wishes)) {
-				x.checkNothingThatFitsWaits(x.wishes[name])
+			for _, name := range slices.Sorted(maps.Keys(x.models)) {
+				x.checkNothingThatFitsWaits(x.models[name])
 				expect(t, name+" is still rebalancing", x.status(name).Rebalancing, false)
 			}
 			settled := x.version()

@@ -39,17 +39,17 @@ func TestASecondServiceWaitsForAPublishedPortUntilTheFirstIsRemoved(t *testing.T
 	c := newCluster(t, 1)
 	c.addNodes(2, 4)
 	c.apply(service("first", "", publishing(overTCP(8080))))
-	c.rest()
+	c.settle()
 	c.apply(service("second", "", publishing(overTCP(8080))))
-	c.rest()
+	c.settle()
 	c.restartServer()
-	c.rest()
+	c.settle()
 	waiting := c.tasks("second")[0]
-	expect(t, "its task", fmt.Sprint(waiting.State, waiting.Node, c.trail("second")), "TASK_STATE_NEW")
+	expect(t, "its task", fmt.Sprint(waiting.State, waiting.Node, c.nodesOfRuns("second")), "TASK_STATE_NEW")
 	expectText(t, c.status("second").Reason, "port 8080/tcp is published by first")
 
 	c.act(messages.Verb_VERB_REMOVE, "first")
-	c.rest()
+	c.settle()
 	_, published := c.publishedPorts()
 	expect(t, "the port", published, "second 8080/tcp")
 	now := c.tasks("second")[0]
@@ -62,7 +62,7 @@ func TestPortsAreGrantedForEachProtocolAndAutomaticOnesAreKept(t *testing.T) {
 	c.addNodes(1, 4)
 	asks := func() option { return publishing(overTCP(8001), overUDP(8001), overTCP(0), overTCP(0)) }
 	c.apply(service("web", "", asks()))
-	c.rest()
+	c.settle()
 	ports, before := c.publishedPorts()
 	expect(t, "the ports", len(ports), 4)
 	expectText(t, before, "web 8001/tcp, web 8001/udp")
@@ -73,7 +73,7 @@ func TestPortsAreGrantedForEachProtocolAndAutomaticOnesAreKept(t *testing.T) {
 
 	c.restartServer()
 	c.apply(service("web", "v=2", asks()))
-	c.rest()
+	c.settle()
 	_, after := c.publishedPorts()
 	expect(t, "the ports after an update", after, before)
 }
@@ -83,12 +83,12 @@ func TestAServiceThatListsAPortTwiceGetsNoneUntilThatIsMended(t *testing.T) {
 	c.addNodes(1, 4)
 	refusal, _ := c.try(requestOf("", service("web", "", publishing(overTCP(1234), overTCP(1234))))).(*messages.Failure)
 	expectText(t, refusal.GetMessage(), "1234/tcp is published by p0 already")
-	c.rest()
+	c.settle()
 	_, published := c.publishedPorts()
 	expect(t, "the ports before", published, "")
 
 	c.apply(service("web", "", publishing(overTCP(1234), overTCP(1235))))
-	c.rest()
+	c.settle()
 	_, published = c.publishedPorts()
 	expect(t, "the ports after", published, "web 1234/tcp, web 1235/tcp")
 }

@@ -7,7 +7,7 @@ import (
 )
 
 func (n *node) interrupt() {
-	halt(func(ctx context.Context) error { return n.agent.Interrupt(ctx, "its machine is rebooting") })
+	stopAsync(func(ctx context.Context) error { return n.agent.Interrupt(ctx, "its machine is rebooting") })
 }
 
 func TestAnOrderlyRebootFinishesNoSlotAndSpendsNoAttempt(t *testing.T) {
@@ -36,7 +36,7 @@ func TestAnOrderlyRebootFinishesNoSlotAndSpendsNoAttempt(t *testing.T) {
 				n.cut = false
 				n.start()
 				expect(t, "the job", summary(c.wait("batch")), "succeeded: 0 running, 0 waiting, 2 succeeded, 0 failed")
-				expect(t, "its runs", c.ledger.text("batch"), "0/1:ok 0/1:stopped 1/1:ok 1/1:stopped")
+				expect(t, "its runs", c.runLog.text("batch"), "0/1:ok 0/1:stopped 1/1:ok 1/1:stopped")
 			})
 		}
 	}

@@ -26,7 +26,7 @@ func TestAnAgentThatDiesWhileItRestartsATaskInPlaceRepeatsNoAttempt(t *testing.T
 	n.cut = false
 	n.start()
 	c.world.Advance(time.Minute)
-	expect(t, "its runs", c.ledger.text("web"), "0/1:failed 0/2:running")
+	expect(t, "its runs", c.runLog.text("web"), "0/1:failed 0/2:running")
 }
 
 func TestATaskWhoseGrantMayHaveGoneToAnotherIsNotRestartedInPlace(t *testing.T) {
@@ -43,7 +43,7 @@ func TestATaskWhoseGrantMayHaveGoneToAnotherIsNotRestartedInPlace(t *testing.T) 
 	}
 	c.nodes[0].driver.Crash()
 	c.world.Advance(10 * time.Second)
-	expect(t, "the runs", c.ledger.text("holder")+" "+c.ledger.text("next"), "0/1:failed 0/1:running")
+	expect(t, "the runs", c.runLog.text("holder")+" "+c.runLog.text("next"), "0/1:failed 0/1:running")
 }
 
 func TestATaskWhoseDataMayHaveGoneToAnotherIsNotRestartedInPlace(t *testing.T) {
@@ -59,5 +59,5 @@ func TestATaskWhoseDataMayHaveGoneToAnotherIsNotRestartedInPlace(t *testing.T) {
 	}
 	n.driver.Crash()
 	c.world.Advance(10 * time.Second)
-	expect(t, "its runs", c.ledger.text("db"), "0/1:failed")
+	expect(t, "its runs", c.runLog.text("db"), "0/1:failed")
 }

@@ -16,9 +16,9 @@ func TestTaskOfAVanishedNodeIsPlacedOnOneThatIsAlive(t *testing.T) {
 		c.apply(service("web", ""))
 		c.wait("web")
 		c.addNodes(1, 2)
-		c.unplug("n1")
-		c.rest()
-		expect(t, "its runs", c.trail("web"), "n1 n2")
+		c.powerOff("n1")
+		c.settle()
+		expect(t, "its runs", c.nodesOfRuns("web"), "n1 n2")
 		expect(t, "the first task", c.tasks("web")[0].State, messages.TaskState_TASK_STATE_LOST)
 	})
 }
@@ -26,32 +26,34 @@ func TestTaskOfAVanishedNodeIsPlacedOnOneThatIsAlive(t *testing.T) {
 func TestOnlyAChangeOfTargetDisturbsAPlacedTask(t *testing.T) {
 	overSeeds(t, 3, func(t *testing.T, c *cluster) {
 		c.addNodes(3, 1)
-		c.apply(pool("ids", countOf(1)), service("web", "", loaded, cpus(1), port("http", 0), claims("ids")), job("then", "takes=1s", after("web")))
+		c.apply(pool("ids", countOf(1)), service("web", "", loaded, cpus(1), port("http", 0), claims("ids")),
+			job("then", "takes=1s", after("web")))
 		expect(t, "once loaded", c.wait("web").Readiness, messages.Readiness_READINESS_READY)
 		expect(t, "the service", summary(c.status("web")), "loaded: 0 running, 0 waiting, 0 succeeded, 0 failed")
 		expectText(t, c.status("then").Reason, "waits for web, which is loaded")
 		first := c.tasks("web")[0]
-		c.rest()
-		expect(t, "runs while loaded", c.ledger.order(), "")
+		c.settle()
+		expect(t, "runs while loaded", c.runLog.order(), "")
 
 		c.act(messages.Verb_VERB_START, "web")
 		c.wait("web")
-		c.rest()
+		c.settle()
 		settled := c.version()
-		c.rest()
+		c.settle()
 		expect(t, "the version while it runs", c.version(), settled)
 
 		c.act(messages.Verb_VERB_LOAD, "web")
 		c.wait("web")
-		expect(t, "runs once loaded again", c.ledger.text("web"), "0/1:stopped")
+		expect(t, "runs once loaded again", c.runLog.text("web"), "0/1:stopped")
 		c.act(messages.Verb_VERB_START, "web")
 		c.wait("web")
-		expect(t, "its nodes", c.trail("web"), first.Node+" "+first.Node)
-		again := c.ledger.runningOf("web")[0].env
-		expect(t, "its port and claim", again["TROUPE_PORT_HTTP"]+" "+again["TROUPE_CLAIM_IDS"], fmt.Sprint(first.Ports[0].Number, " 0"))
+		expect(t, "its nodes", c.nodesOfRuns("web"), first.Node+" "+first.Node)
+		again := c.runLog.runningOf("web")[0].env
+		expect(t, "its port and claim", again["TROUPE_PORT_HTTP"]+" "+again["TROUPE_CLAIM_IDS"],
+			fmt.Sprint(first.Ports[0].Number, " 0"))
 
 		c.act(messages.Verb_VERB_STOP, "web")
-		c.rest()
+		c.settle()
 		expect(t, "live tasks once stopped", c.status("web").Live, 0)
 	})
 }
@@ -60,7 +62,7 @@ func TestTheNodeWithFewerTasksComesFirst(t *testing.T) {
 	overSeeds(t, 4, func(t *testing.T, c *cluster) {
 		c.addNodes(2, 2)
 		c.apply(service("a", "", on("n1"), count(5)), service("b", "", on("n2"), count(2)))
-		c.rest()
+		c.settle()
 		c.apply(service("web", ""))
 		c.wait("web")
 		expect(t, "its node", c.hosts("web"), "n2")
@@ -73,16 +75,17 @@ func TestANodeMustMeetEveryConstraintAndGoOnMeetingIt(t *testing.T) {
 		c.addNodes(1, 2, labelled("groups", "ping", "region", "us-east-1"))
 		c.apply(service("either", "", on("n1"), where("labels.groups in (ping, pong)")),
 			service("both", "", where("labels.region == us-east-1", "labels.groups == pong")))
-		c.rest()
+		c.settle()
 		expect(t, "either", c.hosts("either"), "n1")
 		expect(t, "both", c.status("both").Reason, "0 of 2 nodes fit: 2 fail labels.groups == pong")
 
 		c.label("n2", "groups", "pong")
 		c.label("n1", "groups", "pang")
-		c.rest()
+		c.settle()
 		expect(t, "both, after the labels changed", c.hosts("both"), "n2")
 		expect(t, "either, after that", c.hosts("either"), "")
-		expect(t, "the event", c.history("task.evicted"), `either: slot 0 on n1 is stopped: n1 fails labels.groups in (ping, pong) (it has "pang")`)
+		expect(t, "the event", c.history("task.evicted"),
+			`either: slot 0 on n1 is stopped: n1 fails labels.groups in (ping, pong) (it has "pang")`)
 	})
 }
 
@@ -91,19 +94,19 @@ func TestGlobalJobRunsOnlyWhereItsConstraintsHold(t *testing.T) {
 		c.addNodes(3, 2)
 		c.apply(job("sweep", "takes=1s", global, where("node.name == n1")))
 		expect(t, "the job", summary(c.wait("sweep")), "succeeded: 0 running, 0 waiting, 1 succeeded, 0 failed")
-		expect(t, "its runs", c.trail("sweep"), "n1")
+		expect(t, "its runs", c.nodesOfRuns("sweep"), "n1")
 	})
 }
 
-func TestAFollowerNeedsAllItsPartners(t *testing.T) {
+func TestADependentNeedsAllItsPartners(t *testing.T) {
 	overSeeds(t, 6, func(t *testing.T, c *cluster) {
 		c.addNodes(4, 2)
 		c.apply(service("ping", ""), service("unit", "", with("ping", "pong")))
-		c.rest()
+		c.settle()
 		expect(t, "beside ping alone", c.hosts("unit"), "")
 		expectText(t, c.wait("unit").Reason, "runs only beside pong (with), which does not exist")
 		c.apply(service("pong", ""))
-		c.rest()
+		c.settle()
 		expect(t, "beside both", c.hosts("unit")+" "+c.hosts("pong"), c.hosts("ping")+" "+c.hosts("ping"))
 	})
 }
@@ -115,9 +118,9 @@ func TestPartnersArePlacedWhereBothFitWhateverElseIsApplied(t *testing.T) {
 		c.apply(service("web-a", "", cpus(3), with("cache-a")), service("cache-a", "", cpus(1)),
 			service("cache-b", "", cpus(1)), service("web-b", "", cpus(3), with("cache-b")))
 		c.apply(service("other", "", cpus(1), count(5)))
-		c.rest()
+		c.settle()
 		expect(t, "the followers", c.hosts("web"), "n4 n5")
-		expect(t, "the others", len(c.ledger.runningOf("other")), 5)
+		expect(t, "the others", len(c.runLog.runningOf("other")), 5)
 	})
 }
 
@@ -130,21 +133,21 @@ func TestConflictsHoldWhicheverSideDeclaresThem(t *testing.T) {
 		c.apply(service("bar", "", tc.resident...))
 		c.wait("bar")
 		c.apply(service("foo@12.service", "", tc.newcomer...))
-		c.rest()
+		c.settle()
 		expect(t, "the newcomer", c.status("foo@12.service").Reason, "0 of 1 node fit: 1 runs bar (conflicts)")
 		c.apply(service("bar", ""), service("foo@12.service", ""))
 		c.wait("foo@12.service")
-		expect(t, "once the rule is dropped", c.ledger.order(), "bar foo@12.service")
+		expect(t, "once the rule is dropped", c.runLog.order(), "bar foo@12.service")
 	}
 }
 
-func TestDroppingAResidentsRuleWakesWhatItKeptOut(t *testing.T) {
+func TestDroppingARunningServicesRuleWakesWhatItKeptOut(t *testing.T) {
 	c := newCluster(t, 1)
 	c.addNodes(1, 2)
 	c.apply(service("bar", "", conflicts("foo")))
 	c.wait("bar")
 	c.apply(service("foo", ""))
-	c.rest()
+	c.settle()
 	c.apply(service("bar", ""))
 	expect(t, "the service", summary(c.wait("foo")), "running: 1 running, 0 waiting, 0 succeeded, 0 failed")
 }
@@ -158,22 +161,23 @@ func TestLoserOfANewConflictIsTheLowerPriorityAndThenTheYounger(t *testing.T) {
 		c.apply(service("young", "", priority(young)))
 		c.wait("young")
 		c.apply(service("old", "", conflicts("young")))
-		c.rest()
-		expect(t, "those that run", len(c.ledger.runningOf("")), 1)
+		c.settle()
+		expect(t, "those that run", len(c.runLog.runningOf("")), 1)
 		expectText(t, c.history("task.evicted"), loser+": slot 0 on n1 is stopped: it conflicts with")
 	}
 }
 
-func TestThreeOfFiveRivalsRunAndTheRestSayWhy(t *testing.T) {
+func TestThreeOfFiveConflictingTasksRunAndTheRestSayWhy(t *testing.T) {
 	overSeeds(t, 8, func(t *testing.T, c *cluster) {
 		c.addNodes(3, 2)
 		var parts []part
 		for i := range 5 {
-			parts = append(parts, service(fmt.Sprintf("a@%d.service", i), "", conflicts("a@*.service", fmt.Sprintf("b@%d.service", i))))
+			parts = append(parts,
+				service(fmt.Sprintf("a@%d.service", i), "", conflicts("a@*.service", fmt.Sprintf("b@%d.service", i))))
 		}
 		c.apply(parts...)
 		check := func() {
-			c.rest()
+			c.settle()
 			expect(t, "their nodes", c.hosts("a@"), "n1 n2 n3")
 			waiting := 0
 			for i := range 5 {
@@ -185,14 +189,14 @@ func TestThreeOfFiveRivalsRunAndTheRestSayWhy(t *testing.T) {
 			expect(t, "those that wait", waiting, 2)
 		}
 		check()
-		first := c.ledger.runningOf("a@")[0]
-		rival := "b" + strings.TrimPrefix(first.service(), "a")
-		c.apply(service(rival, "", on(first.node())))
-		c.rest()
-		expect(t, "the second pattern", c.hosts(rival), "")
+		first := c.runLog.runningOf("a@")[0]
+		conflicting := "b" + strings.TrimPrefix(first.service(), "a")
+		c.apply(service(conflicting, "", on(first.node())))
+		c.settle()
+		expect(t, "the second pattern", c.hosts(conflicting), "")
 
-		c.act(messages.Verb_VERB_REMOVE, rival)
-		c.unplug("n2").start()
+		c.act(messages.Verb_VERB_REMOVE, conflicting)
+		c.powerOff("n2").start()
 		check()
 	})
 }
@@ -206,21 +210,21 @@ func TestAPairMovesTogetherWhenItsNodeLeaves(t *testing.T) {
 		}
 		c.apply(parts...)
 		together := func() {
-			c.rest()
+			c.settle()
 			for _, pair := range []string{"0", "1", "2"} {
-				expect(t, "pair "+pair, len(c.ledger.runningOf("leader"+pair)), 1)
+				expect(t, "pair "+pair, len(c.runLog.runningOf("leader"+pair)), 1)
 				expect(t, "pair "+pair, c.hosts("follower"+pair), c.hosts("leader"+pair))
 			}
 		}
 		together()
 		expect(t, "the leaders", c.hosts("leader"), "n1 n2 n3")
-		c.unplug(c.hosts("leader1"))
+		c.powerOff(c.hosts("leader1"))
 		together()
-		expect(t, "all runs", len(c.ledger.runs), 8)
+		expect(t, "all runs", len(c.runLog.runs), 8)
 	})
 }
 
-func TestFollowerOutlastsItsPartnersRestartAndFollowsItsMove(t *testing.T) {
+func TestDependentOutlastsItsPartnersRestartAndFollowsItsMove(t *testing.T) {
 	overSeeds(t, 4, func(t *testing.T, c *cluster) {
 		c.addNodes(1, 4, labelled("disk", "ssd"))
 		c.apply(service("cache", "", where("labels.disk == ssd"), cpus(1)), service("web", "", with("cache"), cpus(2)))
@@ -228,12 +232,12 @@ func TestFollowerOutlastsItsPartnersRestartAndFollowsItsMove(t *testing.T) {
 		c.addNodes(1, 2, labelled("disk", "ssd"))
 		c.addNodes(1, 3, labelled("disk", "ssd"))
 		c.act(messages.Verb_VERB_RESTART, "cache")
-		c.rest()
-		expect(t, "after a restart", c.trail("cache")+", "+c.trail("web"), "n1 n1, n1")
+		c.settle()
+		expect(t, "after a restart", c.nodesOfRuns("cache")+", "+c.nodesOfRuns("web"), "n1 n1, n1")
 
 		c.label("n1", "disk", "hdd")
 		c.world.Advance(time.Second)
-		expect(t, "after a move", c.trail("cache")+", "+c.trail("web"), "n1 n1 n3, n1 n3")
+		expect(t, "after a move", c.nodesOfRuns("cache")+", "+c.nodesOfRuns("web"), "n1 n1 n3, n1 n3")
 		expectText(t, c.history("task.evicted"), "web: slot 0 on n1 is stopped: cache has left n1 (with)")
 
 		c.act(messages.Verb_VERB_REMOVE, "cache")
@@ -242,31 +246,33 @@ func TestFollowerOutlastsItsPartnersRestartAndFollowsItsMove(t *testing.T) {
 	})
 }
 
-func TestAGlobalServiceStaysOffTheNodesOfItsRival(t *testing.T) {
+func TestAGlobalServiceStaysOffTheNodesOfAConflictingOne(t *testing.T) {
 	overSeeds(t, 2, func(t *testing.T, c *cluster) {
 		c.addNodes(3, 2)
 		c.apply(service("g0", "", global))
 		c.wait("g0")
 		c.apply(service("g1", "", global, conflicts("g0")))
-		c.rest()
-		expect(t, "all runs", c.ledger.order(), "g0 g0 g0")
+		c.settle()
+		expect(t, "all runs", c.runLog.order(), "g0 g0 g0")
 		expect(t, "the reason", c.status("g1").Reason, "0 of 3 nodes fit: 3 run g0 (conflicts)")
 	})
 }
 
-func TestReplicasAndAGlobalRivalInEitherOrder(t *testing.T) {
+func TestReplicasAndAConflictingGlobalServiceInEitherOrder(t *testing.T) {
 	replicas, everywhere := service("web", "", count(3)), service("logs", "", global, conflicts("web"))
-	for want, order := range map[string][]part{"3 web, 2 logs": {replicas, everywhere}, "0 web, 5 logs": {everywhere, replicas}} {
+	for want, order := range map[string][]part{
+		"3 web, 2 logs": {replicas, everywhere}, "0 web, 5 logs": {everywhere, replicas},
+	} {
 		c := newCluster(t, 1)
 		c.addNodes(5, 2)
 		for _, next := range order {
 			c.apply(next)
-			c.rest()
+			c.settle()
 		}
 		web, logs := c.status("web"), c.status("logs")
 		expect(t, "tasks", fmt.Sprintf("%d web, %d logs", web.Running, logs.Running), want)
 		expectText(t, web.Reason+logs.Reason, "(conflicts)")
-		expect(t, "runs", len(c.ledger.runs), 5)
+		expect(t, "runs", len(c.runLog.runs), 5)
 	}
 }
 
@@ -278,7 +284,7 @@ func TestJobsThatAvoidEachOtherLieEvenly(t *testing.T) {
 			parts = append(parts, job(fmt.Sprint("batch", i), "", avoid("batch*")))
 		}
 		c.apply(parts...)
-		c.rest()
+		c.settle()
 		var shares []int
 		for _, n := range c.nodes {
 			shares = append(shares, strings.Count(c.hosts("batch"), n.name))
@@ -320,13 +326,13 @@ func TestAHundredJobsShareTenDevicesOrPorts(t *testing.T) {
 				parts = append(parts, job(fmt.Sprint("train", i), "takes=10m", tc.wants))
 			}
 			c.apply(parts...)
-			c.rest()
+			c.settle()
 			booked := map[string]bool{}
-			for _, r := range c.ledger.runningOf("train") {
+			for _, r := range c.runLog.runningOf("train") {
 				booked[r.node()+r.env["TROUPE_DEVICES_GPU"]] = true
 				expect(t, "the cards that it sees", r.env["CUDA_VISIBLE_DEVICES"], r.env["TROUPE_DEVICES_GPU"])
 			}
-			expect(t, "runs, and what they hold", [2]int{len(c.ledger.runs), len(booked)}, [2]int{10, 10})
+			expect(t, "runs, and what they hold", [2]int{len(c.runLog.runs), len(booked)}, [2]int{10, 10})
 			for i := range 100 {
 				if status := c.status(fmt.Sprint("train", i)); status.Running == 0 {
 					expectText(t, status.Reason, tc.reason)
@@ -337,11 +343,13 @@ func TestAHundredJobsShareTenDevicesOrPorts(t *testing.T) {
 				return call[*messages.GetQueuesResponse](c, &messages.GetQueuesRequest{}).Queues
 			}
 			before := queues()
-			c.rest()
-			expect(t, "parked, and plans judged meanwhile", [2]uint64{queues().ServicesParked, queues().PlansJudged - before.PlansJudged}, [2]uint64{90, 0})
+			c.settle()
+			expect(t, "parked, and plans judged meanwhile", [2]uint64{
+				queues().ServicesParked, queues().PlansJudged - before.PlansJudged,
+			}, [2]uint64{90, 0})
 			c.apply(job("other", "takes=1s"))
 			expect(t, "another job", c.wait("other").Succeeded, 1)
-			cards, set := c.ledger.runs[10].env["CUDA_VISIBLE_DEVICES"]
+			cards, set := c.runLog.runs[10].env["CUDA_VISIBLE_DEVICES"]
 			expect(t, "it sees no card", cards == "" && set, true)
 		})
 	}
@@ -357,7 +365,7 @@ func TestReplicasSettleOnGoodNodesAndDelaysGrowToACap(t *testing.T) {
 		expectText(t, strings.Join(c.why("web").Nodes[2].Reasons, "; "), "has just failed")
 
 		var starts []time.Time
-		c.ledger.check = func(*run) { starts = append(starts, c.world.Now()) }
+		c.runLog.check = func(*run) { starts = append(starts, c.world.Now()) }
 		c.apply(service("doomed", "takes=1ms fails=1"))
 		c.world.Advance(10 * time.Minute)
 		for i, delay := 1, 100*time.Millisecond; i < len(starts); i, delay = i+1, min(2*delay, time.Minute) {
@@ -407,15 +415,15 @@ func TestOthersFailuresCostANodeOnlyTies(t *testing.T) {
 	})
 }
 
-func TestRestartedPartnerGoesWhereAllItsFollowersFit(t *testing.T) {
+func TestRestartedPartnerGoesWhereAllItsDependentsFit(t *testing.T) {
 	c := newCluster(t, 1)
 	c.addNodes(1, 4)
 	c.apply(service("db", "", cpus(1)), service("f1", "", cpus(1), with("db")), service("hog", "", cpus(2), on("n1")))
 	c.addNodes(1, 4)
 	c.apply(service("f2", "", cpus(2), with("db")))
-	c.rest()
+	c.settle()
 	expectText(t, strings.Join(c.why("f2").Remedies, "\n"), "restart it")
 	c.act(messages.Verb_VERB_RESTART, "db")
-	c.rest()
+	c.settle()
 	expect(t, "db and its followers", c.hosts("db")+" "+c.hosts("f"), "n2 n2 n2")
 }

@@ -30,7 +30,7 @@ func pool(name string, pool *messages.Pool) part {
 
 func countOf(n uint32) *messages.Pool { return &messages.Pool{Kind: &messages.Pool_Count{Count: n}} }
 
-// declare runs a script of the fake driver.
+// declare declares a service or a job whose tasks run a script of the fake driver.
 func declare(mode messages.Mode, name, script string, options []option) part {
 	return func(r *messages.ApplyRequest) {
 		declared := &messages.ServiceDeclaration{Spec: &messages.ServiceSpec{

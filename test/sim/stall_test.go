@@ -13,7 +13,7 @@ import (
 
 // serving returns three servers, and two nodes that each run a task.
 func serving(t *testing.T) *cluster {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(2, 1)
 	c.apply(service("web", "", count(2), cpus(1)))
 	c.wait("web")
@@ -24,7 +24,7 @@ func (c *cluster) expectUndisturbed() {
 	c.t.Helper()
 	c.world.Advance(time.Minute)
 	expect(c.t, "nodes that were called unreachable", c.history("node.unreachable"), "")
-	expect(c.t, "the service's runs", c.ledger.text("web"), "0/1:running 1/1:running")
+	expect(c.t, "the service's runs", c.runLog.text("web"), "0/1:running 1/1:running")
 }
 
 func TestAgentsLeaveALeaderThatHasLostItsStoreWithoutKnowing(t *testing.T) {
@@ -85,5 +85,5 @@ func TestATaskThatIsCalledOffWhileItIsJournaledIsNotLost(t *testing.T) {
 	c.world.Unstall()
 	c.world.Advance(time.Second)
 	expect(t, "the task", c.tasks("web")[0].State, messages.TaskState_TASK_STATE_STOPPED)
-	expect(t, "its runs", c.ledger.text("web"), "")
+	expect(t, "its runs", c.runLog.text("web"), "")
 }

@@ -19,7 +19,7 @@ func actorsOf(response *messages.GetTreeResponse) map[string]*messages.ActorInfo
 }
 
 func TestAFollowerGivesTheTreeOfTheLeaderItselfOrANode(t *testing.T) {
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(1, 1)
 	c.apply(service("web", ""))
 	c.wait("web")
@@ -45,7 +45,8 @@ func TestAFollowerGivesTheTreeOfTheLeaderItselfOrANode(t *testing.T) {
 	expect(t, "its replica's parent", actorsOf(own)["server/replica"].GetParent(), "server")
 
 	node := call[*messages.GetTreeResponse](c, &messages.GetTreeRequest{Node: "n1"})
-	expect(t, "the node's runner", actorsOf(node)[fmt.Sprint("agent/tasks/runner-", c.tasks("web")[0].Id)].GetKind(), "runner")
+	expect(t, "the node's runner",
+		actorsOf(node)[fmt.Sprint("agent/tasks/runner-", c.tasks("web")[0].Id)].GetKind(), "runner")
 
 	expectText(t, call[*messages.Failure](c, &messages.GetTreeRequest{Node: "n9"}).Message, `there is no node "n9"`)
 	c.nodes[0].isolate()

@@ -71,12 +71,14 @@ func TestRestartOfAnAgentCostsNoTaskItsHealth(t *testing.T) {
 	n.stop()
 	n.start()
 	expect(t, "the fewest that served", c.fewestServing(20*time.Second), 1)
-	expect(t, "runs", len(c.ledger.runs), 1)
+	expect(t, "runs", len(c.runLog.runs), 1)
 }
 
 func TestDrainKeepsASingleReplicaUp(t *testing.T) {
 	t.Parallel()
-	for order, fewest := range map[messages.UpdateOrder]int{messages.UpdateOrder_UPDATE_ORDER_UNSPECIFIED: 1, messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST: 0} {
+	for order, fewest := range map[messages.UpdateOrder]int{
+		messages.UpdateOrder_UPDATE_ORDER_UNSPECIFIED: 1, messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST: 0,
+	} {
 		c := newCluster(t, 1)
 		c.addNodes(2, 4)
 		c.apply(service("web", "", checked("ready=10s"), updated(&messages.UpdatePolicy{Order: order})))
@@ -84,7 +86,7 @@ func TestDrainKeepsASingleReplicaUp(t *testing.T) {
 		from := c.tasks("web")[0].Node
 		c.changeNode(&messages.ChangeNodeRequest{Name: from, Verb: messages.NodeVerb_NODE_VERB_DRAIN})
 		expect(t, "the fewest that served", c.fewestServing(20*time.Second), fewest)
-		if runs := c.ledger.runningOf("web"); len(runs) != 1 || runs[0].node() == from {
+		if runs := c.runLog.runningOf("web"); len(runs) != 1 || runs[0].node() == from {
 			t.Errorf("%v: it has not moved off %s: %v", order, from, c.tasks("web"))
 		}
 	}
@@ -101,7 +103,7 @@ func TestUpdateWithNoRoomForASecondTaskFinishes(t *testing.T) {
 	status := c.status("web")
 	expect(t, "updated", status.Updated, 2)
 	expect(t, "readiness", status.Readiness, messages.Readiness_READINESS_READY)
-	expect(t, "the most at once", c.ledger.most["web"], 2)
+	expect(t, "the most at once", c.runLog.most["web"], 2)
 }
 
 func TestUpdateKeepsEachSlotOnItsNode(t *testing.T) {
@@ -122,7 +124,7 @@ func TestUpdateKeepsEachSlotOnItsNode(t *testing.T) {
 
 func TestUpdateCarriesOnAcrossAChangeOfLeader(t *testing.T) {
 	t.Parallel()
-	c := newTrio(t, 1)
+	c := newThreeServers(t, 1)
 	c.addNodes(3, 8)
 	policy := updated(&messages.UpdatePolicy{Parallelism: new(uint32(2))})
 	c.apply(service("web", "", count(6), checked("ready=3s"), policy))
@@ -132,8 +134,8 @@ func TestUpdateCarriesOnAcrossAChangeOfLeader(t *testing.T) {
 	c.lead(c.members[1])
 	expect(t, "the fewest that served after it", c.fewestServing(30*time.Second), 6)
 	expect(t, "updated", c.status("web").Updated, 6)
-	expect(t, "runs", len(c.ledger.runs), 12)
-	expect(t, "the most at once", c.ledger.most["web"], 8)
+	expect(t, "runs", len(c.runLog.runs), 12)
+	expect(t, "the most at once", c.runLog.most["web"], 8)
 }
 
 func TestBrokenUpdateIsRolledBackAndLeavesTheHealthyTasksAlone(t *testing.T) {
@@ -174,7 +176,7 @@ func TestRollbackByHand(t *testing.T) {
 	}
 	c.act(messages.Verb_VERB_ROLLBACK, "web")
 	expect(t, "the fewest that served", c.fewestServing(5*time.Second), 1)
-	runs := c.ledger.runningOf("web")
+	runs := c.runLog.runningOf("web")
 	expect(t, "runs", len(runs), 1)
 	expect(t, "the version", runs[0].env["V"], "1")
 }
@@ -188,7 +190,7 @@ func TestCrashLoopSatisfiesNeitherWaitNorAfter(t *testing.T) {
 		c.world.Advance(50 * time.Millisecond)
 		expect(t, "readiness", c.status("db").Readiness, messages.Readiness_READINESS_NOT_YET)
 	}
-	expect(t, "web's runs", c.ledger.most["web"], 0)
+	expect(t, "web's runs", c.runLog.most["web"], 0)
 }
 
 func TestGangThatGrowsBehindAfterSaysSoForEverySlot(t *testing.T) {
@@ -199,7 +201,7 @@ func TestGangThatGrowsBehindAfterSaysSoForEverySlot(t *testing.T) {
 	c.apply(job("first", "takes=1s"), service("team", "", count(1), gang, after("first")))
 	c.wait("team")
 	c.apply(job("first", "v=2"), service("team", "", count(3), gang, after("first")))
-	c.rest()
+	c.settle()
 	waits := c.status("team").Waits
 	if len(waits) != 1 || waits[0].Stage != "after" || waits[0].Count != 3 {
 		t.Errorf("it waits for %v", waits)

@@ -16,12 +16,13 @@ func TestWhyAccountsForEveryNodeAndVoter(t *testing.T) {
 	c.apply(service("db", "", count(2), conflicts("db"), where("node.name in (n4, n5)")),
 		service("big", "", count(2), conflicts("big"), memoryOf(3*gib), where("node.name in (n1, n2)")),
 		service("small", "", on("n3"), memoryOf(3*gib/2)))
-	c.rest()
+	c.settle()
 	c.apply(service("web", "", memoryOf(4*gib), conflicts("db")))
-	c.rest()
+	c.settle()
 
 	why := c.why("web")
-	expect(t, "the summary", why.Summary, "0 of 5 nodes fit: 3 lack memory (needs 4 GiB, the most free is 2.5 GiB on n3), 2 run db (conflicts)")
+	expect(t, "the summary", why.Summary,
+		"0 of 5 nodes fit: 3 lack memory (needs 4 GiB, the most free is 2.5 GiB on n3), 2 run db (conflicts)")
 	expect(t, "the status", why.Status.Reason, why.Summary)
 	var lines []string
 	for _, node := range why.Nodes {
@@ -44,7 +45,7 @@ add a node with 4 GiB of memory free, or free 1.5 GiB more on n3, or ask for at 
 add a node, or free n4 of db`)
 
 	c.apply(service("proxy", "", after("web")))
-	c.rest()
+	c.settle()
 	why = c.why("proxy")
 	expect(t, "a voter", why.Voters[0].Reason, "waits for web to be healthy (0 of 1 running)")
 	expect(t, "the nodes meanwhile", why.Summary, "5 of 5 nodes fit")
@@ -54,10 +55,11 @@ func TestPreviewSaysWhatWouldHappenAndWritesNothing(t *testing.T) {
 	c := newCluster(t, 1)
 	c.addNodes(2, 2)
 	c.apply(service("web", "", count(2), cpus(1)), service("idle", "", priority(10), cpus(1), on("n2")))
-	c.rest()
+	c.settle()
 	before := c.version()
 	request := requestOf("", pool("ids", countOf(1)), service("web", "v=2", count(2), cpus(1), stopFirst),
-		service("urgent", "", on("n2"), cpus(1), priority(45), preempting), service("claimer", "", count(3), claims("ids"), on("n1")), service("huge", "", cpus(9)))
+		service("urgent", "", on("n2"), cpus(1), priority(45), preempting),
+		service("claimer", "", count(3), claims("ids"), on("n1")), service("huge", "", cpus(9)))
 	preview := call[*messages.PreviewResponse](c, &messages.PreviewRequest{Apply: request})
 
 	var lines []string
@@ -80,10 +82,10 @@ urgent created, stops 0, 1 on n2
 claimer created, stops 0, 1 on n1, 2 wait for pools
 huge created, stops 0, 1 wait for placement
 task.preempted idle`)
-	c.rest()
+	c.settle()
 	expect(t, "the version", c.version(), before)
 
 	call[*messages.ApplyResponse](c, request)
-	c.rest()
+	c.settle()
 	expect(t, "what happened", c.hosts("urgent")+", "+c.hosts("claimer"), "n2, n1")
 }

@@ -27,7 +27,8 @@ func dockerNodes(l *lab.Lab, layer []byte, names ...string) (engines []*lab.Engi
 // awaitLast waits until the newest task of a service is in a state, with a reason that has the text.
 func awaitLast(l *lab.Lab, name, state, reason string) lab.Task {
 	tasks := lab.AwaitLook(l, fmt.Sprintf("%s to be %s %q", name, state, reason), func(tasks []lab.Task) bool {
-		return len(tasks) > 0 && tasks[len(tasks)-1].State == state && strings.Contains(tasks[len(tasks)-1].Reason, reason)
+		return len(tasks) > 0 && tasks[len(tasks)-1].State == state &&
+			strings.Contains(tasks[len(tasks)-1].Reason, reason)
 	}, "tasks", name)
 	return tasks[len(tasks)-1]
 }
@@ -68,7 +69,7 @@ jobs:
 	// The engine is found as soon as it starts, so the image is waited for with the agent away.
 	a1.Kill()
 	engine.Start().Import("box", l.Layer())
-	a1.Revive()
+	a1.Restart()
 	awaitLast(l, "hog", "failed", "16 MiB")
 	awaitLast(l, "typo", "failed", `cannot start: exec: "nosuch": executable file not found`)
 	awaitLog(l, "once", "by-name")
@@ -77,9 +78,10 @@ jobs:
 	a1.Kill()
 	l.Write("shared/go", "")
 	l.Await("the job to end unseen", func() bool { return len(engine.Docker("ps", "-q")) == 1 })
-	a1.Revive()
+	a1.Restart()
 	awaitLast(l, "once", "failed", "exit code 3")
-	if log := l.Run(0, "logs", "once"); strings.Count(log.Stdout.String(), "mounted") != 1 || !strings.Contains(log.String(), "ended") || len(l.Lines("shared/starts")) != 1 {
+	if log := l.Run(0, "logs", "once"); strings.Count(log.Stdout.String(), "mounted") != 1 ||
+		!strings.Contains(log.String(), "ended") || len(l.Lines("shared/starts")) != 1 {
 		t.Errorf("after %d starts the log is %s", len(l.Lines("shared/starts")), log)
 	}
 	if adopted := awaitLast(l, "peer", "running", ""); adopted.ID != peer.ID {

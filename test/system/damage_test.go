@@ -37,7 +37,8 @@ func tearLastCommit(l *lab.Lab, file string) {
 	data, err := os.ReadFile(l.Path(file))
 	l.Must(err)
 	newer := txidAt
-	if other := os.Getpagesize() + txidAt; binary.NativeEndian.Uint64(data[other:]) > binary.NativeEndian.Uint64(data[newer:]) {
+	if other := os.Getpagesize() +
+		txidAt; binary.NativeEndian.Uint64(data[other:]) > binary.NativeEndian.Uint64(data[newer:]) {
 		newer = other
 	}
 	l.Must(os.WriteFile(l.Path(file), flipped(data, newer), 0o600))
@@ -49,12 +50,12 @@ func TestDamagedEndOfAJournalStartsNoTaskTwice(t *testing.T) {
 	l.ServerFlags = []string{"--node-timeout", "2m"}
 	l.Servers("s1")
 	agent := l.Agent("a1")
-	checkSentinels, work := startSentinels(l), startLedger(l)
+	checkCanaries, work := startCanaries(l), startLoggedJob(l)
 	for range 3 {
 		work.awaitRun(agent)
 		agent.Kill()
 		tearLastCommit(l, journal)
-		agent.Revive().Says("ready")
+		agent.Restart().Says("ready")
 	}
 
 	work.awaitRun(agent)
@@ -65,13 +66,13 @@ func TestDamagedEndOfAJournalStartsNoTaskTwice(t *testing.T) {
 		key, value := cursor.Prev()
 		return b.Put(key, flipped(value, len(value)-1))
 	})
-	agent.Revive().Exits(2).Says("fails its checksum", "delete "+l.Path(journal))
-	checkSentinels()
+	agent.Restart().Exits(2).Says("fails its checksum", "delete "+l.Path(journal))
+	checkCanaries()
 
 	l.Must(os.Remove(l.Path(journal)))
-	agent.Revive().Says("ready")
+	agent.Restart().Says("ready")
 	work.checkEachRanOnce()
-	checkSentinels()
+	checkCanaries()
 }
 
 func TestServerWithADamagedCheckpointServesNothingAndIsReplaced(t *testing.T) {
@@ -109,7 +110,7 @@ func TestServerWithADamagedCheckpointServesNothingAndIsReplaced(t *testing.T) {
 		}
 		return fmt.Errorf("%s has no checkpoint", database)
 	})
-	refused := victim.Revive().Exits(2).Says("fails its checksum", "troupe server rm")
+	refused := victim.Restart().Exits(2).Says("fails its checksum", "troupe server rm")
 	if strings.Contains(refused.Stderr.String(), "ready at") {
 		t.Fatalf("it served:\n%s", refused)
 	}

@@ -40,23 +40,25 @@ jobs:
   large: {command: 'true', resources: {memory: 3GiB}}
 `
 
-// newDesk returns a machine for the browser and for troupe ui. Chromium aborts its requests whenever an
-// address of its network comes or goes, as those of other tests do, and as one of IPv6 does a moment late.
-func newDesk(l *lab.Lab) (*lab.Machine, *browser.Browser) {
-	desk := l.Machine("desk")
-	desk.Command("sh", "-c", "f=/proc/sys/net/ipv6/conf/eth0/disable_ipv6; [ ! -e $f ] || echo 1 >$f").Start().Exits(0)
-	return desk, browser.Launch(l.T, desk.Command)
+// newDesktop returns a machine of their own for the browser and troupe ui. Chromium aborts its requests whenever an
+// address on its network comes or goes. Other tests' addresses do that, and so does an IPv6 address, which appears a
+// moment late.
+func newDesktop(l *lab.Lab) (*lab.Machine, *browser.Browser) {
+	desktop := l.Machine("desktop")
+	desktop.Command("sh", "-c",
+		"f=/proc/sys/net/ipv6/conf/eth0/disable_ipv6; [ ! -e $f ] || echo 1 >$f").Start().Exits(0)
+	return desktop, browser.Launch(l.T, desktop.Command)
 }
 
-func serveOn(desk *lab.Machine, handler http.Handler) *httptest.Server {
-	server := &httptest.Server{Listener: desk.Listen(), Config: &http.Server{Handler: handler}}
+func serveOn(desktop *lab.Machine, handler http.Handler) *httptest.Server {
+	server := &httptest.Server{Listener: desktop.Listen(), Config: &http.Server{Handler: handler}}
 	server.Start()
 	return server
 }
 
 // startUI runs troupe ui, and returns the link that it prints and the address of the page.
-func startUI(desk *lab.Machine, env ...string) (process *program.Process, link, page string) {
-	process = desk.Command(lab.Binary(), "ui")
+func startUI(desktop *lab.Machine, env ...string) (process *program.Process, link, page string) {
+	process = desktop.Command(lab.Binary(), "ui")
 	process.Cmd.Env = slices.Concat(process.Cmd.Env, env)
 	link, _, _ = strings.Cut(process.Start().Prints("\n").Stdout.String(), "\n")
 	page, _, _ = strings.Cut(link, "#")
@@ -81,8 +83,8 @@ func confirm(b *browser.Browser, action, outcome string) {
 func TestDashboardShowsAndChangesACluster(t *testing.T) {
 	l := lab.New(t)
 	server := l.Servers("s1")[0]
-	desk, b := newDesk(l)
-	ui, link, page := startUI(desk)
+	desktop, b := newDesktop(l)
+	ui, link, page := startUI(desktop)
 	b.Open(link)
 	b.Shows("main", "No services or jobs yet", "No nodes yet", "s1 leads")
 	b.Await("location.hash + '.'", "#/.")
@@ -168,10 +170,15 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 	b.Shows("main", "service.scaled", "task.failed", "service.stopped")
 
 	b.Resize(380)
-	for _, view := range []string{"", "services", "services/default/render", "services/default/web/logs", "nodes", "nodes/n1", "pools", "events", "actors"} {
+	for _, view := range []string{
+		"", "services", "services/default/render", "services/default/web/logs", "nodes", "nodes/n1", "pools",
+		"events", "actors",
+	} {
 		b.Open(page + "#/" + view)
 		b.Await("`${location.hash} ${document.querySelector('main').ariaBusy}`", "#/"+view+" false")
-		if got := b.Eval("[document.documentElement.scrollWidth <= innerWidth, document.querySelectorAll('main img, main [role=alert]').length]"); got != "true,0" {
+		if got := b.Eval(
+			"[document.documentElement.scrollWidth <= innerWidth, document.querySelectorAll('main img, main " +
+				"[role=alert]').length]"); got != "true,0" {
 			t.Errorf("%q: whether it fits a narrow window, and its images and errors: %s", view, got)
 		}
 	}
@@ -199,7 +206,7 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 	b.Shows("main", "seats")
 	server.Kill()
 	b.Shows("main", "This may be out of date", "No server answered", "seats")
-	server.Revive()
+	server.Restart()
 	b.Shows(".pulse", "Live")
 	ui.Signal(syscall.SIGINT).Exits(0)
 	b.Shows("main", "does not answer")
@@ -211,8 +218,8 @@ func TestDashboardAdmitsOnlyItsUser(t *testing.T) {
 	l.Apply("{troupe: 1, services: {web: {command: sleep 600}}}")
 	viewer := strings.TrimSpace(l.Run(0, "token", "create", "--role", "viewer").Stdout.String())
 	l.Write("opener.sh", `echo "$@" >$LAB/opened`)
-	desk, b := newDesk(l)
-	ui, link, page := startUI(desk, "TROUPE_TOKEN="+viewer, "BROWSER=sh "+l.Path("opener.sh"))
+	desktop, b := newDesktop(l)
+	ui, link, page := startUI(desktop, "TROUPE_TOKEN="+viewer, "BROWSER=sh "+l.Path("opener.sh"))
 	b.Open(page)
 	b.Shows("main", "not signed in")
 
@@ -232,14 +239,16 @@ func TestDashboardAdmitsOnlyItsUser(t *testing.T) {
 	b.Open(page + "#/services/default/web")
 	b.Shows("main", "0 of 1 healthy")
 	b.Await("`(${document.querySelectorAll('.heading button').length})`", "(0)")
-	const stop = `import('./api.js').then(api => api.call('Act', {actions: [{name: 'web', verb: 'VERB_STOP'}]})).catch(error => error.code)`
+	const stop = `import('./api.js').then(api => api.call('Act', {actions: [{name: 'web', verb: ` +
+		`'VERB_STOP'}]})).catch(error => error.code)`
 	b.Await(stop, "permission_denied")
 	b.Await(`Promise.resolve().then(() => { document.body.innerHTML = '<b>'; }).catch(String)`, "TrustedHTML")
 	b.Await("`(${document.cookie})`", "()")
 
 	// A page on another port of this host can neither frame it, nor read from it, nor see its token.
-	other := serveOn(desk, http.HandlerFunc(func(writer http.ResponseWriter, _ *http.Request) {
-		_, _ = io.WriteString(writer, `<!doctype html><iframe onload="document.title='loaded'" src="`+page+`"></iframe>`)
+	other := serveOn(desktop, http.HandlerFunc(func(writer http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(writer,
+			`<!doctype html><iframe onload="document.title='loaded'" src="`+page+`"></iframe>`)
 	}))
 	defer other.Close()
 	b.Open(other.URL)
@@ -247,7 +256,8 @@ func TestDashboardAdmitsOnlyItsUser(t *testing.T) {
 	if frames := b.Frames(); len(frames) != 1 || frames[0] != "chrome-error://chromewebdata/" {
 		t.Errorf("the frames hold %q", frames)
 	}
-	b.Await(fmt.Sprintf("fetch(%q, {method: 'POST'}).catch(String)", page+"troupe.v1.TroupeService/ListServices"), "Failed to fetch")
+	b.Await(fmt.Sprintf("fetch(%q, {method: 'POST'}).catch(String)", page+"troupe.v1.TroupeService/ListServices"),
+		"Failed to fetch")
 
 	// As localhost it is another origin, and so as good as another browser.
 	elsewhere := strings.Replace(link, "127.0.0.1", "localhost", 1)
@@ -276,8 +286,8 @@ func TestDashboardMountsUnderAHostsPath(t *testing.T) {
 	l.Must(err)
 	routes := http.NewServeMux()
 	routes.Handle("/ops/", http.StripPrefix("/ops", dashboard.NewHandler(api.NewHandler(server, nil))))
-	desk, b := newDesk(l)
-	host := serveOn(desk, routes)
+	desktop, b := newDesktop(l)
+	host := serveOn(desktop, routes)
 	defer host.Close()
 
 	b.Open(host.URL + "/ops")
@@ -300,12 +310,12 @@ func TestDashboardMountsUnderAHostsPath(t *testing.T) {
 func TestDashboardShowsADeadServer(t *testing.T) {
 	l := lab.New(t)
 	servers := l.Servers("s1", "s2", "s3")
-	desk, b := newDesk(l)
-	_, link, _ := startUI(desk)
+	desktop, b := newDesktop(l)
+	_, link, _ := startUI(desktop)
 	b.Open(link)
 	b.Shows("main", "s3", "Nothing has failed")
 	servers[2].Kill()
 	b.Shows("main", "1 server is down", "s3 is down")
-	servers[2].Revive()
+	servers[2].Restart()
 	b.Shows("main", "Nothing has failed")
 }

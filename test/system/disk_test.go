@@ -21,7 +21,8 @@ func bulky(n int) *messages.ApplyRequest {
 	values, random, noise := &messages.ValueList{}, rand.NewChaCha8([32]byte{byte(n), byte(n >> 8)}), make([]byte, 738)
 	for i := range 200 {
 		_, _ = random.Read(noise) // It never fails.
-		values.Values = append(values.Values, fmt.Sprintf("bulk-%04d-%04d-%s", n, i, base64.RawURLEncoding.EncodeToString(noise)))
+		values.Values = append(values.Values,
+			fmt.Sprintf("bulk-%04d-%04d-%s", n, i, base64.RawURLEncoding.EncodeToString(noise)))
 	}
 	return &messages.ApplyRequest{Pools: []*messages.PoolDeclaration{
 		{Name: fmt.Sprint("bulk", n), Pool: &messages.Pool{Kind: &messages.Pool_Values{Values: values}}},
@@ -61,8 +62,9 @@ func expectBulk(l *lab.Lab, server *lab.Machine, count int) {
 
 // expectStartRefused checks that a start on a disk that is still full blames the disk, and not the data.
 func expectStartRefused(l *lab.Lab, m *lab.Machine) {
-	p := m.Revive().Wait().Says("no space left on device")
-	if text := p.Stderr.String(); p.Cmd.ProcessState.Success() || strings.Contains(text, "backup") || strings.Contains(text, "damaged") {
+	p := m.Restart().Wait().Says("no space left on device")
+	if text := p.Stderr.String(); p.Cmd.ProcessState.Success() || strings.Contains(text, "backup") ||
+		strings.Contains(text, "damaged") {
 		l.T.Errorf("want a failure that says nothing of damage:\n%s", p)
 	}
 }
@@ -72,7 +74,7 @@ func TestOnlyServerComesBackWholeFromAFullDisk(t *testing.T) {
 	disk := l.Machine("s1").SmallDisk(200)
 	server := l.Servers("s1")[0]
 	l.Agent("a1")
-	checkSentinels, work, clients := startSentinels(l), startLedger(l), startClients(l, []*lab.Machine{server})
+	checkCanaries, work, clients := startCanaries(l), startLoggedJob(l), startClients(l, []*lab.Machine{server})
 	clients.awaitWrites()
 
 	disk.Fill()
@@ -80,13 +82,13 @@ func TestOnlyServerComesBackWholeFromAFullDisk(t *testing.T) {
 	disk.Fill()
 	expectStartRefused(l, server)
 	disk.Free()
-	server.Revive()
+	server.Restart()
 
 	expectBulk(l, server, acknowledged)
 	clients.awaitWrites()
 	clients.check([]*lab.Machine{server})
 	work.checkEachRanOnce()
-	checkSentinels()
+	checkCanaries()
 }
 
 func TestClusterOutlastsAFullDiskUnderItsLeader(t *testing.T) {
@@ -103,14 +105,14 @@ func TestClusterOutlastsAFullDiskUnderItsLeader(t *testing.T) {
 	acknowledged := writeUntilExit(l, l.Client(servers...), leader)
 	clients.awaitWrites()
 	disks[leader.Name].Free()
-	leader.Revive().Says("ready")
+	leader.Restart().Says("ready")
 
 	// With another gone, nothing is stored without its vote.
 	other := servers[(slices.Index(servers, leader)+1)%len(servers)]
 	other.Kill()
 	clients.awaitWrites()
 	expectBulk(l, leader, acknowledged)
-	other.Revive()
+	other.Restart()
 	clients.check(servers)
 }
 
@@ -119,7 +121,7 @@ func TestAgentWorksOnWhenItsDiskFills(t *testing.T) {
 	l.Servers("s1")
 	disk := l.Machine("a1").SmallDisk(32)
 	agent := l.Agent("a1")
-	checkSentinels, work := startSentinels(l), startLedger(l)
+	checkCanaries, work := startCanaries(l), startLoggedJob(l)
 	work.awaitRun(agent)
 
 	disk.Fill()
@@ -127,9 +129,9 @@ func TestAgentWorksOnWhenItsDiskFills(t *testing.T) {
 		work.awaitRun(agent)
 	}
 	agent.Kill()
-	agent.Revive().Says("ready")
+	agent.Restart().Says("ready")
 	work.checkEachRanOnce()
-	checkSentinels()
+	checkCanaries()
 
 	disk.Free()
 	l.Run(0, "run", "--", "echo", "heard again").Prints("heard again")
@@ -142,7 +144,7 @@ func TestAgentThatCannotWriteItsJournalLeavesAndReturns(t *testing.T) {
 	// This is too small for the journal's reserve.
 	disk := l.Machine("a1").SmallDisk(4)
 	agent := l.Agent("a1")
-	work := startLedger(l)
+	work := startLoggedJob(l)
 	work.awaitRun(agent)
 
 	disk.Fill()

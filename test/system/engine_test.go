@@ -81,7 +81,7 @@ jobs:
 	l.Await("the stand-in to see the first job end", func() bool { return len(engine.Docker("ps", "-aq")) == 2 })
 	engine.Stop()
 	engine.Start().Import("box", l.Layer())
-	a1.Revive()
+	a1.Restart()
 	awaitLast(l, "early", "succeeded", "")
 	starts(2, "polite", "rude")
 
@@ -195,7 +195,8 @@ services:
 func TestASecretDoesNotFollowALinkIntoAVolume(t *testing.T) {
 	l := lab.New(t)
 	engine := dockerNodes(l, l.Layer(), "a1")[0]
-	engine.Docker("run", "--name", "linker", "--network", "none", "box", "sh", "-c", "mkdir /data; ln -s ../data /etc/app")
+	engine.Docker("run", "--name", "linker", "--network", "none", "box", "sh", "-c",
+		"mkdir /data; ln -s ../data /etc/app")
 	engine.Docker("commit", "--change", "VOLUME /data", "linker", "linked")
 	set := l.Command(lab.Binary(), "secret", "set", "key")
 	set.Cmd.Stdin = strings.NewReader("sesame")

@@ -24,7 +24,7 @@ import (
 	"github.com/troupe/troupe/test/internal/lab"
 )
 
-// These caps tell a bound from none. They are no targets, and the time is the processor's, not the clock's.
+// These caps only detect unbounded growth, and are not performance targets. The time is CPU time.
 const (
 	memoryCap = 1536 << 20
 	timeCap   = 10 * time.Second
@@ -61,7 +61,8 @@ func TestFilesPastALimitAreRefusedCheaply(t *testing.T) {
 		{head + "services:\n" + services.String(), "at most 10000 services"},
 	} {
 		l.Write("job.yaml", c.text)
-		p := l.Command("sh", "-c", fmt.Sprintf("ulimit -d %d; ulimit -t %d; exec troupe validate job.yaml", memoryCap>>10, timeCap/time.Second))
+		p := l.Command("sh", "-c", fmt.Sprintf("ulimit -d %d; ulimit -t %d; exec troupe validate job.yaml",
+			memoryCap>>10, timeCap/time.Second))
 		p.Start().Exits(2).Says(c.refusal)
 	}
 }
@@ -95,7 +96,9 @@ func trusting(l *lab.Lab, token string) *tls.Config {
 func callerOf(l *lab.Lab, server *lab.Machine, token string) messagesconnect.TroupeServiceClient {
 	transport := &http.Transport{TLSClientConfig: trusting(l, token), ForceAttemptHTTP2: true}
 	l.T.Cleanup(transport.CloseIdleConnections)
-	return messagesconnect.NewTroupeServiceClient(&caller{http.Client{Transport: transport}, token}, "https://"+server.Address+":"+lab.Port)
+	return messagesconnect.NewTroupeServiceClient(&caller{
+		http.Client{Transport: transport}, token,
+	}, "https://"+server.Address+":"+lab.Port)
 }
 
 func TestAFloodOfLargeWritesIsShedInBoundedMemory(t *testing.T) {
@@ -103,7 +106,7 @@ func TestAFloodOfLargeWritesIsShedInBoundedMemory(t *testing.T) {
 	l := lab.New(t)
 	server := l.Servers("s1")[0]
 	l.Agent("a1")
-	checkSentinels := startSentinels(l)
+	checkCanaries := startCanaries(l)
 
 	// A request that gets in is refused for its size only once it has been decoded.
 	request := &messages.ApplyRequest{AppliedBy: strings.Repeat("x", mebibytes<<20)}
@@ -129,21 +132,23 @@ func TestAFloodOfLargeWritesIsShedInBoundedMemory(t *testing.T) {
 	if shed.Load() == 0 || admitted.Load() == 0 || peak > memoryCap {
 		t.Error("want some of each, within the cap")
 	}
-	checkSentinels()
+	checkCanaries()
 }
 
-func TestStrangersAndViewersKeepNobodyOut(t *testing.T) {
+func TestAnonymousCallersAndViewersKeepNobodyOut(t *testing.T) {
 	const files, viewers = 512, 512 / 16
 	l := lab.New(t)
 	server := l.Servers("s1")[0]
 	agent := l.Agent("a1")
 	server.Kill()
-	server.Daemon = server.Start("sh", "-c", fmt.Sprintf("ulimit -n %d; exec troupe server --data-dir s1", files)).Says("ready at")
+	server.Daemon = server.Start("sh", "-c",
+		fmt.Sprintf("ulimit -n %d; exec troupe server --data-dir s1", files)).Says("ready at")
 
 	token := strings.TrimSpace(l.Run(0, "token", "create", "--role", "viewer").Stdout.String())
 	for i := range viewers + 1 {
 		_, err := callerOf(l, server, token).ListNodes(t.Context(), &messages.ListNodesRequest{})
-		if full := connect.CodeOf(err) == connect.CodeResourceExhausted && strings.Contains(err.Error(), "32 connections from viewers"); i < viewers && err != nil || i == viewers && !full {
+		if full := connect.CodeOf(err) == connect.CodeResourceExhausted && strings.Contains(err.Error(),
+			"32 connections from viewers"); i < viewers && err != nil || i == viewers && !full {
 			t.Fatalf("viewer %d got %v", i+1, err)
 		}
 	}
@@ -154,7 +159,7 @@ func TestStrangersAndViewersKeepNobodyOut(t *testing.T) {
 	}
 
 	agent.Kill()
-	agent.Revive().Says("ready")
+	agent.Restart().Says("ready")
 	l.Run(0, "run", "--", "echo", "served").Prints("served")
 	if text := server.Daemon.Stderr.String(); strings.Contains(text, "too many open files") {
 		t.Error("the server ran out of files")
@@ -181,7 +186,7 @@ services:
 		l.Must(err)
 	}
 	for _, args := range [][]string{{"events", "-f"}, {"logs", "-f", "loud"}} {
-		watcher := l.Machine("desk").Command(lab.Binary(), args...).Start()
+		watcher := l.Machine("desktop").Command(lab.Binary(), args...).Start()
 		l.Await("a watcher's first line", func() bool { return watcher.Stdout.String() != "" })
 		watcher.Signal(syscall.SIGSTOP)
 	}
@@ -190,10 +195,14 @@ services:
 	// More is sent to the frozen agent than its socket holds.
 	text := "troupe: 1\nservices:\n"
 	for i := range 30 {
-		text += fmt.Sprintf("  stuck%d: {command: 'true', env: {A: %s}, placement: {constraints: ['labels.slow == yes']}}\n", i, strings.Repeat("a", 400_000))
+		text += fmt.Sprintf(
+			"  stuck%d: {command: 'true', env: {A: %s}, placement: {constraints: ['labels.slow == yes']}}\n", i,
+			strings.Repeat("a", 400_000))
 	}
 	l.Apply(text)
-	l.Apply("troupe: 1\njobs:\n  quick: {completions: 20, command: echo quick, placement: {constraints: ['labels.slow != yes']}}\n", "--wait")
+	l.Apply(
+		"troupe: 1\njobs:\n  quick: {completions: 20, command: echo quick, placement: {constraints: ['labels.slow != "+
+			"yes']}}\n", "--wait")
 	l.Run(0, "logs", "quick").Prints("quick")
 	if tasks := lab.Look[[]lab.Task](l, "tasks", "stuck29"); len(tasks) != 1 || tasks[0].State != "assigned" {
 		t.Errorf("want a task that waits for the frozen agent, and got %+v", tasks)

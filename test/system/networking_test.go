@@ -33,7 +33,8 @@ services:
 
 	inside := func(m *lab.Machine, network, address string) {
 		l.Await(fmt.Sprintf("an answer on %s to %s over %s", m.Name, address, network), func() bool {
-			return strings.HasPrefix(m.Command(self, "echo", "ask", network, address).Start().Wait().Stdout.String(), "a1 ")
+			return strings.HasPrefix(m.Command(self, "echo", "ask", network, address).Start().Wait().Stdout.String(),
+				"a1 ")
 		})
 	}
 	for _, network := range []string{"tcp", "udp"} {
@@ -47,7 +48,8 @@ services:
 			}
 			// The second port is that of DNS.
 			for _, address := range []string{host + ":5432", host + ":4853"} {
-				if answer, err := echo.Ask(network, address, time.Minute); !strings.Contains(fmt.Sprint(err), "connection refused") {
+				if answer, err := echo.Ask(network, address, time.Minute); !strings.Contains(fmt.Sprint(err),
+					"connection refused") {
 					t.Errorf("from outside, %s over %s gave %q, %v", address, network, answer, err)
 				}
 			}

@@ -27,7 +27,7 @@ func TestLosingNodesRunsOnlyWhatWasLostAgain(t *testing.T) {
 	server := l.Servers("s1")[0]
 	all := []*lab.Machine{server, l.Agent("a1"), l.Agent("a2")}
 	l.Apply(leased, "--wait")
-	work := startLedger(l)
+	work := startLoggedJob(l)
 
 	// awaitSuccessor returns the machine of a task that began after the last one that it found.
 	var fence string
@@ -66,14 +66,14 @@ func TestLosingNodesRunsOnlyWhatWasLostAgain(t *testing.T) {
 	holder.PowerOff()
 	next = awaitSuccessor()
 	work.awaitRun(next)
-	holder.Revive()
+	holder.Restart()
 	l.AwaitNodes("ready", "a1", "a2")
 
 	for _, m := range all {
 		m.PowerOff()
 	}
 	for _, m := range all {
-		m.Revive()
+		m.Restart()
 	}
 	awaitSuccessor()
 

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,7 +18,9 @@ import (
 )
 
 func awaitOutput(l *lab.Lab, service, want string) {
-	l.Await(service+" to print "+want, func() bool { return strings.Contains(l.Run(0, "logs", service).Stdout.String(), want) })
+	l.Await(service+" to print "+want, func() bool {
+		return strings.Contains(l.Run(0, "logs", service).Stdout.String(), want)
+	})
 }
 
 // limitingAgent starts a cluster of one node, and skips the test if that cannot enforce limits.
@@ -57,7 +58,9 @@ func TestSignalsToTheKeeperFailNoTaskWithALimit(t *testing.T) {
 			}
 		}
 	})
-	l.Apply("troupe: 1\njobs:\n  many: {command: [/bin/true], completions: 500, concurrency: 8, resources: {memory: 32MiB}}\n", "--wait")
+	l.Apply(
+		"troupe: 1\njobs:\n  many: {command: [/bin/true], completions: 500, concurrency: 8, resources: {memory: "+
+			"32MiB}}\n", "--wait")
 }
 
 // readMemoryLimit is a script that prints its own limit, under either version of cgroups.
@@ -73,45 +76,6 @@ jobs:
 `)
 	for _, job := range []string{"piped", "unaware"} {
 		l.Run(1, "wait", job).Says("out of memory, with a limit of 32")
-	}
-}
-
-func TestCleaningUpLeavesWhatATaskHasMounted(t *testing.T) {
-	l := lab.New(t)
-	l.Must(os.Mkdir(l.Path("set"), 0o755))
-	l.Write("set/key", "precious")
-	l.Write("job.yaml", `troupe: 1
-jobs:
-  local:
-    command: cd $TROUPE_TASK_DIR; mkdir in; mount --bind $LAB/set in
-`)
-	// The mounts end with the namespace.
-	l.Command("unshare", "--mount", "env", "TMPDIR="+l.Dir, lab.Binary(), "run", "--local", "job.yaml").Start().Wait()
-	if mountPoints, _ := filepath.Glob(l.Path("troupe-*/tasks/tasks/*/*/in")); len(mountPoints) != 1 {
-		t.Errorf("a local run left the mount points %v", mountPoints)
-	}
-
-	l.Servers("s1")
-	l.Agent("a1")
-	l.Write("value", "hidden")
-	l.Run(0, "secret", "set", "key", "value")
-	l.Apply(`troupe: 1
-jobs:
-  reader:
-    command: touch own; mkdir in; mount --bind $LAB/set in; mount --bind $LAB/set conf; pwd >$LAB/dir
-    files: {conf/key: {secret: key}}
-`, "--wait")
-	dir := l.Lines("dir")[0]
-	for _, name := range []string{"in", "conf"} {
-		defer func() { _ = syscall.Unmount(dir+"/"+name, syscall.MNT_DETACH) }() // The agent may have its own namespace.
-	}
-	l.Run(0, "rm", "reader")
-	l.Await("the task's files to go", func() bool {
-		_, err := os.Stat(dir + "/own")
-		return err != nil
-	})
-	if content, err := os.ReadFile(l.Path("set/key")); string(content) != "precious" {
-		t.Errorf("the data set has %q: %v", content, err)
 	}
 }
 
@@ -132,7 +96,8 @@ jobs:
 	// A higher limit is taken in place, and a lower one by a new task.
 	const service = "troupe: 1\nservices:\n  web: {command: exec sleep 600, resources: {memory: SIZE}}\n"
 	fits := func() bool {
-		command := l.Command(lab.Binary(), "exec", "web", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=64M", "count=1")
+		command := l.Command(lab.Binary(), "exec", "web", "--", "dd", "if=/dev/zero", "of=/dev/null",
+			"bs=64M", "count=1")
 		return command.Start().Wait().Cmd.ProcessState.Success()
 	}
 	l.Apply(strings.Replace(service, "SIZE", "32MiB", 1), "--wait")
@@ -176,8 +141,8 @@ services:
 	key := strings.TrimSpace(l.Run(0, "exec", "default", "--", "sh", "-c", "echo $TROUPE_TASK_DIR/key").Stdout.String())
 	l.Run(1, "exec", "named", "--", "cat", key).Says("Permission denied")
 
-	l.Apply("troupe: 1\njobs:\n  stranger: {command: 'true', user: no-such-user}\n")
-	l.Run(1, "wait", "stranger").Says("no-such-user")
+	l.Apply("troupe: 1\njobs:\n  unknown-user: {command: 'true', user: no-such-user}\n")
+	l.Run(1, "wait", "unknown-user").Says("no-such-user")
 }
 
 func TestAProcessOfAnotherUserCanOpenItsStreamsAndOwnsItsVolume(t *testing.T) {

@@ -35,8 +35,12 @@ services:
   app: {`+private+`, user: web, workdir: /tmp, command: sleep 600, health: {command: [cat, key], interval: 200ms},
     files: {/etc/deep/app.conf: {content: shipped}, key: {secret: login}}}
 `, "--wait")
-	l.Run(7, "exec", "app", "--", "sh", "-c", "id -u; cat /etc/deep/app.conf; stat -c ' %u:%g %a' key; exit 7").Prints("70\nshipped 70:71 600")
-	for _, said := range []string{a1.Daemon.Stderr.String(), l.Run(0, "events").Stdout.String(), strings.Join(engine.Docker("inspect", engine.Docker("ps", "-q")[0]), " ")} {
+	l.Run(7, "exec", "app", "--", "sh", "-c",
+		"id -u; cat /etc/deep/app.conf; stat -c ' %u:%g %a' key; exit 7").Prints("70\nshipped 70:71 600")
+	for _, said := range []string{
+		a1.Daemon.Stderr.String(), l.Run(0, "events").Stdout.String(),
+		strings.Join(engine.Docker("inspect", engine.Docker("ps", "-q")[0]), " "),
+	} {
 		if strings.Contains(said, "s3same") {
 			t.Errorf("the password is in %s", said)
 		}

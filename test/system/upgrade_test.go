@@ -16,12 +16,12 @@ import (
 	"github.com/troupe/troupe/test/internal/program"
 )
 
-// The daemons are upgraded in the manual's order. All the while a job runs, and today's Go client and the release's
-// both write. After each step both command lines do a day's work through every server.
+// The daemons are upgraded in the manual's order. Throughout, a job runs, and both the current Go client and the
+// released one write. After each step both command lines run the everyday commands through every server.
 func TestAClusterOfTheReleaseIsUpgradedUnderLoad(t *testing.T) {
 	l := lab.New(t)
 	l.Program = lab.ReleasedBinary()
-	r := startTrial(l)
+	r := startBusyCluster(l)
 	l.Apply("troupe: 1\nservices:\n  counted: {replicas: 0, command: 'true'}\n")
 	l.Must(program.BuildOutside("../compat/testdata/writer", lab.ReleasedSource(), l.Path("writer")))
 	writer := l.Command(l.Path("writer"))
@@ -34,8 +34,8 @@ func TestAClusterOfTheReleaseIsUpgradedUnderLoad(t *testing.T) {
 	for step, m := range []*lab.Machine{followers[0], followers[1], leader, r.agents[0], r.agents[1]} {
 		m.Daemon.Signal(syscall.SIGTERM).Exits(0)
 		m.Program = lab.Binary()
-		m.Revive().Says("ready")
-		r.awaitWhole()
+		m.Restart().Says("ready")
+		r.awaitRecovery()
 		enough := written() + 25
 		l.Await("the released client to write", func() bool { return written() >= enough || !writer.Running() })
 		for i, client := range []string{lab.ReleasedBinary(), lab.Binary()} {
@@ -82,9 +82,9 @@ jobs:
 	for _, node := range []string{"a1", "a2"} {
 		run("value of "+name+" on "+node, "logs", name)
 	}
-	run("hello", "exec", "sentinel", "--", "echo", "hello")
+	run("hello", "exec", "canary", "--", "echo", "hello")
 	run("work", "why", "work")
-	run("sentinel", "status")
+	run("canary", "status")
 	run("gateway", "tree")
 	run("", "node", "label", "a1", "step="+name)
 	run("", "token", "create", "--role", "viewer")

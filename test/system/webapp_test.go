@@ -90,7 +90,9 @@ func buildWebapp(l *lab.Lab) string {
 }
 
 func runningTasks(l *lab.Lab, name string) []lab.Task {
-	return slices.DeleteFunc(lab.Look[[]lab.Task](l, "tasks", name), func(task lab.Task) bool { return task.State != "running" })
+	return slices.DeleteFunc(lab.Look[[]lab.Task](l, "tasks", name), func(task lab.Task) bool {
+		return task.State != "running"
+	})
 }
 
 func TestWebappOfProcessesLosesNoRequest(t *testing.T) {
@@ -113,7 +115,8 @@ func TestWebappOfContainersLosesNoRequest(t *testing.T) {
 func exerciseWebapp(t *testing.T, l *lab.Lab, edits ...string) {
 	example, err := os.ReadFile("../../examples/webapp/troupe.yaml")
 	l.Must(err)
-	// The load comes from outside, its kept connections would hold up every stop, and the night is too far off.
+	// The example is edited in three ways: the load comes from outside, its open connections would delay every stop,
+	// and the nightly job must run sooner.
 	edits = append(edits, "replicas: 3", "replicas: 3\n    stop: {drain: 500ms}",
 		"{publish: 8080}", "{publish: 8080, scope: public}", "0 3 * * *", "@every 5s")
 	l.Write("webapp.yaml", strings.NewReplacer(edits...).Replace(string(example)))
@@ -133,10 +136,13 @@ func exerciseWebapp(t *testing.T, l *lab.Lab, edits ...string) {
 		t.Errorf("after the drain: %+v", healthy)
 	}
 
-	if reason := apply(1, "broken"); !strings.Contains(reason, "rolled back to revision 2") || !strings.Contains(reason, "GET /healthz: status 503") {
+	if reason := apply(1, "broken"); !strings.Contains(reason, "rolled back to revision 2") ||
+		!strings.Contains(reason, "GET /healthz: status 503") {
 		t.Errorf("the broken update said: %q", reason)
 	}
-	if now := runningTasks(l, "web"); !slices.EqualFunc(now, healthy, func(a, b lab.Task) bool { return a.ID == b.ID && a.Restarts == b.Restarts }) {
+	if now := runningTasks(l, "web"); !slices.EqualFunc(now, healthy, func(a, b lab.Task) bool {
+		return a.ID == b.ID && a.Restarts == b.Restarts
+	}) {
 		t.Errorf("the broken update turned %+v into %+v", healthy, now)
 	}
 	l.Run(0, "revisions", "web").Prints("back to 2 after a failed update")

@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// patience bounds each command and each wait. Emulation on a busy machine is very slow.
-const patience = 5 * time.Minute
+// waitLimit bounds each command and each wait. Emulation on a busy machine is very slow.
+const waitLimit = 5 * time.Minute
 
 // The guest has the package under test, and the one to upgrade from, at these paths.
 const (
@@ -114,7 +114,7 @@ func (g guest) await(format string, args ...any) {
 // eventually repeats a check until it returns nil.
 func (g guest) eventually(what string, check func() error) {
 	g.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitLimit)
 	for {
 		err := check()
 		if err == nil {

@@ -83,7 +83,8 @@ func (g guest) expectLimits() {
 
 func limitsOutlastTheAgent(g guest) {
 	before := g.tasks("limited")
-	g.sh("systemctl stop troupe-agent; systemctl daemon-reload; systemctl start troupe-agent; systemctl restart troupe-agent")
+	g.sh("systemctl stop troupe-agent; systemctl daemon-reload; systemctl start troupe-agent; systemctl restart " +
+		"troupe-agent")
 	g.sh("! systemctl restart troupe-tasks@agent")
 	g.expectKilledForMemory("troupe run /srv/hog.yaml")
 	g.sh("troupe rm hog")

@@ -50,7 +50,9 @@ func TestPostgresLosesNoRow(t *testing.T) {
 		crashes int
 	}{
 		{name: "an update", do: func(g guest) { g.sh("troupe apply postgres.yaml --var release=2 --wait") }},
-		{name: "a restart", do: func(g guest) { g.sh("for name in on-volume on-path on-image; do troupe restart $name; done") }},
+		{name: "a restart", do: func(g guest) {
+			g.sh("for name in on-volume on-path on-image; do troupe restart $name; done")
+		}},
 		{name: "a crash", do: crashDatabases, crashes: 1},
 		{name: "a drain and resume", do: func(g guest) {
 			g.sh("troupe node drain guest --wait")
@@ -123,7 +125,8 @@ func (g guest) awaitRows(starts, crashes int) {
 		if strings.Count(log, "ready to accept connections") != starts ||
 			strings.Count(log, "not properly shut down") != crashes ||
 			strings.Count(log, "database system is shut down") != starts-1-crashes {
-			g.Errorf("%s should have had %d starts and %d crashes, and otherwise shut down cleanly:\n%s", name, starts, crashes, log)
+			g.Errorf("%s should have had %d starts and %d crashes, and otherwise shut down cleanly:\n%s", name, starts,
+				crashes, log)
 		}
 
 		before, _ := strconv.Atoi(g.sh("wc -l <%s.acknowledged", name))

@@ -28,7 +28,8 @@ var accelerator = sync.OnceValue(func() string {
 	defer cancel()
 	// Without a disk, the kernel gets as far as looking for one, and QEMU exits.
 	console, _ := exec.CommandContext(ctx, "qemu-system-x86_64",
-		"-nodefaults", "-display", "none", "-nic", "none", "-accel", "kvm", "-m", "256M", "-no-reboot", "-serial", "stdio",
+		"-nodefaults", "-display", "none", "-nic", "none", "-accel", "kvm", "-m", "256M", "-no-reboot",
+		"-serial", "stdio",
 		"-kernel", filepath.Join(imageFolder, "kernel"), "-append", "console=ttyS0 quiet panic=-1").Output()
 	if strings.Contains(string(console), "Unable to mount root") {
 		return "kvm"
@@ -145,13 +146,13 @@ func (m *machine) start(input string, path string, args ...string) (int, error) 
 		arguments["input-data"] = []byte(input)
 	}
 	var started struct{ PID int }
-	err := m.call("guest-exec", arguments, &started, patience)
+	err := m.call("guest-exec", arguments, &started, waitLimit)
 	return started.PID, err
 }
 
 // wait returns a program's standard output. Its error has the standard error.
 func (m *machine) wait(pid int) (string, error) {
-	for began := time.Now(); time.Since(began) < patience; {
+	for began := time.Now(); time.Since(began) < waitLimit; {
 		// Each question costs the guest time, so a slow program is asked about less often.
 		time.Sleep(min(50*time.Millisecond+time.Since(began)/4, time.Second))
 		var status struct {
@@ -160,7 +161,7 @@ func (m *machine) wait(pid int) (string, error) {
 			Stdout           []byte `json:"out-data"`
 			Stderr           []byte `json:"err-data"`
 		}
-		if err := m.call("guest-exec-status", map[string]any{"pid": pid}, &status, patience); err != nil {
+		if err := m.call("guest-exec-status", map[string]any{"pid": pid}, &status, waitLimit); err != nil {
 			return "", err
 		}
 		if !status.Exited {
@@ -172,5 +173,5 @@ func (m *machine) wait(pid int) (string, error) {
 		}
 		return output, nil
 	}
-	return "", fmt.Errorf("it has not ended, or has left its output open, after %s", patience)
+	return "", fmt.Errorf("it has not ended, or has left its output open, after %s", waitLimit)
 }

@@ -27,9 +27,10 @@ import (
 
 // Benchmarks start a service of actors: with the zero configs, and with the registry and the journal on bbolt.
 var Benchmarks = []lab.Benchmark{
-	{Name: "actors", Aliases: []string{"actors_started", "actors_cpu", "actors_memory"}, Run: func(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
-		return actors(ctx, l, "actors", supervisor.ServerConfig{}, supervisor.AgentConfig{})
-	}},
+	{Name: "actors", Aliases: []string{"actors_started", "actors_cpu", "actors_memory"},
+		Run: func(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
+			return actors(ctx, l, "actors", supervisor.ServerConfig{}, supervisor.AgentConfig{})
+		}},
 	{Name: "actors_durable", Extra: true, Run: durable},
 }
 
@@ -44,11 +45,15 @@ func durable(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		return nil, err
 	}
 	defer journal.Close()
-	return actors(ctx, l, "actors_durable", supervisor.ServerConfig{Storage: registry}, supervisor.AgentConfig{Journal: journal})
+	return actors(ctx, l, "actors_durable", supervisor.ServerConfig{Storage: registry},
+		supervisor.AgentConfig{Journal: journal})
 }
 
-// actors times from the request until every actor has had its start, and the server has stored that it runs.
-func actors(ctx context.Context, l *lab.Lab, name string, serverConfig supervisor.ServerConfig, agentConfig supervisor.AgentConfig) (_ []lab.Row, err error) {
+// actors measures the time from the request until every actor has started and the server has stored that it runs.
+func actors(
+	ctx context.Context, l *lab.Lab, name string, serverConfig supervisor.ServerConfig,
+	agentConfig supervisor.AgentConfig,
+) (_ []lab.Row, err error) {
 	count, system := l.Size(100_000, 2000), logbridge.NewActorSystem(hclog.NewNullLogger())
 	starts := make([]atomic.Int32, count)
 	var left atomic.Int64
@@ -76,8 +81,12 @@ func actors(ctx context.Context, l *lab.Lab, name string, serverConfig superviso
 	heap := liveHeap()
 	endProfile := profile(l, name)
 	began, spent := time.Now(), cpuTime()
-	spec := &messages.ServiceSpec{Name: "idlers", Count: proto.Uint32(uint32(count)), Template: &messages.TaskTemplate{Actor: &messages.ActorSpec{Kind: "idler"}}}
-	if _, err := server.Call(ctx, &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: spec}}}); err != nil {
+	spec := &messages.ServiceSpec{Name: "idlers", Count: proto.Uint32(uint32(count)), Template: &messages.TaskTemplate{
+		Actor: &messages.ActorSpec{Kind: "idler"},
+	}}
+	if _, err := server.Call(ctx, &messages.ApplyRequest{
+		Services: []*messages.ServiceDeclaration{{Spec: spec}},
+	}); err != nil {
 		return nil, err
 	}
 	err = lab.Until(ctx, 5*time.Millisecond, "the actors to run", func() (bool, error) {
@@ -118,7 +127,8 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// profile begins one of the CPU, and at its end saves one of the heap, if those were asked for.
+// profile starts a CPU profile, if profiles were asked for. The function that it returns ends that, and saves a heap
+// profile.
 func profile(l *lab.Lab, name string) (end func()) {
 	if l.Profiles == "" {
 		return func() {}

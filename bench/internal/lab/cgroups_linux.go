@@ -34,21 +34,22 @@ func (m Mount) Cgroup(memberships string) (string, error) {
 	return "", fmt.Errorf("the process's cgroup is not under %s", m.Point)
 }
 
-// keeperGroups has the beginnings of the paths of cgroups that the lab's keepers have made. A keeper names
-// its groups troupe-INSTANCE-TASK, and leaves them behind when it is killed.
+// keeperGroups holds the path prefixes of the cgroups that the lab's keepers have made. A keeper names its groups
+// troupe-INSTANCE-TASK, and leaves them behind when it is killed.
 type keeperGroups map[string]bool
 
-// note adds the keepers of those processes that are tasks with limits.
-func (k keeperGroups) note(family []Relative) error {
+// note records the prefix of each process that is a task with limits.
+func (k keeperGroups) note(descendants []Descendant) error {
 	mounts, err := Hierarchies()
 	own, _ := os.ReadFile("/proc/self/cgroup") // Without it, there are no cgroups.
-	for _, process := range family {
+	for _, process := range descendants {
 		memberships, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", process.PID)) // It may have just gone.
 		for _, mount := range mounts {
 			group, _ := mount.Cgroup(string(memberships))
 			// This process may itself be some other keeper's task.
 			inherited, _ := mount.Cgroup(string(own))
-			if name := strings.SplitAfter(filepath.Base(group), "-"); group != inherited && len(name) == 3 && name[0] == "troupe-" {
+			if name := strings.SplitAfter(filepath.Base(group), "-"); group != inherited && len(name) == 3 &&
+				name[0] == "troupe-" {
 				k[filepath.Join(filepath.Dir(group), name[0]+name[1])] = true
 			}
 		}
@@ -56,7 +57,7 @@ func (k keeperGroups) note(family []Relative) error {
 	return err
 }
 
-// remove is for when the processes have ended.
+// remove deletes the cgroups. Their processes must have ended.
 func (k keeperGroups) remove() (err error) {
 	for beginning := range k {
 		parent, prefix := filepath.Split(beginning)

@@ -13,8 +13,8 @@ import (
 
 // Lab is where one benchmark runs. Close ends everything that it has started.
 type Lab struct {
-	// Troupe and Crowd are the programs, and Dir is an empty folder for their data and logs.
-	Troupe, Crowd, Dir string
+	// Troupe and SimNodes are the programs, and Dir is an empty folder for their data and logs.
+	Troupe, SimNodes, Dir string
 	// Tiny shrinks the work to what shows that the benchmark still runs.
 	Tiny bool
 	// Profiles is a folder for the server's profiles, or empty for none.
@@ -32,10 +32,11 @@ type Row struct {
 	Peer   *float64 `json:"peer"`
 }
 
-// Benchmark is some work in a lab of its own. It checks the result before it returns any figure.
+// Benchmark is one measurement, which runs in a lab of its own. It checks that the work was done correctly before it
+// returns any figure.
 type Benchmark struct {
 	Name string
-	// Aliases are rows of its own that it can also be chosen by.
+	// Aliases are names of its rows by which it can also be chosen.
 	Aliases []string
 	// Extra keeps it out of a run that does not ask for it.
 	Extra bool
@@ -62,7 +63,7 @@ func (l *Lab) Close() error {
 	return os.RemoveAll(l.Dir)
 }
 
-// Until asks every so often until the answer is yes or an error, or the context ends.
+// Until polls a condition until it holds or fails, or the context ends.
 func Until(ctx context.Context, every time.Duration, what string, done func() (bool, error)) error {
 	for {
 		if yes, err := done(); err != nil {

@@ -9,13 +9,13 @@ import (
 	"time"
 )
 
-// levelled is how much a figure may still grow once it is said to have levelled off.
+// levelled is the factor by which a figure may still grow and yet count as level.
 const levelled = 1.15
 
 // Gauge is a figure that must level off under constant work.
 type Gauge struct {
 	Name, Unit string
-	// Slack is growth that is too little to tell anything, however small the figure.
+	// Slack is an amount of growth that is too small to matter, even for a small figure.
 	Slack float64
 	// Sawtooth marks a figure that jumps and falls back so seldom that two minutes may miss its peak.
 	// It is judged by the floor that it falls back to.

@@ -36,7 +36,9 @@ type Server struct {
 // Server starts a server, and returns once it has written its client config.
 func (l *Lab) Server(ctx context.Context, name string, flags ...string) (*Server, error) {
 	s := &Server{Name: name, Dir: filepath.Join(l.Dir, name), lab: l}
-	if err := s.Start(slices.Concat([]string{"--listen", "127.0.0.1:0", "--peer-listen", "127.0.0.1:0"}, flags)...); err != nil {
+	if err := s.Start(slices.Concat([]string{
+		"--listen", "127.0.0.1:0", "--peer-listen", "127.0.0.1:0",
+	}, flags)...); err != nil {
 		return nil, err
 	}
 	err := Until(ctx, time.Millisecond, "server "+name, func() (bool, error) {
@@ -49,13 +51,16 @@ func (l *Lab) Server(ctx context.Context, name string, flags ...string) (*Server
 	if err != nil {
 		return nil, err
 	}
-	s.Client, err = api.NewClient(api.ClientConfig{Servers: s.Admin.Servers, Token: s.Admin.Token, Patience: time.Minute, LeaderPatience: time.Minute})
+	s.Client, err = api.NewClient(api.ClientConfig{
+		Servers: s.Admin.Servers, Token: s.Admin.Token, Patience: time.Minute, LeaderPatience: time.Minute,
+	})
 	return s, err
 }
 
 // Start starts the server on its data directory, where it remembers its addresses. It does not wait.
 func (s *Server) Start(flags ...string) (err error) {
-	s.Process, err = s.lab.Start(s.Name, exec.Command(s.lab.Troupe, slices.Concat([]string{"server", "--name", s.Name, "--data-dir", s.Dir}, flags)...))
+	s.Process, err = s.lab.Start(s.Name,
+		exec.Command(s.lab.Troupe, slices.Concat([]string{"server", "--name", s.Name, "--data-dir", s.Dir}, flags)...))
 	return err
 }
 
@@ -71,12 +76,15 @@ func (s *Server) Profile(ctx context.Context, which string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+s.Admin.Servers[0]+"/debug/pprof/"+which, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet,
+		"https://"+s.Admin.Servers[0]+"/debug/pprof/"+which, nil)
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Authorization", "Bearer "+s.Admin.Token)
-	response, err := (&http.Transport{TLSClientConfig: pki.ClientTLS(token.CA), DisableKeepAlives: true}).RoundTrip(request)
+	response, err := (&http.Transport{
+		TLSClientConfig: pki.ClientTLS(token.CA), DisableKeepAlives: true,
+	}).RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}

@@ -20,29 +20,30 @@ func (l *Lab) Sweep() error {
 	return errors.Join(endOrphans(), unmountBeneath(l.Dir), l.Close())
 }
 
-// Trial does some work in an empty lab like this one, and sweeps it.
-func (l *Lab) Trial(work func(*Lab) error) (err error) {
-	trial := *l
-	trial.processes = nil
-	if trial.Dir, err = os.MkdirTemp(l.Dir, ""); err != nil {
+// InSublab runs some work in a new, empty lab with the same settings, and then sweeps that lab.
+func (l *Lab) InSublab(work func(*Lab) error) (err error) {
+	sublab := *l
+	sublab.processes = nil
+	if sublab.Dir, err = os.MkdirTemp(l.Dir, ""); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, trial.Sweep()) }()
-	return work(&trial)
+	defer func() { err = errors.Join(err, sublab.Sweep()) }()
+	return work(&sublab)
 }
 
-// endOrphans kills a generation at a time, since only a child's ID cannot pass to a stranger meanwhile.
+// endOrphans kills the descendants one generation at a time. Only the ID of a direct child is safe to signal, since it
+// cannot be reused until this process has reaped it.
 func endOrphans() error {
 	groups := keeperGroups{}
 	for {
-		family, err := Descendants()
-		if err := errors.Join(err, groups.note(family)); err != nil {
+		descendants, err := Descendants()
+		if err := errors.Join(err, groups.note(descendants)); err != nil {
 			return err
 		}
-		if len(family) == 0 {
+		if len(descendants) == 0 {
 			return groups.remove()
 		}
-		children := slices.DeleteFunc(family, func(r Relative) bool { return r.Parent != os.Getpid() })
+		children := slices.DeleteFunc(descendants, func(r Descendant) bool { return r.Parent != os.Getpid() })
 		for _, child := range children {
 			if err := unix.Kill(child.PID, unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
 				return fmt.Errorf("kill %s (%d): %w", child.Program, child.PID, err)

@@ -24,7 +24,7 @@ type agent struct {
 	Expect     int
 	// Join is the first server, unless this is it.
 	Join *agent
-	// Patient lets nodes go without heartbeats.
+	// Patient keeps the server from expiring nodes that send no heartbeats.
 	Patient bool
 }
 
@@ -98,7 +98,8 @@ func checkNetwork() error {
 	devices, err := net.Interfaces()
 	for _, device := range devices {
 		if device.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp {
-			return fmt.Errorf("this network has %s, and Nomad runs only where there is nothing but loopback", device.Name)
+			return fmt.Errorf("this network has %s, and Nomad runs only where there is nothing but loopback",
+				device.Name)
 		}
 	}
 	return err

@@ -24,7 +24,7 @@ type group struct {
 	Name          string
 	Count         int
 	RestartPolicy restartPolicy
-	// Zero spares a service the deployment that would watch its health. A batch job may not have it.
+	// Setting this to zero spares a service the deployment that would watch its health. A batch job must not set it.
 	Update *struct{ MaxParallel int } `json:",omitempty"`
 	Tasks  []task
 }
@@ -77,7 +77,9 @@ func get[Answer any](ctx context.Context, c *Cluster, server *agent, path string
 	return call[Answer](ctx, c.reads, http.MethodGet, server, path, nil)
 }
 
-func call[Answer any](ctx context.Context, via http.RoundTripper, method string, server *agent, path string, body []byte) (answer Answer, err error) {
+func call[Answer any](
+	ctx context.Context, via http.RoundTripper, method string, server *agent, path string, body []byte,
+) (answer Answer, err error) {
 	request, err := http.NewRequestWithContext(ctx, method, "http://"+address(server.Port)+path, bytes.NewReader(body))
 	if err != nil {
 		return answer, err

@@ -32,7 +32,9 @@ func New(l *lab.Lab, program string) *Cluster {
 // key would back off for up to half a minute.
 func (c *Cluster) StartServers(ctx context.Context, count int) (*lab.Process, error) {
 	for i := range count {
-		server := &agent{Name: fmt.Sprint("server", i), Port: firstPort + i*portsEach, Expect: count, Patient: c.patient}
+		server := &agent{
+			Name: fmt.Sprint("server", i), Port: firstPort + i*portsEach, Expect: count, Patient: c.patient,
+		}
 		if i > 0 {
 			server.Join = c.servers[0]
 		}
@@ -42,7 +44,9 @@ func (c *Cluster) StartServers(ctx context.Context, count int) (*lab.Process, er
 		c.servers = append(c.servers, server)
 	}
 	for _, server := range c.servers {
-		if err := lab.Until(ctx, pollTime, server.Name, func() (bool, error) { return c.serves(ctx, server), server.Alive() }); err != nil {
+		if err := lab.Until(ctx, pollTime, server.Name, func() (bool, error) {
+			return c.serves(ctx, server), server.Alive()
+		}); err != nil {
 			return nil, err
 		}
 	}
@@ -54,7 +58,8 @@ type member struct {
 	Leader, Voter bool
 }
 
-// serves makes stale reads, as Nomad holds any other for a random time while there is no leader.
+// serves reports whether a server is ready. It makes stale reads, because Nomad delays any other read for a random time
+// while there is no leader.
 func (c *Cluster) serves(ctx context.Context, server *agent) bool {
 	keys, err := get[struct{ Keys []struct{} }](ctx, c, server, "/.well-known/jwks.json?stale")
 	if err != nil || len(keys.Keys) == 0 {

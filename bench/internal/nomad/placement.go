@@ -33,7 +33,7 @@ func Placement(ctx context.Context, l *lab.Lab, program string, nodes, services,
 	if err := errors.Join(failures...); err != nil {
 		return 0, err
 	}
-	// A listing costs the server time, and a tenth of a second is little of the whole.
+	// Each listing costs the server time, and a tenth of a second between them adds little to the total.
 	if err := lab.Until(ctx, 100*time.Millisecond, "the placements", func() (bool, error) {
 		placed, err := c.starting(ctx)
 		return placed >= services*each, errors.Join(err, server.Alive())

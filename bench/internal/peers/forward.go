@@ -41,7 +41,7 @@ func Target() error {
 	return err
 }
 
-// answer leaves any failure for the client to find.
+// answer serves one connection. It ignores errors, since the client notices them.
 func answer(conn net.Conn) {
 	defer conn.Close()
 	buffer := make([]byte, 64<<10)
@@ -70,11 +70,13 @@ func forwarder(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error) {
 		name, unit string
 		sample     func(address string) (float64, error)
 	}{
-		{"throughput", "MiB/s", func(address string) (float64, error) { return pourInto(address, l.Size(256, 2)) }},
+		{"throughput", "MiB/s", func(address string) (float64, error) {
+			return measureThroughput(address, l.Size(256, 2))
+		}},
 		{"round_trip", "µs", func(address string) (float64, error) { return roundTrips(address, 1, l.Size(2001, 11)) }},
 		{"connect", "µs", func(address string) (float64, error) { return roundTrips(address, l.Size(201, 3), 1) }},
 	} {
-		// The three take turns, so that noise falls on them alike.
+		// The three addresses are measured in turn, so that noise affects them equally.
 		var samples [3][]float64
 		for range l.Size(5, 1) {
 			for i, address := range addresses {
@@ -106,15 +108,18 @@ func publishTarget(ctx context.Context, l *lab.Lab) (addresses [3]string, _ erro
 	}
 	network := fmt.Sprintf("127.%d.%d.", 1+rand.N(250), rand.N(250))
 	for _, name := range []string{"1", "2"} {
-		command := exec.Command(l.Troupe, "agent", "--name", name, "--data-dir", filepath.Join(l.Dir, name), "--advertise", network+name)
+		command := exec.Command(l.Troupe, "agent", "--name", name, "--data-dir", filepath.Join(l.Dir, name),
+			"--advertise", network+name)
 		command.Env = append(os.Environ(), "TROUPE_JOIN="+token)
 		if _, err := l.Start("agent"+name, command); err != nil {
 			return addresses, err
 		}
 	}
-	err = apply(ctx, server.Client, &messages.ServiceSpec{Name: "target", Placement: &messages.Placement{Node: "1"}, Template: &messages.TaskTemplate{
-		Argv: []string{self, TargetArgument}, Ports: []*messages.Port{{Name: "target", Publications: []*messages.Publication{{}}}},
-	}})
+	err = apply(ctx, server.Client, &messages.ServiceSpec{Name: "target", Placement: &messages.Placement{Node: "1"},
+		Template: &messages.TaskTemplate{
+			Argv:  []string{self, TargetArgument},
+			Ports: []*messages.Port{{Name: "target", Publications: []*messages.Publication{{}}}},
+		}})
 	if err != nil {
 		return addresses, err
 	}
@@ -127,7 +132,10 @@ func publishTarget(ctx context.Context, l *lab.Lab) (addresses [3]string, _ erro
 		}
 		target := listing.Services[0]
 		published := fmt.Sprint(":", target.Published[0].Number)
-		addresses = [3]string{fmt.Sprint("127.0.0.1:", target.Endpoints[0].Ports[0].Number), network + "1" + published, network + "2" + published}
+		addresses = [3]string{
+			fmt.Sprint("127.0.0.1:", target.Endpoints[0].Ports[0].Number), network + "1" + published,
+			network + "2" + published,
+		}
 		for _, address := range addresses {
 			if _, err := roundTrips(address, 1, 1); err != nil {
 				return false, nil
@@ -151,8 +159,8 @@ func call(address string, kind byte) (*net.TCPConn, error) {
 	return conn.(*net.TCPConn), nil
 }
 
-// pourInto returns the MiB a second that the target confirms.
-func pourInto(address string, mebibytes int) (float64, error) {
+// measureThroughput sends data to the target, and returns the MiB a second that the target confirms.
+func measureThroughput(address string, mebibytes int) (float64, error) {
 	conn, err := call(address, counts)
 	if err != nil {
 		return 0, err

@@ -18,7 +18,7 @@ func startLatency(ctx context.Context, l *lab.Lab, c cluster) ([]float64, error)
 	if err != nil {
 		return nil, err
 	}
-	b, err := newBeacon(ctx, l)
+	b, err := newStartPipe(ctx, l)
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +28,7 @@ func startLatency(ctx context.Context, l *lab.Lab, c cluster) ([]float64, error)
 
 // timeStarts runs jobs of one task, each after the last has succeeded, and returns the median of the
 // milliseconds from submit to start.
-func timeStarts(ctx context.Context, c cluster, submit lab.Submit, b *beacon, count int) (float64, error) {
+func timeStarts(ctx context.Context, c cluster, submit lab.Submit, b *startPipe, count int) (float64, error) {
 	var times []float64
 	for i := range count {
 		job, began := b.job(fmt.Sprint("job", i)), time.Now()
@@ -49,7 +49,7 @@ func restart(ctx context.Context, l *lab.Lab, c cluster) ([]float64, error) {
 	if err != nil {
 		return nil, err
 	}
-	b, err := newBeacon(ctx, l)
+	b, err := newStartPipe(ctx, l)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func restart(ctx context.Context, l *lab.Lab, c cluster) ([]float64, error) {
 	return []float64{median(times)}, settle(ctx, l, c, service, pid)
 }
 
-// settle lets a start be reported, and checks that this process is the service's only one.
+// settle gives the agent time to report a start, and checks that the service has only this one process.
 func settle(ctx context.Context, l *lab.Lab, c cluster, service lab.Work, pid int) error {
 	if err := rest(ctx, l, 250*time.Millisecond); err != nil {
 		return err
@@ -84,11 +84,11 @@ func settle(ctx context.Context, l *lab.Lab, c cluster, service lab.Work, pid in
 		return err
 	}
 	return lab.Until(ctx, pollTime, "the task to sleep", func() (bool, error) {
-		family, err := lab.Descendants()
-		if !slices.ContainsFunc(family, func(r lab.Relative) bool { return r.PID == pid }) {
+		descendants, err := lab.Descendants()
+		if !slices.ContainsFunc(descendants, func(r lab.Descendant) bool { return r.PID == pid }) {
 			return false, errors.Join(err, fmt.Errorf("its process %d has gone", pid))
 		}
-		asleep := slices.DeleteFunc(family, func(r lab.Relative) bool { return r.Program != sleeper || r.Ended })
+		asleep := slices.DeleteFunc(descendants, func(r lab.Descendant) bool { return r.Program != sleeper || r.Ended })
 		if len(asleep) > 1 {
 			return false, fmt.Errorf("a service of one task has %d processes", len(asleep))
 		}
@@ -97,7 +97,7 @@ func settle(ctx context.Context, l *lab.Lab, c cluster, service lab.Work, pid in
 }
 
 func coldStart(ctx context.Context, l *lab.Lab, c cluster) ([]float64, error) {
-	b, err := newBeacon(ctx, l)
+	b, err := newStartPipe(ctx, l)
 	if err != nil {
 		return nil, err
 	}

@@ -54,7 +54,8 @@ func copyProgram(from, to string) error {
 // footprint is what the agent and its helpers take, without the tasks themselves.
 type footprint struct{ kib, threads, files int64 }
 
-// run starts some work, and returns the footprint once that has settled with so many tasks asleep in all.
+// run starts some work, waits until the given number of tasks are sleeping in total, and returns the footprint once it
+// has settled.
 func (n *node) run(ctx context.Context, work lab.Work, asleep int) (footprint, error) {
 	if err := launch(ctx, n, n.submit, work); err != nil {
 		return footprint{}, err
@@ -66,12 +67,12 @@ func (n *node) run(ctx context.Context, work lab.Work, asleep int) (footprint, e
 }
 
 func (n *node) footprint(asleep int) (total footprint, err error) {
-	family, err := lab.Descendants()
+	descendants, err := lab.Descendants()
 	if err != nil {
 		return total, err
 	}
 	found := 0
-	for _, process := range family {
+	for _, process := range descendants {
 		switch {
 		case process.Ended || process.PID == n.server.Process.Pid || process.Program == shouter:
 		case process.Program == sleeper:
@@ -97,7 +98,8 @@ func pss(pid int) (kib int64, err error) { return lab.ProcField(pid, "smaps_roll
 // checkThreads allows for the threads that the Go runtimes of agent and keeper add under any load.
 func checkThreads(before, after footprint, tasks int) error {
 	if after.threads-before.threads > int64(2*runtime.NumCPU()+16) {
-		return fmt.Errorf("threads grow with tasks: %d more took them from %d to %d", tasks, before.threads, after.threads)
+		return fmt.Errorf("threads grow with tasks: %d more took them from %d to %d", tasks, before.threads,
+			after.threads)
 	}
 	return nil
 }
@@ -122,7 +124,8 @@ func taskMemory(ctx context.Context, l *lab.Lab, c cluster) ([]float64, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.Logf("  %d more tasks: from %d KiB and %d threads to %d and %d", tasks, before.kib, before.threads, after.kib, after.threads)
+	l.Logf("  %d more tasks: from %d KiB and %d threads to %d and %d", tasks, before.kib, before.threads, after.kib,
+		after.threads)
 	if ours {
 		err = checkThreads(before, after, tasks)
 	}

@@ -22,14 +22,14 @@ const (
 
 // noisyNeighbour runs idle tasks beside one that writes lines as fast as it can.
 func noisyNeighbour(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
-	ctx, cancel := context.WithTimeout(ctx, trialLimit)
+	ctx, cancel := context.WithTimeout(ctx, sampleLimit)
 	defer cancel()
 	t, idle := &troupe{lab: l}, l.Size(200, 20)
 	n, err := startNode(ctx, l, t)
 	if err != nil {
 		return nil, err
 	}
-	b, err := newBeacon(ctx, l)
+	b, err := newStartPipe(ctx, l)
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +40,7 @@ func noisyNeighbour(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	if err := launch(ctx, t, n.submit, sleepers("idle", idle)); err != nil {
 		return nil, err
 	}
-	rate, peak, err := shout(ctx, n, b, filepath.Join(t.agentDir(), "tasks"))
+	rate, peak, err := runNoisyTask(ctx, n, b, filepath.Join(t.agentDir(), "tasks"))
 	if err != nil {
 		return nil, err
 	}
@@ -57,14 +57,15 @@ func noisyNeighbour(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	}, errors.Join(err, checkThreads(before, after, idle+1))
 }
 
-// shout starts the noisy task, and watches until it has written many times what a log may hold. It
-// returns the bytes written a second, and the most that the tasks' folder grew by.
-func shout(ctx context.Context, n *node, b *beacon, dir string) (rate float64, peak int64, err error) {
+// runNoisyTask starts the noisy task, and watches until it has written many times what a log may hold. It returns the
+// bytes written a second, and the most that the tasks' folder grew by.
+func runNoisyTask(ctx context.Context, n *node, b *startPipe, dir string) (rate float64, peak int64, err error) {
 	quiet, err := lab.DiskUsage(dir)
 	if err != nil {
 		return 0, 0, err
 	}
-	pid, began, err := b.timeStart(ctx, n.submit, b.announced(lab.Work{Name: "noisy", Argv: []string{shouter, strings.Repeat("x", 79)}, Count: 1}))
+	pid, began, err := b.timeStart(ctx, n.submit,
+		b.announced(lab.Work{Name: "noisy", Argv: []string{shouter, strings.Repeat("x", 79)}, Count: 1}))
 	if err != nil {
 		return 0, 0, err
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/troupe/troupe/bench/internal/scale"
 )
 
-// trialLimit is far more than one cluster needs for its part of a benchmark.
-const trialLimit = 5 * time.Minute
+// sampleLimit is far more than one cluster needs for its part of a benchmark.
+const sampleLimit = 5 * time.Minute
 
 // cluster is what the benchmarks need of Troupe and of Nomad.
 type cluster interface {
@@ -34,7 +34,7 @@ type cluster interface {
 	Tasks(ctx context.Context, name string) (running, succeeded int, err error)
 }
 
-// suite is the path of Nomad's binary, or empty for none.
+// suite holds the path of Nomad's binary, which is empty if there is none.
 type suite struct{ nomad string }
 
 // Benchmarks returns those of this package. With the path of Nomad, the process must be isolated.
@@ -58,55 +58,57 @@ func Benchmarks(nomad string) []lab.Benchmark {
 	}
 }
 
-// trial measures a cluster that has no process yet, and returns a figure for each column of its benchmark.
-type trial func(context.Context, *lab.Lab, cluster) ([]float64, error)
+// sampler takes one sample from a cluster that has no process yet. It returns a figure for each column of its
+// benchmark.
+type sampler func(context.Context, *lab.Lab, cluster) ([]float64, error)
 
-// column says how a figure comes of its samples.
+// column describes one row of the results, and how its figure is computed from the samples.
 type column struct {
 	name, unit string
 	pick       func([]float64) float64
 }
 
-// compared returns a benchmark that repeats a trial. Troupe and Nomad take
-// turns, so that a change in the machine's load falls on both.
-func (s suite) compared(measure trial, repeats int, columns ...column) lab.Benchmark {
+// compared returns a benchmark that takes several samples. Troupe and Nomad take turns, so that a change in the
+// machine's load affects both.
+func (s suite) compared(measure sampler, repeats int, columns ...column) lab.Benchmark {
 	var others []string
 	for _, column := range columns[1:] {
 		others = append(others, column.name)
 	}
-	return lab.Benchmark{Name: columns[0].name, Aliases: others, Run: func(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
-		ours, theirs := make([][]float64, len(columns)), make([][]float64, len(columns))
-		side := func(name string, samples [][]float64, open func(*lab.Lab) cluster) error {
-			return within(ctx, l, name, func(ctx context.Context, l *lab.Lab) error {
-				figures, err := measure(ctx, l, open(l))
-				for i, figure := range figures {
-					samples[i] = append(samples[i], figure)
+	return lab.Benchmark{Name: columns[0].name, Aliases: others,
+		Run: func(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
+			ours, theirs := make([][]float64, len(columns)), make([][]float64, len(columns))
+			side := func(name string, samples [][]float64, open func(*lab.Lab) cluster) error {
+				return within(ctx, l, name, func(ctx context.Context, l *lab.Lab) error {
+					figures, err := measure(ctx, l, open(l))
+					for i, figure := range figures {
+						samples[i] = append(samples[i], figure)
+					}
+					return err
+				})
+			}
+			for range l.Size(repeats, 1) {
+				err := side("Troupe", ours, func(l *lab.Lab) cluster { return &troupe{lab: l} })
+				if err == nil && s.nomad != "" {
+					err = side("Nomad", theirs, func(l *lab.Lab) cluster { return nomad.New(l, s.nomad) })
 				}
-				return err
-			})
-		}
-		for range l.Size(repeats, 1) {
-			err := side("Troupe", ours, func(l *lab.Lab) cluster { return &troupe{lab: l} })
-			if err == nil && s.nomad != "" {
-				err = side("Nomad", theirs, func(l *lab.Lab) cluster { return nomad.New(l, s.nomad) })
+				if err != nil {
+					return nil, err
+				}
 			}
-			if err != nil {
-				return nil, err
+			rows := make([]lab.Row, len(columns))
+			for i, column := range columns {
+				rows[i] = column.row(l, ours[i], theirs[i])
 			}
-		}
-		rows := make([]lab.Row, len(columns))
-		for i, column := range columns {
-			rows[i] = column.row(l, ours[i], theirs[i])
-		}
-		return rows, nil
-	}}
+			return rows, nil
+		}}
 }
 
 // within does one side's work in a lab of its own, which is gone before the other side begins.
 func within(ctx context.Context, l *lab.Lab, side string, work func(context.Context, *lab.Lab) error) error {
-	ctx, cancel := context.WithTimeout(ctx, trialLimit)
+	ctx, cancel := context.WithTimeout(ctx, sampleLimit)
 	defer cancel()
-	if err := l.Trial(func(l *lab.Lab) error { return work(ctx, l) }); err != nil {
+	if err := l.InSublab(func(l *lab.Lab) error { return work(ctx, l) }); err != nil {
 		return fmt.Errorf("%s: %w", side, err)
 	}
 	return nil

@@ -19,7 +19,7 @@ const shortProgram, shortConcurrency = "/bin/true", 32
 func shortCount(l *lab.Lab) int { return l.Size(1000, 50) }
 
 func shortTasks(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
-	ctx, cancel := context.WithTimeout(ctx, trialLimit)
+	ctx, cancel := context.WithTimeout(ctx, sampleLimit)
 	defer cancel()
 	t := &troupe{lab: l}
 	if _, _, err := startPair(ctx, t, t.Program()); err != nil {
@@ -88,7 +88,7 @@ func timeXargs(ctx context.Context, count int) (float64, error) {
 
 // slowDisk is shortTasks with the syncs of an ordinary disk.
 func slowDisk(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
-	ctx, cancel := context.WithTimeout(ctx, trialLimit)
+	ctx, cancel := context.WithTimeout(ctx, sampleLimit)
 	defer cancel()
 	t := &troupe{lab: l}
 	syncs, err := delaySyncs(ctx, 5*time.Millisecond, func() error {
@@ -111,5 +111,8 @@ func slowDisk(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		}
 		times, counts = append(times, took), append(counts, float64(delayed))
 	}
-	return []lab.Row{column{"slow_disk", "ms", median}.row(l, times, nil), column{"slow_disk_syncs", "syncs", median}.row(l, counts, nil)}, nil
+	return []lab.Row{
+		column{"slow_disk", "ms", median}.row(l, times, nil),
+		column{"slow_disk_syncs", "syncs", median}.row(l, counts, nil),
+	}, nil
 }

@@ -13,7 +13,9 @@ import (
 const pollTime = 5 * time.Millisecond
 
 // startPair starts a server, and an agent from a binary. It returns once the agent can be given tasks.
-func startPair(ctx context.Context, c cluster, agentProgram string) (server *lab.Process, submit lab.Submit, err error) {
+func startPair(
+	ctx context.Context, c cluster, agentProgram string,
+) (server *lab.Process, submit lab.Submit, err error) {
 	if server, err = c.StartServers(ctx, 1); err != nil {
 		return nil, nil, err
 	}
@@ -59,7 +61,7 @@ func sleepers(name string, count int) lab.Work {
 	return lab.Work{Name: name, Argv: []string{"/bin/" + sleeper, "3600"}, Count: count}
 }
 
-// rest lets a cluster be for a while, or for a tenth of that in a tiny run.
+// rest leaves a cluster idle for a time, or for a tenth of that in a tiny run.
 func rest(ctx context.Context, l *lab.Lab, full time.Duration) error {
 	select {
 	case <-time.After(full / time.Duration(l.Size(1, 10))):

@@ -15,13 +15,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// notice and verdict are the kernel's seccomp_notif and seccomp_notif_resp.
-type notice struct {
+// seccompNotif and seccompResponse are the kernel's seccomp_notif and seccomp_notif_resp.
+type seccompNotif struct {
 	id uint64
 	_  [72]byte
 }
 
-type verdict struct {
+type seccompResponse struct {
 	id    uint64
 	_     [12]byte
 	flags uint32
@@ -35,7 +35,7 @@ type verdict struct {
 func delaySyncs(ctx context.Context, delay time.Duration, start func() error) (*atomic.Int64, error) {
 	count, started := new(atomic.Int64), make(chan error)
 	go func() {
-		// The filter is this thread's and its children's. Left locked, the thread ends with the goroutine.
+		// The filter applies to this thread and its children. The thread stays locked, so it ends with the goroutine.
 		runtime.LockOSThread()
 		listener, err := filterSyncs()
 		if err != nil {
@@ -60,17 +60,20 @@ func filterSyncs() (listener uintptr, err error) {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return 0, err
 	}
-	// Unless its wait is only killable, a call that a signal interrupts is made again, and delayed twice.
+	// The wait must be interruptible only by a kill. Otherwise a call that a signal interrupts is made again, and is
+	// delayed twice.
 	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags,
+		uintptr(unsafe.Pointer(&program)))
 	if errno != 0 {
 		return 0, errno
 	}
 	return listener, nil
 }
 
-// serveSyncs closes the listener when it returns, after which any sync fails: none can pass undelayed.
+// serveSyncs delays each sync and then lets it proceed. It closes the listener when it returns. Any later sync then
+// fails, so none can pass without its delay.
 func serveSyncs(ctx context.Context, listener uintptr, delay time.Duration, count *atomic.Int64) {
 	const lookEveryMillis = 100
 	var held sync.WaitGroup
@@ -78,14 +81,16 @@ func serveSyncs(ctx context.Context, listener uintptr, delay time.Duration, coun
 	defer held.Wait()
 	for ctx.Err() == nil {
 		events := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
-		if _, err := unix.Poll(events, lookEveryMillis); err != nil && !errors.Is(err, unix.EINTR) || events[0].Revents&unix.POLLHUP != 0 {
+		if _, err := unix.Poll(events, lookEveryMillis); err != nil && !errors.Is(err, unix.EINTR) ||
+			events[0].Revents&unix.POLLHUP != 0 {
 			return
 		}
 		if events[0].Revents&unix.POLLIN == 0 {
 			continue
 		}
-		var call notice
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&call))); errno != 0 {
+		var call seccompNotif
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_RECV,
+			uintptr(unsafe.Pointer(&call))); errno != 0 {
 			continue // The caller was interrupted, and will call again.
 		}
 		count.Add(1)
@@ -95,9 +100,10 @@ func serveSyncs(ctx context.Context, listener uintptr, delay time.Duration, coun
 			for errors.Is(unix.Nanosleep(&left, &left), unix.EINTR) {
 				continue
 			}
-			proceed := verdict{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+			proceed := seccompResponse{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 			for errno := unix.EINTR; errno == unix.EINTR; {
-				_, _, errno = unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&proceed)))
+				_, _, errno = unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_SEND,
+					uintptr(unsafe.Pointer(&proceed)))
 			}
 		})
 	}

@@ -81,7 +81,8 @@ func specOf(work lab.Work) *messages.ServiceSpec {
 	spec := &messages.ServiceSpec{
 		Name: work.Name, Mode: messages.Mode_MODE_JOB, Count: new(uint32(work.Count)),
 		Template: &messages.TaskTemplate{
-			Argv: work.Argv, Resources: &messages.Resources{CpuMillis: lab.TaskCPUMillis, MemoryBytes: lab.TaskMemoryMiB << 20},
+			Argv:      work.Argv,
+			Resources: &messages.Resources{CpuMillis: lab.TaskCPUMillis, MemoryBytes: lab.TaskMemoryMiB << 20},
 		},
 	}
 	if !work.Job {
@@ -98,7 +99,9 @@ func apply(ctx context.Context, client *api.Client, spec *messages.ServiceSpec) 
 func (t *troupe) Leader(ctx context.Context) (*lab.Process, error) {
 	listing, err := t.servers[0].ListServers(ctx, &messages.ListServersRequest{})
 	for _, info := range listing.GetServers() {
-		if at := slices.IndexFunc(t.servers, func(s *lab.Server) bool { return s.Name == info.Name }); info.Leader && at >= 0 {
+		if at := slices.IndexFunc(t.servers, func(s *lab.Server) bool {
+			return s.Name == info.Name
+		}); info.Leader && at >= 0 {
 			process := t.servers[at].Process
 			t.servers = slices.Delete(t.servers, at, at+1)
 			return process, nil

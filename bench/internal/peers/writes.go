@@ -12,7 +12,8 @@ import (
 	"github.com/troupe/troupe/bench/internal/lab"
 )
 
-// untimedCalls open a client's connections. Troupe's opens its line on the second.
+// untimedCalls is how many calls a client makes first, to open its connections. Troupe's client opens its stream of
+// writes on the second.
 const untimedCalls = 2
 
 func submissions(ctx context.Context, l *lab.Lab, c cluster) (_ []float64, err error) {

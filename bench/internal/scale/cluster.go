@@ -30,9 +30,9 @@ const (
 // cluster is a server and its simulated nodes.
 type cluster struct {
 	*lab.Server
-	lab   *lab.Lab
-	crowd *lab.Crowd
-	nodes int
+	lab      *lab.Lab
+	simNodes *lab.SimNodes
+	nodes    int
 }
 
 func newCluster(ctx context.Context, l *lab.Lab, name string, nodes int, flags ...string) (*cluster, error) {
@@ -44,19 +44,23 @@ func newCluster(ctx context.Context, l *lab.Lab, name string, nodes int, flags .
 }
 
 func populate(ctx context.Context, l *lab.Lab, server *lab.Server, nodes int) (*cluster, error) {
-	crowd, err := l.StartCrowd(ctx, server, nodes, &messages.Resources{CpuMillis: nodeCPU, MemoryBytes: nodeMemory})
-	return &cluster{Server: server, lab: l, crowd: crowd, nodes: nodes}, err
+	simNodes, err := l.StartSimNodes(ctx, server, nodes, &messages.Resources{
+		CpuMillis: nodeCPU, MemoryBytes: nodeMemory,
+	})
+	return &cluster{Server: server, lab: l, simNodes: simNodes, nodes: nodes}, err
 }
 
 func (c *cluster) close() {
-	c.crowd.Kill()
+	c.simNodes.Kill()
 	c.Kill()
 }
 
 func specOf(name string, mode messages.Mode, tasks int) *messages.ServiceSpec {
 	return &messages.ServiceSpec{
 		Name: name, Mode: mode, Count: proto.Uint32(uint32(tasks)),
-		Template: &messages.TaskTemplate{Argv: []string{"/bin/sleep", "1000000"}, Resources: &messages.Resources{CpuMillis: taskCPU, MemoryBytes: taskMemory}},
+		Template: &messages.TaskTemplate{Argv: []string{"/bin/sleep", "1000000"}, Resources: &messages.Resources{
+			CpuMillis: taskCPU, MemoryBytes: taskMemory,
+		}},
 	}
 }
 
@@ -121,7 +125,9 @@ func (c *cluster) stored(ctx context.Context) (running int, err error) {
 
 // awaitRunning returns once the nodes run so many tasks, and the server has stored that they do.
 func (c *cluster) awaitRunning(ctx context.Context, tasks int) error {
-	if err := c.crowd.Until(ctx, "the tasks to run", func(counts lab.Counts) bool { return counts.Running == tasks }); err != nil {
+	if err := c.simNodes.Until(ctx, "the tasks to run", func(counts lab.Counts) bool {
+		return counts.Running == tasks
+	}); err != nil {
 		return err
 	}
 	return lab.Until(ctx, 20*time.Millisecond, "the reports to be stored", func() (bool, error) {
@@ -132,7 +138,7 @@ func (c *cluster) awaitRunning(ctx context.Context, tasks int) error {
 
 // audit checks that the nodes have started so many tasks, no more, and that the server has overcommitted none.
 func (c *cluster) audit(ctx context.Context, started int) error {
-	counts, err := c.crowd.Tell("count")
+	counts, err := c.simNodes.Tell("count")
 	if err != nil {
 		return err
 	}

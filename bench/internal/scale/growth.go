@@ -17,12 +17,13 @@ type series struct {
 	sample func(context.Context, *lab.Lab) (float64, error)
 }
 
-// inTurns gives the median of each series. They take turns, so that a slow minute of the machine is shared among them.
+// inTurns returns the median of each series. The series take turns, so that a slow minute of the machine affects them
+// all.
 func inTurns(ctx context.Context, l *lab.Lab, turns int, unit string, all ...series) (rows []lab.Row, err error) {
 	samples := make([][]float64, len(all))
 	for range l.Size(turns, 1) {
 		for i, s := range all {
-			if err := l.Trial(func(l *lab.Lab) error {
+			if err := l.InSublab(func(l *lab.Lab) error {
 				sample, err := s.sample(ctx, l)
 				samples[i] = append(samples[i], sample)
 				return err
@@ -38,7 +39,7 @@ func inTurns(ctx context.Context, l *lab.Lab, turns int, unit string, all ...ser
 	return rows, nil
 }
 
-// cost is the microseconds for each task, from submit to reported running, on a new cluster.
+// cost measures the microseconds for each task, from its submission until it is reported running, on a new cluster.
 func cost(name string, nodes, services, each int) series {
 	return series{name, func(ctx context.Context, l *lab.Lab) (float64, error) {
 		c, err := newCluster(ctx, l, name, nodes)
@@ -87,8 +88,12 @@ func ruledPlacement(ctx context.Context, l *lab.Lab) (float64, error) {
 	}
 	specs := servicesOf(l.Size(100, 4), l.Size(100, 10))
 	for i, spec := range specs {
-		zones := &messages.Constraint{Key: "labels.zone", Values: []string{"z0", "z1", "z2", "z3", "z4"}, Negated: i%4 > 1}
-		spec.Placement = &messages.Placement{Constraints: []*messages.Constraint{zones}, Conflicts: []string{spec.Name, specs[i^1].Name}}
+		zones := &messages.Constraint{
+			Key: "labels.zone", Values: []string{"z0", "z1", "z2", "z3", "z4"}, Negated: i%4 > 1,
+		}
+		spec.Placement = &messages.Placement{
+			Constraints: []*messages.Constraint{zones}, Conflicts: []string{spec.Name, specs[i^1].Name},
+		}
 	}
 	ruled, err := c.placementRate(ctx, specs)
 	if err != nil {
@@ -109,7 +114,8 @@ func ruledPlacement(ctx context.Context, l *lab.Lab) (float64, error) {
 			}
 		}
 		if want := 2 * int(specs[i].GetCount()); len(hosts) != want {
-			return 0, fmt.Errorf("%s and its rival are on %d nodes of their zones, not %d", specs[i].Name, len(hosts), want)
+			return 0, fmt.Errorf("%s and the service that it conflicts with are on %d nodes of their zones, not %d",
+				specs[i].Name, len(hosts), want)
 		}
 	}
 	return ruled, nil

@@ -30,10 +30,10 @@ func nodeLoss(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 
 	var lost int
 	replace, err := timed(func() error {
-		if _, err := c.crowd.Tell(fmt.Sprint("silence ", c.nodes/5)); err != nil {
+		if _, err := c.simNodes.Tell(fmt.Sprint("silence ", c.nodes/5)); err != nil {
 			return err
 		}
-		if err := c.crowd.Until(ctx, "the silence", func(counts lab.Counts) bool {
+		if err := c.simNodes.Until(ctx, "the silence", func(counts lab.Counts) bool {
 			lost = tasks - counts.Running
 			return counts.Connected == c.nodes-c.nodes/5
 		}); err != nil {
@@ -49,20 +49,21 @@ func nodeLoss(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 
 // redial returns once every node has dropped its link and has a new one.
 func (c *cluster) redial(ctx context.Context) error {
-	before, err := c.crowd.Tell("count")
+	before, err := c.simNodes.Tell("count")
 	if err == nil {
-		_, err = c.crowd.Tell("redial")
+		_, err = c.simNodes.Tell("redial")
 	}
 	if err != nil {
 		return err
 	}
-	return c.crowd.Until(ctx, "new links", func(counts lab.Counts) bool {
+	return c.simNodes.Until(ctx, "new links", func(counts lab.Counts) bool {
 		return counts.Links >= before.Links+c.nodes && counts.Connected == c.nodes
 	})
 }
 
-// flapping has ten global services on 5,000 nodes, a fifth of which keep coming and going with their
-// tasks gone, the last time for long enough to be unreachable. It returns the longest that a new job took meanwhile.
+// flapping runs ten global services on 5,000 nodes. A fifth of the nodes repeatedly disconnect and return without their
+// tasks, the last time after long enough to be marked unreachable. It returns the longest time that a new job took
+// meanwhile.
 func flapping(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	c, err := newCluster(ctx, l, "flapping", l.Size(5000, 10), lossFlags(l)...)
 	if err != nil {
@@ -77,12 +78,12 @@ func flapping(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	}
 	var longest time.Duration
 	for flap, last := 0, l.Size(8, 1); flap <= last; flap++ {
-		_, err := c.crowd.Tell(fmt.Sprint("silence ", c.nodes/5))
+		_, err := c.simNodes.Tell(fmt.Sprint("silence ", c.nodes/5))
 		if err == nil && flap == last {
 			err = c.awaitRunning(ctx, len(specs)*(c.nodes-c.nodes/5))
 		}
 		if err == nil {
-			_, err = c.crowd.Tell("resume")
+			_, err = c.simNodes.Tell("resume")
 		}
 		if err != nil {
 			return nil, err
@@ -95,11 +96,15 @@ func flapping(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		}
 		longest = max(longest, took)
 	}
-	settled, err := timed(func() error { return errors.Join(c.awaitLinks(ctx), c.awaitRunning(ctx, len(specs)*c.nodes)) })
-	return []lab.Row{milliseconds("flapping", longest), milliseconds("flapping_settled", settled)}, errors.Join(err, c.auditRoom(ctx))
+	settled, err := timed(func() error {
+		return errors.Join(c.awaitLinks(ctx), c.awaitRunning(ctx, len(specs)*c.nodes))
+	})
+	return []lab.Row{
+		milliseconds("flapping", longest), milliseconds("flapping_settled", settled),
+	}, errors.Join(err, c.auditRoom(ctx))
 }
 
-// lossFlags spares a tiny run the wait for the node timeout.
+// lossFlags shortens the node timeout in a tiny run.
 func lossFlags(l *lab.Lab) []string {
 	if l.Tiny {
 		return []string{"--node-timeout", "1s"}

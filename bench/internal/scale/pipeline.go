@@ -42,7 +42,8 @@ func batching(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error) {
 				return nil, err
 			}
 		}
-		rows = append(rows, row(fmt.Sprint("batching_", clients, "_clients"), "writes/commit", float64(clients*each)/float64(after-before)))
+		rows = append(rows, row(fmt.Sprint("batching_", clients, "_clients"), "writes/commit",
+			float64(clients*each)/float64(after-before)))
 	}
 	return rows, nil
 }
@@ -75,7 +76,8 @@ func collisions(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error) {
 			if errors.Join(err, queuesErr) != nil {
 				return nil, errors.Join(err, queuesErr)
 			}
-			rows = append(rows, row(name, "% refused", 100*float64(queues.PlacementsRefused)/float64(queues.PlacementsRefused+queues.PlacementsCommitted)))
+			rows = append(rows, row(name, "% refused",
+				100*float64(queues.PlacementsRefused)/float64(queues.PlacementsRefused+queues.PlacementsCommitted)))
 		}
 	}
 	return rows, nil

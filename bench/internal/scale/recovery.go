@@ -31,9 +31,14 @@ func millionRecovery(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error
 		measure func() (time.Duration, error)
 	}{
 		{"million_new_job", func() error {
-			return c.crowd.Until(ctx, "a tenth to run", func(counts lab.Counts) bool { return counts.Running >= tasks/10 })
+			return c.simNodes.Until(ctx, "a tenth to run", func(counts lab.Counts) bool {
+				return counts.Running >= tasks/10
+			})
 		}, func() (time.Duration, error) { return c.oneTask(ctx, "late") }},
-		{"million_status_one", func() error { defer endProfile(); return c.awaitRunning(ctx, tasks) }, medianOf(func() error {
+		{"million_status_one", func() error {
+			defer endProfile()
+			return c.awaitRunning(ctx, tasks)
+		}, medianOf(func() error {
 			_, err := c.status(ctx, "s0")
 			return err
 		})},
@@ -48,9 +53,9 @@ func millionRecovery(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error
 		{"million_restart", nil, func() (time.Duration, error) { return c.restart(ctx) }},
 		{"million_relink", nil, func() (time.Duration, error) {
 			defer c.profileCPU(ctx, "relink")()
-			before, _ := c.crowd.Tell("count")
+			before, _ := c.simNodes.Tell("count")
 			defer func() {
-				after, _ := c.crowd.Tell("count")
+				after, _ := c.simNodes.Tell("count")
 				l.Logf("%d nodes opened %d links", c.nodes, after.Links-before.Links)
 			}()
 			return timed(func() error { return c.awaitLinks(ctx) })
@@ -89,10 +94,12 @@ func medianOf(call func() error) func() (time.Duration, error) {
 }
 
 func (c *cluster) awaitLinks(ctx context.Context) error {
-	return c.crowd.Until(ctx, "the nodes to connect", func(counts lab.Counts) bool { return counts.Connected == c.nodes })
+	return c.simNodes.Until(ctx, "the nodes to connect", func(counts lab.Counts) bool {
+		return counts.Connected == c.nodes
+	})
 }
 
-// write returns once the cluster has acknowledged one.
+// write returns once the cluster has acknowledged a write.
 func (c *cluster) write(ctx context.Context, name string) error {
 	return c.apply(ctx, specOf(name, messages.Mode_MODE_REPLICATED, 0))
 }
@@ -103,7 +110,8 @@ func (c *cluster) restart(ctx context.Context) (time.Duration, error) {
 	return timed(func() error { return errors.Join(c.Start(), c.write(ctx, "restarted")) })
 }
 
-// failOver returns the time from killing the leader of three to the next write. The cluster is the survivor's then.
+// failOver returns the time from killing the leader of three servers to the next write. Afterwards c refers to a
+// surviving server.
 func (c *cluster) failOver(ctx context.Context) (time.Duration, error) {
 	token, err := c.JoinToken(ctx, messages.Role_ROLE_SERVER)
 	servers := []*lab.Server{c.Server}

@@ -24,13 +24,15 @@ func backlog(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	spec := jobOf("queue", 180_000, takes)
 	spec.Template.Resources.CpuMillis = nodeCPU / slotsPerNode
 	slots := c.nodes * slotsPerNode
-	if err := errors.Join(c.apply(ctx, spec), c.crowd.Until(ctx, "full slots", func(counts lab.Counts) bool { return counts.Running == slots })); err != nil {
+	if err := errors.Join(c.apply(ctx, spec), c.simNodes.Until(ctx, "full slots", func(counts lab.Counts) bool {
+		return counts.Running == slots
+	})); err != nil {
 		return nil, err
 	}
 	var early float64
 	samples, running, slowest := l.Size(1000, 10), 0, time.Duration(0)
 	for sample := range samples {
-		counts, err := c.crowd.Tell("count")
+		counts, err := c.simNodes.Tell("count")
 		took, statusErr := timed(func() error {
 			_, err := c.status(ctx, spec.Name)
 			return err
@@ -95,7 +97,9 @@ func (c *cluster) runAndRemove(ctx context.Context, job *messages.ServiceSpec) e
 	}); err != nil {
 		return err
 	}
-	if _, err := c.Act(ctx, &messages.ActRequest{Actions: []*messages.Action{{Name: job.Name, Verb: messages.Verb_VERB_REMOVE}}}); err != nil {
+	if _, err := c.Act(ctx, &messages.ActRequest{
+		Actions: []*messages.Action{{Name: job.Name, Verb: messages.Verb_VERB_REMOVE}},
+	}); err != nil {
 		return err
 	}
 	return lab.Until(ctx, 5*time.Millisecond, "its removal", func() (bool, error) {

@@ -37,8 +37,10 @@ func Launch(t *testing.T, command func(name string, args ...string) *program.Pro
 		t.Fatal(err)
 	}
 	args := []string{
-		"--headless", "--remote-debugging-pipe", "--user-data-dir=" + profile, "--window-size=1280,900", "--disable-gpu", "--no-first-run",
-		"--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic", "--no-proxy-server",
+		"--headless", "--remote-debugging-pipe", "--user-data-dir=" + profile, "--window-size=1280,900",
+		"--disable-gpu", "--no-first-run",
+		"--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic",
+		"--no-proxy-server",
 		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
 	}
 	if os.Geteuid() == 0 {

@@ -19,12 +19,16 @@ func (b *Browser) Open(url string) {
 
 // Resize gives the page a window of this width.
 func (b *Browser) Resize(width int) {
-	b.must("Emulation.setDeviceMetricsOverride", params{"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false}, nil)
+	b.must("Emulation.setDeviceMetricsOverride", params{
+		"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false,
+	}, nil)
 }
 
 // Prefer sets the system's colour scheme: "light" or "dark".
 func (b *Browser) Prefer(scheme string) {
-	b.must("Emulation.setEmulatedMedia", params{"features": []params{{"name": "prefers-color-scheme", "value": scheme}}}, nil)
+	b.must("Emulation.setEmulatedMedia", params{
+		"features": []params{{"name": "prefers-color-scheme", "value": scheme}},
+	}, nil)
 }
 
 // Eval returns the value of an expression, or of the promise that it gives, as a string.
@@ -42,21 +46,24 @@ func (b *Browser) eval(expression string) (string, error) {
 		Result           struct{ Value, Description string }
 		ExceptionDetails *struct{}
 	}
-	err := b.call("Runtime.evaluate", params{"expression": "Promise.resolve(" + expression + ").then(String)", "awaitPromise": true}, &reply)
+	err := b.call("Runtime.evaluate", params{
+		"expression": "Promise.resolve(" + expression + ").then(String)", "awaitPromise": true,
+	}, &reply)
 	if err == nil && reply.ExceptionDetails != nil {
 		err = errors.New(reply.Result.Description)
 	}
 	return reply.Result.Value, err
 }
 
-// Await waits for an expression's value to contain some texts. One that throws may yet.
+// Await waits for an expression's value to contain some texts. If the expression throws, it is tried again.
 func (b *Browser) Await(expression string, texts ...string) {
 	b.t.Helper()
 	var value string
 	var err error
 	fail := func(format string, args ...any) {
 		b.t.Helper()
-		b.t.Fatalf("%s\nit is %q (%v), and the page says:\n%s", fmt.Sprintf(format, args...), value, err, b.Eval("[location, document.body.innerText]"))
+		b.t.Fatalf("%s\nit is %q (%v), and the page says:\n%s", fmt.Sprintf(format, args...), value, err,
+			b.Eval("[location, document.body.innerText]"))
 	}
 	program.Poll(fail, 50*time.Millisecond, fmt.Sprintf("%s to have %q", expression, texts), func() bool {
 		value, err = b.eval(expression)
@@ -78,13 +85,18 @@ func (b *Browser) Shows(selector string, texts ...string) {
 // Press presses keys in turn, each a character or a name such as "Enter".
 func (b *Browser) Press(keys ...string) {
 	b.t.Helper()
-	codes := map[string]int{"Tab": 9, "Enter": 13, "Escape": 27, "End": 35, "Home": 36, "ArrowLeft": 37, "ArrowUp": 38, "ArrowRight": 39, "ArrowDown": 40}
+	codes := map[string]int{
+		"Tab": 9, "Enter": 13, "Escape": 27, "End": 35, "Home": 36, "ArrowLeft": 37, "ArrowUp": 38, "ArrowRight": 39,
+		"ArrowDown": 40,
+	}
 	for _, key := range keys {
 		text := key
 		if codes[key] != 0 {
 			text = map[string]string{"Enter": "\r"}[key]
 		}
-		b.must("Input.dispatchKeyEvent", params{"type": "keyDown", "key": key, "text": text, "windowsVirtualKeyCode": codes[key]}, nil)
+		b.must("Input.dispatchKeyEvent", params{
+			"type": "keyDown", "key": key, "text": text, "windowsVirtualKeyCode": codes[key],
+		}, nil)
 		b.must("Input.dispatchKeyEvent", params{"type": "keyUp", "key": key, "windowsVirtualKeyCode": codes[key]}, nil)
 	}
 }
@@ -95,7 +107,7 @@ func (b *Browser) Type(text string) { b.Press(strings.Split(text, "")...) }
 // Focused is an expression for the name of the element that has the focus.
 const Focused = "(document.activeElement.ariaLabel ?? document.activeElement.innerText)"
 
-// TabTo presses Tab until the element whose name begins so has the focus, and checks that this can be seen.
+// TabTo presses Tab until the focus is on the element whose name has this prefix, and checks that the focus is visible.
 func (b *Browser) TabTo(name string) {
 	b.t.Helper()
 	const limit = 100

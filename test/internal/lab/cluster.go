@@ -79,7 +79,8 @@ func (m *Machine) admin() adminConfig {
 }
 
 func (l *Lab) token(role string, server *Machine) string {
-	return strings.TrimSpace(l.Run(0, "token", "create", "--role", role, "--config", server.Name+"/admin.yaml").Stdout.String())
+	return strings.TrimSpace(l.Run(0, "token", "create", "--role", role, "--config",
+		server.Name+"/admin.yaml").Stdout.String())
 }
 
 // Agent joins an agent with four CPUs and 1 GiB, on the machine of its name, and returns once its node is ready.
@@ -101,7 +102,9 @@ func (l *Lab) AwaitNodes(state string, names ...string) {
 // Leader waits until a server leads, and returns its machine.
 func (l *Lab) Leader() *Machine {
 	leads := func(s Server) bool { return s.Leader }
-	servers := AwaitLook(l, "a leader", func(servers []Server) bool { return slices.ContainsFunc(servers, leads) }, "servers")
+	servers := AwaitLook(l, "a leader", func(servers []Server) bool {
+		return slices.ContainsFunc(servers, leads)
+	}, "servers")
 	return l.Machine(servers[slices.IndexFunc(servers, leads)].Name)
 }
 

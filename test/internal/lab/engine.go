@@ -29,7 +29,9 @@ type Engine struct {
 // Engine describes an engine on the machine, which has yet to be started.
 func (m *Machine) Engine() *Engine {
 	l := m.lab
-	e := &Engine{machine: m, Socket: l.Path(m.Name + ".sock"), cgroup: filepath.Base(filepath.Dir(l.Dir)) + "-" + m.namespace}
+	e := &Engine{
+		machine: m, Socket: l.Path(m.Name + ".sock"), cgroup: filepath.Base(filepath.Dir(l.Dir)) + "-" + m.namespace,
+	}
 	l.Write(m.Name+"-docker.json", fmt.Sprintf(`{"insecure-registries": ["%s/32"]}`, l.Address()))
 	l.T.Cleanup(e.remove)
 	return e
@@ -39,9 +41,11 @@ func (m *Machine) Engine() *Engine {
 func (e *Engine) Start() *Engine {
 	l, name := e.machine.lab, e.machine.Name+"-docker"
 	// It would otherwise use the machine's own containerd and plugins, and keep a key in /etc.
-	const apart = `for d in /run/containerd /run/docker /etc/docker; do mkdir -p $d && mount -t tmpfs tmpfs $d || exit; done; exec dockerd "$@"`
+	const apart = `for d in /run/containerd /run/docker /etc/docker; do mkdir -p $d && mount -t tmpfs tmpfs $d || ` +
+		`exit; done; exec dockerd "$@"`
 	e.daemon = e.machine.Start("unshare", "--mount", "sh", "-c", apart, "sh",
-		"--config-file", l.Path(name+".json"), "--data-root", l.Path(name), "--exec-root", l.Path(name+"-run"), "--pidfile", l.Path(name+".pid"),
+		"--config-file", l.Path(name+".json"), "--data-root", l.Path(name), "--exec-root", l.Path(name+"-run"),
+		"--pidfile", l.Path(name+".pid"),
 		"--host", "unix://"+e.Socket, "--iptables=false", "--bridge=none", "--log-level", "warn",
 		"--exec-opt", "native.cgroupdriver=cgroupfs", "--cgroup-parent", e.cgroup)
 	return e
@@ -137,7 +141,9 @@ func (l *Lab) Layer(programs ...string) []byte {
 		l.Must(err)
 		add(tar.Header{Name: "bin/" + filepath.Base(path), Mode: 0o755}, content)
 	}
-	for _, applet := range slices.DeleteFunc(strings.Fields(l.feed("", busybox, "--list")), func(name string) bool { return name == "busybox" }) {
+	for _, applet := range slices.DeleteFunc(strings.Fields(l.feed("", busybox, "--list")), func(name string) bool {
+		return name == "busybox"
+	}) {
 		add(tar.Header{Typeflag: tar.TypeSymlink, Name: "bin/" + applet, Linkname: "busybox"}, nil)
 	}
 	l.Must(archive.Close())

@@ -18,7 +18,8 @@ func (m *Machine) Ignore(others ...*Machine) { m.Lose(100, others...) }
 func (m *Machine) Lose(percent int, others ...*Machine) {
 	rules := faultChain
 	for _, other := range others {
-		rules += fmt.Sprintf("add rule inet faults input iifname eth0 ip saddr %s numgen random mod 100 <= %d drop\n", other.Address, percent-1)
+		rules += fmt.Sprintf("add rule inet faults input iifname eth0 ip saddr %s numgen random mod 100 <= %d drop\n",
+			other.Address, percent-1)
 	}
 	m.feed(rules, "nft", "-f", "-")
 }
@@ -53,7 +54,7 @@ type Disk struct {
 	ballast string
 }
 
-// SmallDisk puts the machine's data directory on a file system of its own. It comes before the daemon's first start.
+// SmallDisk puts the machine's data directory on a file system of its own. Call it before the daemon's first start.
 func (m *Machine) SmallDisk(mebibytes int) Disk {
 	l, mount := m.lab, m.lab.Path(m.Name+".disk")
 	l.Must(os.Mkdir(mount, 0o700))
@@ -61,7 +62,8 @@ func (m *Machine) SmallDisk(mebibytes int) Disk {
 	l.Must(errors.Join(os.Mkdir(mount+"/data", 0o700), os.Mkdir(l.Path(m.Name), 0o700)))
 	l.Must(syscall.Mount(mount+"/data", l.Path(m.Name), "", syscall.MS_BIND, ""))
 	l.T.Cleanup(func() {
-		l.Must(errors.Join(syscall.Unmount(l.Path(m.Name), syscall.MNT_DETACH), syscall.Unmount(mount, syscall.MNT_DETACH)))
+		l.Must(errors.Join(syscall.Unmount(l.Path(m.Name), syscall.MNT_DETACH),
+			syscall.Unmount(mount, syscall.MNT_DETACH)))
 	})
 	return Disk{l, mount + "/ballast"}
 }

@@ -20,8 +20,8 @@ import (
 
 var labs atomic.Int32
 
-// Lab is a scratch directory and a bridge with machines on it. The test itself is on the bridge too,
-// so it and the commands that it runs reach every machine, whatever lies between those.
+// Lab is a scratch directory and a network bridge with machines on it. The test itself is on the bridge too, so the
+// test and its commands reach every machine, even when the machines are partitioned from each other.
 type Lab struct {
 	T   *testing.T
 	Dir string
@@ -43,12 +43,16 @@ type Lab struct {
 func New(t *testing.T) *Lab {
 	t.Parallel()
 	l := &Lab{T: t, Program: Binary(), number: labs.Add(1)}
-	// It is short, as the paths of sockets must be.
+	// The directory's path is kept short, because the paths of sockets in it are limited in length.
 	l.Dir = filepath.Join(os.Getenv(rootVariable), fmt.Sprint(l.number))
 	l.Must(errors.Join(os.Mkdir(l.Dir, 0o755), os.Mkdir(l.Path("home"), 0o700), os.Mkdir(l.Path("tmp"), 0o700)))
-	l.Env = []string{"PATH=" + filepath.Dir(Binary()) + ":" + os.Getenv("PATH"), "HOME=" + l.Path("home"), "TMPDIR=" + l.Path("tmp"), "TROUPE_DOCKER_HOST=off"}
+	l.Env = []string{
+		"PATH=" + filepath.Dir(Binary()) + ":" + os.Getenv("PATH"), "HOME=" + l.Path("home"), "TMPDIR=" + l.Path("tmp"),
+		"TROUPE_DOCKER_HOST=off",
+	}
 	t.Cleanup(l.close)
-	l.feed(fmt.Sprintf("link add %[1]s type bridge\naddress add %s/24 dev %[1]s\nlink set %[1]s up\n", l.bridge(), l.Address()), "ip", "-batch", "-")
+	l.feed(fmt.Sprintf("link add %[1]s type bridge\naddress add %s/24 dev %[1]s\nlink set %[1]s up\n", l.bridge(),
+		l.Address()), "ip", "-batch", "-")
 	return l
 }
 
@@ -96,7 +100,7 @@ func (l *Lab) feed(input, tool string, args ...string) string {
 	return p.Start().Exits(0).Stdout.String()
 }
 
-// Path is that of a file in the lab's directory, which all its machines share.
+// Path returns the path of a file in the lab's directory, which all its machines share.
 func (l *Lab) Path(name string) string { return filepath.Join(l.Dir, name) }
 
 // Write writes a file, in which $LAB stands for the lab's directory.

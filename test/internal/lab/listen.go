@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The main thread is kept for the main goroutine. It cannot end, and whichever namespace it is left in
-// counts as the whole process's.
+// The main goroutine keeps the main thread, so that Listen never runs on it. That thread cannot end, and the namespace
+// that it is left in counts as the whole process's.
 func init() { runtime.LockOSThread() }
 
 // Listen opens a port on the machine's loopback, for the test itself to serve.

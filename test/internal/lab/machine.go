@@ -15,7 +15,7 @@ import (
 
 // Machine is a network namespace with loopback and eth0. It shares its files and cgroups with the test.
 type Machine struct {
-	// Name is also that of its daemon, and of that one's data directory in the lab's.
+	// Name is the name of the machine, of its daemon, and of that daemon's data directory within the lab's.
 	Name    string
 	Address string
 	// Program is the troupe that its daemon is started from.
@@ -38,10 +38,12 @@ func (l *Lab) Machine(name string) *Machine {
 	host := len(l.machines) + 2
 	m := &Machine{Name: name, Address: l.host(host), Program: l.Program, lab: l}
 	m.namespace = fmt.Sprintf("m%d-%d", l.number, host)
-	l.feed(fmt.Sprintf("netns add %[1]s\nlink add %[1]s type veth peer name eth0 netns %[1]s\nlink set %[1]s master %s up\n",
+	l.feed(fmt.Sprintf(
+		"netns add %[1]s\nlink add %[1]s type veth peer name eth0 netns %[1]s\nlink set %[1]s master %s up\n",
 		m.namespace, l.bridge()), "ip", "-batch", "-")
 	l.machines = append(l.machines, m)
-	m.feed(fmt.Sprintf("address add %s/24 dev eth0\nlink set eth0 up\nlink set lo up\n", m.Address), "ip", "-batch", "-")
+	m.feed(fmt.Sprintf("address add %s/24 dev eth0\nlink set eth0 up\nlink set lo up\n", m.Address), "ip",
+		"-batch", "-")
 	return m
 }
 
@@ -70,11 +72,11 @@ func (m *Machine) Start(name string, args ...string) *program.Process {
 // Launch starts the machine's daemon: "server", "agent" or "dev", with flags beside its name and data directory.
 func (m *Machine) Launch(role string, flags ...string) *program.Process {
 	m.daemonArgs = append([]string{role, "--data-dir", m.Name, "--name", m.Name}, flags...)
-	return m.Revive()
+	return m.Restart()
 }
 
-// Revive starts the daemon again as it was started before.
-func (m *Machine) Revive() *program.Process {
+// Restart starts the daemon again as it was started before.
+func (m *Machine) Restart() *program.Process {
 	m.Daemon = m.Start(m.Program, m.daemonArgs...)
 	return m.Daemon
 }

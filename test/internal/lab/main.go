@@ -35,9 +35,9 @@ func Main(m *testing.M) {
 	var err error
 	switch os.Getenv(stageVariable) {
 	case "":
-		status, err = enclose()
+		status, err = runInNamespaces()
 	case "init":
-		status, err = beInit()
+		status, err = runInit()
 	default:
 		status = m.Run()
 	}
@@ -48,13 +48,14 @@ func Main(m *testing.M) {
 	os.Exit(status)
 }
 
-func again(stage string) *exec.Cmd {
+func reexec(stage string) *exec.Cmd {
 	cmd := exec.Command("/proc/self/exe")
-	cmd.Args, cmd.Env, cmd.Stdout, cmd.Stderr = os.Args, append(os.Environ(), stageVariable+"="+stage), os.Stdout, os.Stderr
+	cmd.Args, cmd.Env, cmd.Stdout, cmd.Stderr = os.Args, append(os.Environ(),
+		stageVariable+"="+stage), os.Stdout, os.Stderr
 	return cmd
 }
 
-func enclose() (int, error) {
+func runInNamespaces() (int, error) {
 	if os.Geteuid() != 0 {
 		return 0, errors.New("they make namespaces, so run them as root")
 	}
@@ -70,11 +71,11 @@ func enclose() (int, error) {
 	if err := buildRelease(); err != nil {
 		return 0, err
 	}
-	first := again("init")
+	first := reexec("init")
 	first.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWNS,
 	}
-	// The first process of a namespace cannot see its parent, so it learns of that one's end from a pipe.
+	// The first process of a PID namespace cannot see its parent, so a pipe tells it when the parent has ended.
 	lifeline, err := first.StdinPipe()
 	if err != nil {
 		return 0, err
@@ -91,8 +92,8 @@ func enclose() (int, error) {
 	return first.ProcessState.ExitCode(), nil
 }
 
-// beInit sets the namespaces up, runs the tests and reaps orphans. When it returns, the kernel kills what is left.
-func beInit() (int, error) {
+// runInit sets the namespaces up, runs the tests and reaps orphans. When it returns, the kernel kills what is left.
+func runInit() (int, error) {
 	if os.Getpid() != 1 {
 		return 0, fmt.Errorf("this process has no namespaces of its own: unset %s", stageVariable)
 	}
@@ -103,7 +104,7 @@ func beInit() (int, error) {
 	if err := syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""); err != nil {
 		return 0, fmt.Errorf("make mounts private: %w", err)
 	}
-	tests := again("tests")
+	tests := reexec("tests")
 	if err := errors.Join(
 		syscall.Mount("proc", "/proc", "proc", 0, ""),
 		os.MkdirAll(namespacesDir, 0o755),

@@ -32,7 +32,8 @@ func buildRelease() error {
 			"-o", ReleasedBinary(), "./cmd/troupe"},
 	} {
 		if output, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
-			return fmt.Errorf("build the release, which needs a clone with its history: %v: %w\n%s", command, err, output)
+			return fmt.Errorf("build the release, which needs a clone with its history: %v: %w\n%s", command,
+				err, output)
 		}
 	}
 	return nil

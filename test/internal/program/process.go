@@ -45,7 +45,8 @@ func Prepare(fail Fail, cmd *exec.Cmd) *Process {
 }
 
 func (p *Process) String() string {
-	return fmt.Sprintf("$ %s\n[stdout]\n%s\n[stderr]\n%s\n", strings.Join(p.Cmd.Args, " "), abridge(p.Stdout.String()), abridge(p.Stderr.String()))
+	return fmt.Sprintf("$ %s\n[stdout]\n%s\n[stderr]\n%s\n", strings.Join(p.Cmd.Args, " "), abridge(p.Stdout.String()),
+		abridge(p.Stderr.String()))
 }
 
 func abridge(text string) string {
@@ -114,7 +115,9 @@ func (p *Process) Prints(texts ...string) *Process { return p.shows(&p.Stdout, t
 
 func (p *Process) shows(stream *Capture, texts []string) *Process {
 	for _, text := range texts {
-		Poll(p.fail, 10*time.Millisecond, strconv.Quote(text), func() bool { return !p.Running() || strings.Contains(stream.String(), text) })
+		Poll(p.fail, 10*time.Millisecond, strconv.Quote(text), func() bool {
+			return !p.Running() || strings.Contains(stream.String(), text)
+		})
 		if !strings.Contains(stream.String(), text) {
 			p.fail("%q is missing:\n%s", text, p)
 		}
@@ -140,7 +143,7 @@ func (c *Capture) String() string {
 	return c.text.String()
 }
 
-// Alive does not count a zombie, since in a container there may be nobody to reap it.
+// Alive reports whether a process runs. A zombie does not count, since in a container there may be nobody to reap it.
 func Alive(pid int) bool {
 	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	return syscall.Kill(pid, 0) == nil && !bytes.Contains(stat, []byte(") Z "))

@@ -21,14 +21,17 @@ func main() {
 		fmt.Fprintln(os.Stderr, "sim:", err)
 		os.Exit(2)
 	}
-	// The heap is small and turns over fast.
+	// The heap is small and turns over fast, so collecting it less often saves time.
 	debug.SetGCPercent(400)
 
 	summary := &chaos.Summary{}
 	if *seeds == 1 {
 		summary.Add(replay(*seed, *deliveries))
-	} else if summary = chaos.Search(*seed, *seeds, *failures, os.Stderr); len(summary.Failures) > 0 {
-		fmt.Println(chaos.Explain(summary.Failures[0]))
+	} else {
+		summary = chaos.Search(*seed, *seeds, *failures, os.Stderr)
+		if len(summary.Failures) > 0 {
+			fmt.Println(chaos.Explain(summary.Failures[0]))
+		}
 	}
 	summary.Print(os.Stdout)
 	if len(summary.Failures) > 0 {
@@ -50,7 +53,7 @@ func check(seeds uint64, failures int, others []string) error {
 }
 
 func replay(seed uint64, deliveries bool) chaos.Result {
-	detail := chaos.Story
+	detail := chaos.Events
 	if deliveries {
 		detail = chaos.Deliveries
 	}

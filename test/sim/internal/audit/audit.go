@@ -1,8 +1,3 @@
-// Package audit judges a simulated cluster by the guarantees.
-//
-// It is shown what is stored, what really runs, and what clients are told, each as it happens. From
-// those it keeps accounts of its own. Of the product it uses only the generated message types, and
-// none of the methods that are written for them, so a mistake in the product is not made here too.
 package audit
 
 import (
@@ -12,7 +7,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Check names a checker. Its number is that of the guarantee.
+// Check names a checker. The number in a name is that of its guarantee in docs/reliability.md.
 type Check string
 
 // The checkers.
@@ -57,16 +52,16 @@ type Config struct {
 	// Now is the true time, whatever any machine's clock says.
 	Now         func() time.Duration
 	NodeTimeout time.Duration
-	// Clock reads a server's wall clock, and Latest is a time that none of them has yet shown.
+	// Clock reads a server's wall clock. Latest returns a time that no server's clock has passed yet.
 	Clock  func(server string) time.Time
 	Latest func() time.Time
-	// Ticks are those of the workloads' one schedule, in order.
+	// Ticks lists, in order, the times of the only cron schedule that the workloads use.
 	Ticks []time.Time
 	// Note, if set, is given a line for each thing that happens to a task, a service or a node.
 	Note func(format string, args ...any)
 }
 
-// Audit holds the accounts of one cluster.
+// Audit holds the checkers' own model of one cluster.
 type Audit struct {
 	Config
 	// Violation is nil for as long as all is well.
@@ -87,7 +82,7 @@ type Audit struct {
 	active  []*task
 	// changed has the tasks that the last record put.
 	changed []*task
-	// worked has the names that something coming after them may have found ready.
+	// worked holds the services that have been ready at some time, and so may have satisfied another's `after`.
 	worked map[string]bool
 	// termBegan is when the writer last changed.
 	writer    string
@@ -95,7 +90,7 @@ type Audit struct {
 
 	running  []*run
 	machines map[string]*machine
-	// These are by machine. copies has the lives of the copies of its agent.
+	// These are keyed by machine. copies holds the periods in which a copy of the machine's agent ran.
 	shuttingDown map[string]bool
 	copies       map[string][]*trouble
 	// attempts has the runs that the registry counts for a service's slot.
@@ -108,17 +103,21 @@ type Audit struct {
 // New returns the audit of a cluster that has stored nothing yet.
 func New(config Config) *Audit {
 	return &Audit{
-		Config: config, Seen: map[string]int{}, pools: map[string]*pool{}, tasks: map[uint64]*task{}, machines: map[string]*machine{},
+		Config: config, Seen: map[string]int{}, pools: map[string]*pool{}, tasks: map[uint64]*task{},
+		machines: map[string]*machine{},
 		attempts: map[[2]uint64]uint32{}, shuttingDown: map[string]bool{}, copies: map[string][]*trouble{},
 		worked: map[string]bool{}, secrets: map[string]bool{}, volumes: map[volume]*node{},
-		serials: map[volume]uint64{}, data: data{copies: map[volume]place{}, givenUp: map[uint64]bool{}},
-		clients: clients{receipts: map[string]uint64{}, digests: map[uint64]uint64{}, refused: map[string]bool{}, closed: map[string]bool{}},
+		serials: map[volume]uint64{}, data: data{copies: map[volume]location{}, givenUp: map[uint64]bool{}},
+		clients: clients{
+			receipts: map[string]uint64{}, digests: map[uint64]uint64{}, refused: map[string]bool{},
+			closed: map[string]bool{},
+		},
 	}
 }
 
 // Fail records a violation, unless there has been one.
 func (a *Audit) Fail(check Check, format string, args ...any) {
-	if a.Violation == nil && a.judges(check) {
+	if a.Violation == nil && a.applies(check) {
 		a.Violation = &Violation{Check: check, At: a.Now(), Text: fmt.Sprintf(format, args...)}
 	}
 }

@@ -10,29 +10,30 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Forged is the reason in a report that one node makes on another's task.
+// Forged is the reason in a false report, which one node sends about another node's task.
 const Forged = "forged"
 
 // clients is what the audit needs in order to judge answers.
 type clients struct {
-	// receipts has the version that applied each request, and digests sums up the services at each version.
+	// receipts maps each request to the version that applied it. digests summarizes the services at each version.
 	receipts map[string]uint64
 	digests  map[uint64]uint64
-	// refused has the requests whose receipt is of a refusal, and closed those whose client has taken an answer.
+	// refused holds the requests whose receipt records a refusal. closed holds those whose client has accepted an
+	// answer.
 	refused, closed map[string]bool
 	// known is the highest version that any client has been told of.
 	known  uint64
 	writes []*Call
 }
 
-// Call is a request, through all its tries.
+// Call is one request, with all its retries.
 type Call struct {
 	audit   *Audit
 	request proto.Message
 	id      string
-	// known is what clients knew when it began.
+	// known is the highest version that any client knew when the call began.
 	known uint64
-	// open counts the tries that have not been refused in so many words.
+	// open counts the tries that have not been explicitly refused.
 	open int
 }
 
@@ -45,14 +46,14 @@ func (a *Audit) Call(request proto.Message) *Call {
 	return c
 }
 
-// Tried notes that the request is being sent, and reports whether it is a write of which an earlier try
-// may take effect.
+// Tried records that the request is being sent. It reports whether this is a write whose earlier tries may still take
+// effect.
 func (c *Call) Tried() (retry bool) {
 	c.open++
 	return c.id != "" && c.open > 1
 }
 
-// Answered is shown each reply at the moment that it is sent.
+// Answered is called with each reply, at the moment that the server sends it.
 func (c *Call) Answered(reply proto.Message) {
 	a := c.audit
 	switch reply := reply.(type) {
@@ -77,7 +78,7 @@ func (c *Call) Answered(reply proto.Message) {
 	}
 }
 
-// Closed is shown the answer that the client goes by. Copies of its request may still be on their way.
+// Closed is called with the answer that the client accepts as final. Copies of the request may still be on their way.
 func (c *Call) Closed(reply proto.Message) {
 	if c.id == "" {
 		return
@@ -105,7 +106,8 @@ func (c *Call) acknowledged(changes []*messages.Change) {
 	}
 }
 
-// checkUnchanged wants a pool to have been as it was declared, at some time during the call.
+// checkUnchanged checks an answer of "unchanged": the pool must have matched its declaration at some time during the
+// call.
 func (c *Call) checkUnchanged(declared *messages.PoolDeclaration) {
 	if p := c.audit.pools[declared.Name]; p != nil {
 		for _, size := range slices.Backward(p.sizes) {
@@ -117,7 +119,8 @@ func (c *Call) checkUnchanged(declared *messages.PoolDeclaration) {
 			}
 		}
 	}
-	c.audit.Fail(Reads, "%s was answered that pool %s is unchanged, from a state that was out of date", c.id, declared.Name)
+	c.audit.Fail(Reads, "%s was answered that pool %s is unchanged, from a state that was out of date", c.id,
+		declared.Name)
 }
 
 func (c *Call) listed(list *messages.ListServicesResponse) {
@@ -159,18 +162,20 @@ func (a *Audit) checkReasons(status *messages.ServiceStatus) {
 		return
 	}
 	a.Seen["reasons read"]++
-	if status.Reason == "" && len(status.Waits) == 0 || slices.ContainsFunc(status.Waits, func(wait *messages.Wait) bool { return wait.Reason == "" }) {
+	if status.Reason == "" && len(status.Waits) == 0 ||
+		slices.ContainsFunc(status.Waits, func(wait *messages.Wait) bool { return wait.Reason == "" }) {
 		a.Fail(Reasons, "%s waits without a reason: %v", status.Name, status)
 	}
 }
 
-// CheckExplained is shown the statuses of a cluster that has settled. Whatever waits then waits for
-// something that a user can act on, and must name it.
+// CheckExplained is called with the statuses of a cluster that has settled. Anything that still waits must be waiting
+// for something that a user can act on, and its reason must name that.
 func (a *Audit) CheckExplained(list *messages.ListServicesResponse) {
 	for _, status := range list.Services {
 		for _, wait := range status.Waits {
 			a.Seen["settled waits: "+wait.Stage]++
-			named := wait.Stage == "after" || strings.ContainsAny(wait.Reason, "0123456789") || strings.Contains(wait.Reason, "no node")
+			named := wait.Stage == "after" || strings.ContainsAny(wait.Reason, "0123456789") ||
+				strings.Contains(wait.Reason, "no node")
 			if wait.Stage == "secrets" {
 				named = a.namesSecret(status.Id, wait.Reason)
 			}
@@ -208,7 +213,7 @@ func (a *Audit) mirrorReceipts(put *plumbing.Objects) {
 	}
 }
 
-// CheckRefusals wants no trace of a write of which every try was refused.
+// CheckRefusals checks that a write left no trace if all its tries were refused.
 func (a *Audit) CheckRefusals() {
 	for _, c := range a.clients.writes {
 		if version, stored := a.clients.receipts[c.id]; stored && !a.clients.refused[c.id] && c.open == 0 {

@@ -8,8 +8,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// checkTicks wants each run of a job that no user asked for to be that of a tick which has come, and has
-// not been dealt with before.
+// checkTicks checks each run of a job that no user asked for. It must belong to a tick of the schedule that has come,
+// and that has not been handled before.
 func (a *Audit) checkTicks(put *plumbing.Objects) {
 	for _, record := range put.GetServices() {
 		s := a.service(record.Id)
@@ -22,7 +22,7 @@ func (a *Audit) checkTicks(put *plumbing.Objects) {
 			continue
 		}
 		a.Seen["ticks"]++
-		// However many have passed, one run catches up with them all.
+		// A single run catches up with all the ticks that have passed.
 		var tick time.Time
 		for _, at := range a.Ticks {
 			if at.UnixNano() <= record.LastTick {

@@ -14,7 +14,7 @@ import (
 // data is the audit's account of where users' data is.
 type data struct {
 	// copies has the place of each volume that a process has run with, until a user gives it up.
-	copies map[volume]place
+	copies map[volume]location
 	// givenUp holds the tasks that had a volume which has since been forgotten.
 	givenUp map[uint64]bool
 	running []*Process
@@ -23,8 +23,8 @@ type data struct {
 	lastOldTask uint64
 }
 
-// place is a directory of a machine.
-type place struct{ machine, directory string }
+// location is a directory on a machine.
+type location struct{ machine, directory string }
 
 // Process is a task's process, with all that it was given.
 type Process struct {
@@ -40,10 +40,11 @@ func (p *Process) String() string {
 func (p *Process) volume() volume { return volumeOf(p.Spec, p.Task.Slot, p.Task.Item) }
 
 func (p *Process) sameSlot(other *Process) bool {
-	return p.Spec.Name == other.Spec.Name && p.Task.Item == other.Task.Item && (p.Task.Item != "" || p.Task.Slot == other.Task.Slot)
+	return p.Spec.Name == other.Spec.Name && p.Task.Item == other.Task.Item &&
+		(p.Task.Item != "" || p.Task.Slot == other.Task.Slot)
 }
 
-// Running is shown each process as it starts, and returns what to call when it has ended.
+// Running is called as each process starts. It returns the function to call when the process has ended.
 func (a *Audit) Running(p *Process) (ended func()) {
 	if hasVolume(p.Spec.Template) {
 		a.checkData(p)
@@ -57,7 +58,8 @@ func (a *Audit) Running(p *Process) (ended func()) {
 	}
 }
 
-// checkData wants a slot to start on the data that it last had, with no other writer of its own slot.
+// checkData checks that a slot starts on the data that it last had, and that no other process of the slot is writing to
+// it.
 func (a *Audit) checkData(p *Process) {
 	v := p.volume()
 	at := slices.IndexFunc(p.Task.Volumes, func(given *messages.Volume) bool { return given.Name == v.name })
@@ -65,10 +67,11 @@ func (a *Audit) checkData(p *Process) {
 		a.Fail(Data, "%v starts without its volume %v", p, v)
 		return
 	}
-	here := place{p.Machine, p.Task.Volumes[at].EngineName}
+	here := location{p.Machine, p.Task.Volumes[at].EngineName}
 	shared := namedMount(p.Spec.Template).GetShared()
 	for _, other := range a.data.running {
-		if !shared && other.Machine == p.Machine && other.sameSlot(p) && hasVolume(other.Spec.Template) && other.volume() == v {
+		if !shared && other.Machine == p.Machine && other.sameSlot(p) && hasVolume(other.Spec.Template) &&
+			other.volume() == v {
 			a.Fail(Data, "%v starts on volume %v, to which %v still writes", p, v, other)
 		}
 	}
@@ -100,7 +103,9 @@ func (a *Audit) checkAfterRestore(p *Process) {
 			continue
 		}
 		for _, grant := range p.Task.Grants {
-			same := func(theirs *messages.Grant) bool { return theirs.Pool == grant.Pool && theirs.Value == grant.Value }
+			same := func(theirs *messages.Grant) bool {
+				return theirs.Pool == grant.Pool && theirs.Value == grant.Value
+			}
 			if slices.ContainsFunc(other.Task.Grants, same) {
 				a.Fail(Restores, "%v and %v both have %s of pool %s", p, other, grant.Value, grant.Pool)
 			}
@@ -130,7 +135,8 @@ func (a *Audit) Removed(machine string) bool {
 	return slices.ContainsFunc(a.nodes, func(n *node) bool { return n.name == machine && (n.gone || n.record.Removed) })
 }
 
-// judges reports whether a checker still has what it needs.
-func (a *Audit) judges(check Check) bool {
-	return a.data.restoredAt == 0 || slices.Contains([]Check{Data, Restores, Convergence, Replies, Bounds, ProductError}, check)
+// applies reports whether a checker still has the information that it needs. Most do not after a restore.
+func (a *Audit) applies(check Check) bool {
+	return a.data.restoredAt == 0 ||
+		slices.Contains([]Check{Data, Restores, Convergence, Replies, Bounds, ProductError}, check)
 }

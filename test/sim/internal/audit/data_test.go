@@ -12,8 +12,10 @@ func database(id uint64, machine string) *Process {
 	mount := &messages.Mount{Source: &messages.Mount_Volume{Volume: "data"}, Target: "db"}
 	return &Process{
 		Machine: machine,
-		Spec:    &messages.ServiceSpec{Name: "db", Template: &messages.TaskTemplate{ProcessMounts: []*messages.Mount{mount}}},
-		Task:    &messages.Task{Id: id, Volumes: []*messages.Volume{{Name: "data", EngineName: "copy"}}},
+		Spec: &messages.ServiceSpec{
+			Name: "db", Template: &messages.TaskTemplate{ProcessMounts: []*messages.Mount{mount}},
+		},
+		Task: &messages.Task{Id: id, Volumes: []*messages.Volume{{Name: "data", EngineName: "copy"}}},
 	}
 }
 

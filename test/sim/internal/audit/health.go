@@ -6,11 +6,11 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// checkups is what a run's health checks really gave.
-type checkups struct {
+// healthResults is what a run's health checks really returned.
+type healthResults struct {
 	passed bool
-	// failing counts the failures since the last pass that the agent must have heard of, and worst is the most that
-	// it has been.
+	// failing counts the failures since the last pass that the agent must have heard of. worst is the highest that
+	// count has been.
 	failing, worst uint32
 	// passedAt is when the last check was made, if it passed.
 	passedAt time.Duration
@@ -45,7 +45,7 @@ func (a *Audit) sick(r *run) bool {
 	return check != nil && !check.KeepUnhealthy && r.worst >= check.Retries
 }
 
-// checkHealth lets a task with a check serve only once the run that its record is about has passed one.
+// checkHealth checks that a task with a health check serves only after its reported run has passed that check.
 func (a *Audit) checkHealth(t *task) {
 	if t.spec.Template.Health == nil || !serves(t.record) {
 		return

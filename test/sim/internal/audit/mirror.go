@@ -11,7 +11,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// bodyOf returns the effects of a record. They follow a format version and a checksum, and after a zero are packed.
+// bodyOf returns the encoded effects in a record. They follow a format version and a checksum. If they begin with a
+// zero byte, the rest is compressed.
 func bodyOf(record []byte) ([]byte, error) {
 	const header = 8
 	if body := record[header:]; len(body) > 0 && body[0] == 0 {
@@ -37,7 +38,8 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 		a.Fail(Durability, "record %d cannot be read: %v", version, err)
 	}
 	if prev != a.version || version <= prev {
-		a.Fail(Durability, "record %d was written after version %d, but the log had reached %d", version, prev, a.version)
+		a.Fail(Durability, "record %d was written after version %d, but the log had reached %d", version,
+			prev, a.version)
 	}
 	if a.Violation != nil {
 		return
@@ -117,7 +119,8 @@ func (a *Audit) mirrorProviders(put, deleted *plumbing.Objects) {
 		was := n.present()
 		n.set(provider.GetNode())
 		n.changed = a.version
-		a.note("node %s (%d) is %s: %v, %v, draining %t, removed %t", n.name, n.id, word(n.record.State), n.record.Resources, n.labels, n.record.DrainDeadline != 0, n.record.Removed)
+		a.note("node %s (%d) is %s: %v, %v, draining %t, removed %t", n.name, n.id, word(n.record.State),
+			n.record.Resources, n.labels, n.record.DrainDeadline != 0, n.record.Removed)
 		if was && !n.present() && !n.record.Removed {
 			a.checkUnreachable(n)
 		}
@@ -162,9 +165,10 @@ func (a *Audit) mirrorServices(put, deleted *plumbing.Objects) {
 	for _, record := range put.GetServices() {
 		s := a.service(record.Id)
 		s.spec = s.revisions[record.Revision]
-		a.note("%s (%d) is at revision %d, iteration %d, outcome %s, removed %t %v %v", s, record.Id, record.Revision, record.Iteration, word(record.Outcome), record.Removed, record.Rollout, record.Published)
+		a.note("%s (%d) is at revision %d, iteration %d, outcome %s, removed %t %v %v", s, record.Id, record.Revision,
+			record.Iteration, word(record.Outcome), record.Removed, record.Rollout, record.Published)
 	}
-	// The pages of a service that came and went within the record belong to none.
+	// The pages of a service that was created and deleted within this record have no service.
 	for i, objects := range []*plumbing.Objects{deleted, put} {
 		for _, page := range objects.GetItemPages() {
 			if s := a.service(page.Service); s != nil {
@@ -192,11 +196,14 @@ func (a *Audit) mirrorTasks(put, deleted *plumbing.Objects) (changed []*task) {
 		t.leastCPU = min(t.leastCPU, t.spec.Template.Resources.CpuMillis)
 		changed = append(changed, t)
 		if a.Note != nil {
-			a.note("%s is %s, health %s, wanted %s, attempt %d of iteration %d %v %v %s", t, word(record.State), word(record.Health), word(record.Desired), record.Attempt, record.Iteration, record.Grants, record.Handover, record.Reason)
+			a.note("%s is %s, health %s, wanted %s, attempt %d of iteration %d %v %v %s", t, word(record.State),
+				word(record.Health), word(record.Desired), record.Attempt, record.Iteration, record.Grants,
+				record.Handover, record.Reason)
 		}
 		if t.reinstated() {
 			a.reinstate(t)
-		} else if was := t.before; was != nil && (t.gone || was.State > record.State || was.State > running && was.State != record.State || was.Node != 0 && was.Node != record.Node) {
+		} else if was := t.before; was != nil && (t.gone || was.State > record.State ||
+			was.State > running && was.State != record.State || was.Node != 0 && was.Node != record.Node) {
 			a.Fail(Slots, "%s was %s on node %d, and has become %s", t, word(was.State), was.Node, word(record.State))
 		}
 	}

@@ -28,15 +28,16 @@ func (a *Audit) Copied(name string) (over func()) {
 	return func() { life.to = a.Now() }
 }
 
-// copyMayLead reports whether a copy has left the original a whole timeout to come back, and so may speak for the node.
-func (a *Audit) copyMayLead(name string) bool {
+// copyMayTakeOver reports whether a copy of an agent has waited a whole timeout for the original to return, and so may
+// rightly take over the node.
+func (a *Audit) copyMayTakeOver(name string) bool {
 	return slices.ContainsFunc(a.copies[name], func(life *trouble) bool {
 		return cmp.Or(life.to, a.Now())-life.from >= a.NodeTimeout
 	})
 }
 
-// copyMayMistake reports whether a task that has just been stored as stopped is one that a copy cannot tell from
-// one that never started: no server had seen it start. A lease must hold even then.
+// copyMayMistake reports whether a copy of an agent could wrongly believe that a task, just stored as stopped, never
+// started. That is so if no server had seen it start. A lease must hold even then.
 func (a *Audit) copyMayMistake(t *task) bool {
 	unseen := t.before.GetState() == messages.TaskState_TASK_STATE_ASSIGNED
 	if !unseen || t.record.State != messages.TaskState_TASK_STATE_STOPPED || t.spec.Template.Leased {
@@ -54,13 +55,14 @@ func (a *Audit) StartedOnCopy(id uint64) {
 		return
 	}
 	for _, other := range a.running {
-		if t.twins(other.task) && other.task.spec.Template.Leased {
+		if t.sameWork(other.task) && other.task.spec.Template.Leased {
 			a.Fail(Leases, "a slot with a lease runs twice: %s under a copy of its agent, and %v", t, other)
 		}
 	}
 }
 
-// checkExpiry wants a lease to run out only after trouble that kept the node from a leader for much of its length.
+// checkExpiry checks that a lease runs out only after faults that kept the node from a leader for much of the lease's
+// length.
 func (a *Audit) checkExpiry(r *run) {
 	// recovery is what may pass between the end of the trouble and the next renewal: an election, the
 	// search for the new leader, and the delay before an actor that failed is restarted.
@@ -73,7 +75,7 @@ func (a *Audit) checkExpiry(r *run) {
 	}
 }
 
-// reinstated reports whether the record in hand has made a lost task live again.
+// reinstated reports whether the current record has made a lost task live again.
 func (t *task) reinstated() bool {
 	return t.before.GetState() == lost && t.record.State <= running && !t.gone && t.record.Node == t.before.Node
 }
@@ -112,7 +114,7 @@ func (a *Audit) checkReinstated(t *task) {
 	if t.service.job() && t.current() && t.service.slot(t.record.Slot).succeeded {
 		a.Fail(Slots, "%s is live again in a slot that has succeeded", t)
 	}
-	if excess := roomOn(t.node, filter(a.tasksOn(t.node), (*task).staying)).overdrawn(t); excess != "" {
+	if excess := roomOn(t.node, filter(a.tasksOn(t.node), (*task).staying)).overcommitted(t); excess != "" {
 		a.Fail(Capacity, "%s is live again, with %s", t, excess)
 	}
 	a.checkGrants(t)

@@ -17,7 +17,7 @@ import (
 
 type service struct {
 	record *plumbing.Service
-	// reran is the version that began its iteration, if that is not the first.
+	// reran is the version that began the service's current iteration, if that is not its first.
 	changed, reran uint64
 	// concluded is the version that last changed its outcome.
 	concluded uint64
@@ -34,7 +34,7 @@ type service struct {
 
 type slot struct {
 	succeeded bool
-	// failures counts the runs that spent an attempt, and recent those since the attempts were last given back.
+	// failures counts the runs that spent an attempt. recent counts those since the attempts were last reset.
 	failures, recent uint32
 }
 
@@ -57,7 +57,8 @@ func (s *service) slot(number uint64) *slot {
 	return s.slots[number]
 }
 
-// marks returns what the registry says of a slot. The workloads stay within one page.
+// marks returns whether the registry has marked a slot as succeeded or failed. The workloads' slots all fit in one
+// page.
 func (s *service) marks(slot uint64) (succeeded, failed bool) {
 	has := func(words []uint64) bool { return slot/64 < uint64(len(words)) && words[slot/64]>>(slot%64)&1 == 1 }
 	return has(s.progress.GetSucceeded()), has(s.progress.GetFailed())
@@ -68,14 +69,16 @@ func (s *service) finished(slot uint64) bool {
 	return succeeded || failed
 }
 
-func (s *service) objectsTo(other *service) bool {
+func (s *service) declaresConflict(other *service) bool {
 	return slices.ContainsFunc(s.spec.Placement.Conflicts, func(pattern string) bool {
 		matched, _ := path.Match(pattern, other.record.Name)
 		return matched
 	})
 }
 
-func (s *service) rivals(other *service) bool { return s.objectsTo(other) || other.objectsTo(s) }
+func (s *service) conflictsWith(other *service) bool {
+	return s.declaresConflict(other) || other.declaresConflict(s)
+}
 
 func (s *service) outranks(other *service) bool {
 	const gap = 10
@@ -104,7 +107,8 @@ type node struct {
 	changed uint64
 	labels  map[string]string
 	mostCPU int64
-	// overdrained is the last version to find it draining past its deadline, which may be the one that resumed it.
+	// overdrained is the last version at which the node was draining past its deadline. That may be the version that
+	// resumed it.
 	overdrained uint64
 	gone        bool
 }
@@ -126,7 +130,7 @@ func (n *node) present() bool {
 func (n *node) open() bool { return n.present() && n.record.DrainDeadline == 0 }
 
 type pool struct {
-	// blurred is the last version that changed it twice, and so hides a size that it had.
+	// blurred is the last version that changed the pool twice, so that the audit did not see the size in between.
 	changed, blurred uint64
 	// sizes has each size, with the version from which it held.
 	sizes [][2]uint64
@@ -134,7 +138,7 @@ type pool struct {
 
 func (p *pool) size() int { return int(p.sizes[len(p.sizes)-1][1]) }
 
-// sizeOf knows the kinds of pool that the workloads have.
+// sizeOf returns the number of values in a pool. It handles only the kinds of pool that the workloads use.
 func sizeOf(p *messages.Pool) uint64 {
 	if ports := p.GetPorts(); ports != nil {
 		return uint64(ports.Last-ports.First) + 1
@@ -143,7 +147,7 @@ func sizeOf(p *messages.Pool) uint64 {
 }
 
 type task struct {
-	// before is the record as it was until the version that changed it, and nil if it is new.
+	// before is the task's record before the version that last changed it, or nil if the task is new.
 	record, before        *messages.Task
 	born, placed, changed uint64
 	service               *service
@@ -151,11 +155,12 @@ type task struct {
 	node                  *node
 	placedAt              time.Duration
 	leastCPU              int64
-	// released is set once its node may start it, and limit is its job's concurrency then.
+	// released is set once the task's node may start it. limit is its job's concurrency at that moment.
 	released bool
 	limit    uint32
 	gone     bool
-	// disowned is set once its node has returned and found it lost. Its agent then stops it, whatever happens later.
+	// disowned is set once the task's node has returned and learnt that the task is lost. Its agent then stops it,
+	// whatever happens later.
 	disowned bool
 	// mistaken is set if a copy of its agent may have said that it never started. It then counts as lost.
 	mistaken bool

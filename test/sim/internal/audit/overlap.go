@@ -31,8 +31,8 @@ func (t *task) alwaysSingle() bool {
 	return true
 }
 
-// checkOverlap wants a run to start only once those that do the same work have ended, unless two are known to be
-// safe. A run that the cluster has given up on can be waited for only by its own machine.
+// checkOverlap checks that a run starts only after the runs that do the same work have ended, unless two at once are
+// known to be safe. Once the cluster has given up on a run, only that run's own machine can wait for it.
 func (a *Audit) checkOverlap(r *run) {
 	t := r.task
 	if startsFirst(t.spec) || !r.counts() {
@@ -40,7 +40,7 @@ func (a *Audit) checkOverlap(r *run) {
 	}
 	for _, other := range a.running {
 		sameMachine := other.machine == r.machine
-		if other == r || !t.twins(other.task) || !other.counts() && !sameMachine {
+		if other == r || !t.sameWork(other.task) || !other.counts() && !sameMachine {
 			continue
 		}
 		ours, theirs := t.spec.Template, other.task.spec.Template

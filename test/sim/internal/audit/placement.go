@@ -9,7 +9,7 @@ import (
 
 const wholeDevice = 1000
 
-// room is what some tasks leave of a node. The workloads have one kind of device.
+// room is the capacity that some tasks leave free on a node. The workloads use only one kind of device.
 type room struct {
 	cpu, memory int64
 	cards       []int64
@@ -35,8 +35,8 @@ func roomOn(n *node, tasks []*task) room {
 	return r
 }
 
-// overdrawn names something that a task holds, and that there is not enough of.
-func (r room) overdrawn(t *task) string {
+// overcommitted names a resource that the task holds and that the node has too little of, or returns "".
+func (r room) overcommitted(t *task) string {
 	asked := t.spec.Template.Resources
 	switch {
 	case asked.CpuMillis > 0 && r.cpu < 0:
@@ -67,9 +67,10 @@ func (a *Audit) checkPlacement(t *task) {
 		a.Seen["placements"]++
 		a.checkVolume(t)
 		if a.anyTask(func(other *task) bool {
-			return t.waitsFor(other) && t.twins(other) && (other.service != t.service || other.record.Slot != t.record.Slot)
+			return t.waitsFor(other) && t.sameWork(other) &&
+				(other.service != t.service || other.record.Slot != t.record.Slot)
 		}) {
-			a.Seen["leased twins awaited"]++
+			a.Seen["leased duplicates awaited"]++
 		}
 	}
 	if released {
@@ -79,10 +80,11 @@ func (a *Audit) checkPlacement(t *task) {
 	if !t.staying() {
 		return
 	}
-	// A task that keeps the place of the last in its slot is not placed anew.
-	inherits := t.before == nil && slices.ContainsFunc(t.record.Handover.GetVictims(), func(ref *messages.TaskRef) bool {
-		return a.tasks[ref.Id].node == t.node && a.tasks[ref.Id].service == t.service && ref.Slot == t.record.Slot
-	})
+	// A task that inherits the place of its slot's previous task is not a new placement.
+	inherits := t.before == nil &&
+		slices.ContainsFunc(t.record.Handover.GetVictims(), func(ref *messages.TaskRef) bool {
+			return a.tasks[ref.Id].node == t.node && a.tasks[ref.Id].service == t.service && ref.Slot == t.record.Slot
+		})
 	if grown := t.record.CpuMillis > t.before.GetCpuMillis() && !inherits; grown || placed && !inherits {
 		a.checkRoom(t)
 	}
@@ -96,8 +98,8 @@ func (a *Audit) checkPlacement(t *task) {
 	}
 }
 
-// checkRoom counts a victim and its successor apart: the tasks that may be running must fit, and so
-// must those that are to stay.
+// checkRoom checks a node's capacity twice, so that a victim and its successor are never counted together. The tasks
+// that may be running must fit, and so must those that are to stay.
 func (a *Audit) checkRoom(t *task) {
 	if t.node.changed == a.version {
 		return
@@ -108,7 +110,7 @@ func (a *Audit) checkRoom(t *task) {
 		sets = append(sets, filter(there, func(other *task) bool { return other.released }))
 	}
 	for _, set := range sets {
-		if excess := roomOn(t.node, set).overdrawn(t); excess != "" {
+		if excess := roomOn(t.node, set).overcommitted(t); excess != "" {
 			a.Fail(Capacity, "%s is granted %s, among %v", t, excess, set)
 		}
 	}
@@ -171,14 +173,17 @@ func (a *Audit) checkRules(t *task) {
 	}
 	for _, name := range s.spec.Placement.With {
 		a.Seen["followers placed"]++
-		partner := find(a.services, func(other *service) bool { return other.record.Name == name && other.changed == a.version })
+		partner := find(a.services, func(other *service) bool {
+			return other.record.Name == name && other.changed == a.version
+		})
 		if partner == nil && !a.hosts(n, name) && !a.endedNow(a.named(name)) {
 			a.Fail(Rules, "%s was placed without %s", t, name)
 		}
 	}
 	for _, other := range a.tasksOn(n) {
 		waited := other.record.Desired == wantStop && !t.released
-		if other != t && s.rivals(other.service) && other.service.changed != a.version && !waited && !other.service.record.Removed {
+		if other != t && s.conflictsWith(other.service) && other.service.changed != a.version && !waited &&
+			!other.service.record.Removed {
 			a.Fail(Rules, "%s was placed beside %s, and they conflict", t, other)
 		}
 	}
@@ -189,8 +194,8 @@ func (a *Audit) hosts(n *node, name string) bool {
 	return slices.ContainsFunc(a.active, func(t *task) bool { return t.node == n && t.service == partner })
 }
 
-// checkOrder wants whatever a task comes after to have worked at some time. A vote is cast before the
-// placement, so the dependency need not be well now.
+// checkOrder checks that each service in a task's `after` has been ready at some time. The vote comes before the
+// placement, so that service need not be ready now.
 func (a *Audit) checkOrder(t *task) {
 	for _, name := range t.spec.After {
 		a.Seen["placements after another"]++
@@ -211,7 +216,8 @@ func (a *Audit) checkRelease(t *task) {
 		a.Fail(Rules, "%s may start, although its service is loaded or stopped", t)
 	}
 	t.limit = s.spec.Concurrency
-	if others := filter(a.tasksOf(s), func(other *task) bool { return other.released }); t.limit > 0 && len(others) > int(t.limit) {
+	if others := filter(a.tasksOf(s), func(other *task) bool { return other.released }); t.limit > 0 &&
+		len(others) > int(t.limit) {
 		a.Fail(Concurrency, "%s has a concurrency of %d, and these may run: %v", s, t.limit, others)
 	}
 }

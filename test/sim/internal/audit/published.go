@@ -17,22 +17,26 @@ func (s *service) publication() *messages.Publication {
 }
 
 func (s *service) holds(number uint32) bool {
-	return !s.record.Removed && slices.ContainsFunc(s.record.Published, func(port *messages.PublishedPort) bool { return port.Number == number })
+	return !s.record.Removed && slices.ContainsFunc(s.record.Published, func(port *messages.PublishedPort) bool {
+		return port.Number == number
+	})
 }
 
 func (a *Audit) checkPublished(put *plumbing.Objects) {
 	for _, record := range put.GetServices() {
 		for _, port := range record.Published {
 			a.Seen["published ports"]++
-			if other := find(a.services, func(s *service) bool { return !record.Removed && s.record != record && s.holds(port.Number) }); other != nil {
+			if other := find(a.services, func(s *service) bool {
+				return !record.Removed && s.record != record && s.holds(port.Number)
+			}); other != nil {
 				a.Fail(Capacity, "%s and %s both publish port %d", record.Name, other, port.Number)
 			}
 		}
 	}
 }
 
-// unpublished reports whether a service lacks the port that it publishes, and whether that is because
-// another has it.
+// unpublished reports whether a service has not been granted the port that it publishes, and whether another service
+// holds that port.
 func (a *Audit) unpublished(s *service) (lacks, taken bool) {
 	wanted := s.publication()
 	if wanted == nil || len(s.record.Published) > 0 {

@@ -16,7 +16,8 @@ func (s *service) paused() bool {
 
 func (s *service) rolling() bool {
 	state := s.record.Rollout.GetState()
-	return state == messages.RolloutState_ROLLOUT_STATE_UPDATING || state == messages.RolloutState_ROLLOUT_STATE_ROLLING_BACK
+	return state == messages.RolloutState_ROLLOUT_STATE_UPDATING ||
+		state == messages.RolloutState_ROLLOUT_STATE_ROLLING_BACK
 }
 
 // mayStopFirst is false for a service that is to start first, and whose two tasks would fit any node.
@@ -25,7 +26,7 @@ func (a *Audit) mayStopFirst(old, next *task) bool {
 	template := next.spec.Template
 	asked := template.Resources
 	switch {
-	case s.spec.Update.GetOrder() == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST || s.mounts() || s.rivals(s):
+	case s.spec.Update.GetOrder() == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST || s.mounts() || s.conflictsWith(s):
 		return true
 	case template.Leased || old.spec.Template.Leased:
 		return true
@@ -35,7 +36,8 @@ func (a *Audit) mayStopFirst(old, next *task) bool {
 		return false
 	}
 	single := s.global() || len(a.slotsOf(s)) == 1
-	return writesData(template) || writesData(old.spec.Template) || single && isProcess(template) && next.node == old.node
+	return writesData(template) || writesData(old.spec.Template) ||
+		single && isProcess(template) && next.node == old.node
 }
 
 func minHealthy(spec *messages.ServiceSpec) time.Duration {
@@ -45,8 +47,9 @@ func minHealthy(spec *messages.ServiceSpec) time.Duration {
 	return 10 * time.Second
 }
 
-// carriesOn reports whether an update goes on past a failure, because it is to or has nothing to go back to.
-func (s *service) carriesOn() bool {
+// ignoresFailures reports whether an update continues past a failure, because its policy says so or it has no revision
+// to go back to.
+func (s *service) ignoresFailures() bool {
 	return s.spec.Update.GetOnFailure() == messages.UpdateFailure_UPDATE_FAILURE_CONTINUE || s.unproven
 }
 
@@ -59,7 +62,8 @@ func serves(record *messages.Task) bool {
 	return record.GetState() == running && (health == 0 || health == messages.Health_HEALTH_HEALTHY)
 }
 
-// handedOver says why an update, a drain or a move may stop a task that serves, or returns nothing.
+// handedOver returns the reason for which an update, a drain or a move may stop a task that serves, or "" if there is
+// none.
 func (a *Audit) handedOver(t *task) string {
 	s := t.service
 	inSlot := func(wanted func(*task) bool) bool {
@@ -69,14 +73,16 @@ func (a *Audit) handedOver(t *task) string {
 	}
 	switch deadline := t.node.record.DrainDeadline; {
 	case inSlot(func(other *task) bool {
-		return serves(other.record) || serves(other.before) && other.changed == a.version || other.record.State == succeeded
+		return serves(other.record) || serves(other.before) && other.changed == a.version ||
+			other.record.State == succeeded
 	}):
 		return "its successor serves"
 	case inSlot(func(other *task) bool { return other.node != nil && other.waitsFor(t) && a.mayStopFirst(t, other) }):
 		return "its successor has a node"
-	case inSlot(func(other *task) bool { return other.node != nil }) && s.carriesOn():
+	case inSlot(func(other *task) bool { return other.node != nil }) && s.ignoresFailures():
 		return "its update carries on"
-	case deadline != 0 && (s.global() || s.mounts() || s.spec.Placement.Node != "" || a.Latest().UnixNano() >= deadline):
+	case deadline != 0 &&
+		(s.global() || s.mounts() || s.spec.Placement.Node != "" || a.Latest().UnixNano() >= deadline):
 		return "drained"
 	case t.node.overdrained > t.placed && t.record.Reason == "its node's drain reached its deadline":
 		// That was decided just before the node was resumed.
@@ -86,17 +92,20 @@ func (a *Audit) handedOver(t *task) string {
 }
 
 func (t *task) waitsFor(victim *task) bool {
-	return slices.ContainsFunc(t.record.Handover.GetVictims(), func(ref *messages.TaskRef) bool { return ref.Id == victim.record.Id })
+	return slices.ContainsFunc(t.record.Handover.GetVictims(), func(ref *messages.TaskRef) bool {
+		return ref.Id == victim.record.Id
+	})
 }
 
-// checkMinHealthy judges a new successor in an update. Only a drain may have two slots tried before a new task has
-// been there for min_healthy.
+// checkMinHealthy checks a new successor in an update. Until one new task has lasted for min_healthy, only one slot may
+// be tried, unless a drain forces another.
 func (a *Audit) checkMinHealthy(t *task) {
 	s := t.service
 	old := a.tasks[t.record.Handover.Predecessor.Task.Id]
 	updating := s.record.Rollout.GetState() == messages.RolloutState_ROLLOUT_STATE_UPDATING
 	restoring := a.versions.restoring[revisionID{s.record.Id, t.record.Revision}]
-	if !updating || restoring || s.carriesOn() || minHealthy(s.spec) == 0 || old.node.everDrainedSince(s.changed) {
+	if !updating || restoring || s.ignoresFailures() || minHealthy(s.spec) == 0 ||
+		old.node.everDrainedSince(s.changed) {
 		return
 	}
 	var tried *task
@@ -110,7 +119,8 @@ func (a *Audit) checkMinHealthy(t *task) {
 		}
 		replaced := a.tasks[other.record.Handover.GetPredecessor().GetTask().GetId()]
 		ofUpdate := replaced != nil && !replaced.node.everDrainedSince(s.changed) && !replaced.upToDate()
-		if ofUpdate && !other.ended() && other.record.Desired != wantStop && (tried == nil || other.record.Id < tried.record.Id) {
+		if ofUpdate && !other.ended() && other.record.Desired != wantStop &&
+			(tried == nil || other.record.Id < tried.record.Id) {
 			tried = other
 		}
 	}
@@ -123,9 +133,9 @@ func (n *node) everDrainedSince(version uint64) bool {
 	return n.record.DrainDeadline != 0 || n.changed >= version
 }
 
-// checkCarriesOn judges a slot's first task of an update that `after` holds up. The slot must not be one whose old
-// task has ended since, and was to be restarted.
-func (a *Audit) checkCarriesOn(t *task) {
+// checkHeldUpdate checks a slot's first task of an update that `after` holds up. A slot whose old task has ended since
+// then, and was due to restart, must not get one.
+func (a *Audit) checkHeldUpdate(t *task) {
 	s := t.service
 	if !t.current() && t.record.Replacement {
 		a.Seen["tasks of an earlier revision created"]++
@@ -137,7 +147,8 @@ func (a *Audit) checkCarriesOn(t *task) {
 	}
 	var last *task
 	for _, other := range a.tasks {
-		if other.service == s && other != t && other.record.Slot == t.record.Slot && (last == nil || other.record.Id > last.record.Id) {
+		if other.service == s && other != t && other.record.Slot == t.record.Slot &&
+			(last == nil || other.record.Id > last.record.Id) {
 			last = other
 		}
 	}
@@ -150,7 +161,7 @@ func (a *Audit) checkCarriesOn(t *task) {
 func (a *Audit) checkParallelism(t *task) {
 	s := t.service
 	if t.before == nil {
-		a.checkCarriesOn(t)
+		a.checkHeldUpdate(t)
 	}
 	updates := func(t *task) bool {
 		old := a.tasks[t.record.Handover.GetPredecessor().GetTask().GetId()]

@@ -15,15 +15,16 @@ type run struct {
 	attempt uint32
 	machine string
 	claims  []string
-	// result is empty while it runs. Condemned is set if its agent stopped it as a failure.
+	// result is empty while the process runs. condemned is set if its agent stopped it as a failure.
 	result       string
 	condemned    bool
 	began, ended time.Duration
-	checkups
+	healthResults
 }
 
 func (r *run) String() string {
-	return fmt.Sprintf("%s, attempt %d, from %.3fs: %s", r.task, r.attempt, r.began.Seconds(), cmp.Or(r.result, "running"))
+	return fmt.Sprintf("%s, attempt %d, from %.3fs: %s", r.task, r.attempt, r.began.Seconds(),
+		cmp.Or(r.result, "running"))
 }
 
 // overran reports whether a run that has ended outlasted its timeout by more than so much.
@@ -32,12 +33,12 @@ func (r *run) overran(slack time.Duration) bool {
 	return timeout > 0 && r.ended-r.began > timeout+slack
 }
 
-// counts is false for a run that the cluster has given up on.
+// counts reports whether the cluster still counts the run, and has not given up on it.
 func (r *run) counts() bool {
 	return r.task.record.State != lost && !r.task.mistaken && (!r.task.gone || r.task.record.State > running)
 }
 
-// Start is a process, as its driver is asked for it.
+// Start describes a process that a driver is asked to start.
 type Start struct {
 	Machine string
 	Task    uint64
@@ -48,13 +49,14 @@ type Start struct {
 	Secret string
 }
 
-// Started is shown each process as it starts. It returns whom to tell of its end, with the state that the
-// agent asked to have reported, if it stopped it. Beside the driver's results there are two for a process that
-// was stopped unasked: "expired" by its lease, and "signalled" by its machine's shutdown.
+// Started is called as each process starts. It returns the function to call when the process ends, with its result and,
+// if the agent stopped it, the state that the agent asked to have reported. Beside the driver's results there are two
+// for a process that no agent stopped: "expired" when its lease ran out, and "signalled" when its machine shut down.
 func (a *Audit) Started(start Start) (ended func(result string, verdict messages.TaskState)) {
 	t := a.tasks[start.Task]
 	if t == nil || t.node == nil || t.node.name != start.Machine || !t.released {
-		a.Fail(Durability, "%s starts task %d, which the registry does not have there to run", start.Machine, start.Task)
+		a.Fail(Durability, "%s starts task %d, which the registry does not have there to run",
+			start.Machine, start.Task)
 		return func(string, messages.TaskState) {}
 	}
 	r := &run{task: t, attempt: start.Attempt, machine: start.Machine, claims: start.Claims, began: a.Now()}
@@ -79,7 +81,8 @@ func (a *Audit) Started(start Start) (ended func(result string, verdict messages
 	}
 }
 
-// checkNeighbours counts lost tasks too, since a node that returns starts nothing that collides with those.
+// checkNeighbours checks a new run against the others on its node. Lost tasks count too, since a node that returns must
+// start nothing that collides with them.
 func (a *Audit) checkNeighbours(r *run) {
 	var there []*task
 	for _, other := range a.running {
@@ -96,15 +99,17 @@ func (a *Audit) checkNeighbours(r *run) {
 	for _, t := range there {
 		left.cpu += t.spec.Template.Resources.CpuMillis - t.leastCPU
 	}
-	if excess := left.overdrawn(r.task); excess != "" {
+	if excess := left.overcommitted(r.task); excess != "" {
 		a.Fail(Capacity, "%s starts, and %s really uses %s, among %v", r.task, r.machine, excess, there)
 	}
 }
 
-// twins reports whether two tasks do the same work to a user, who knows only names, items and the numbers of slots.
-func (t *task) twins(other *task) bool {
+// sameWork reports whether two tasks do the same work in the eyes of a user, who knows only names, items and slot
+// numbers.
+func (t *task) sameWork(other *task) bool {
 	ours, theirs := t.record, other.record
-	return t.service.record.Name == other.service.record.Name && ours.Item == theirs.Item && (ours.Item != "" || ours.Slot == theirs.Slot)
+	return t.service.record.Name == other.service.record.Name && ours.Item == theirs.Item &&
+		(ours.Item != "" || ours.Slot == theirs.Slot)
 }
 
 // checkPeers compares a new run with those on every node.
@@ -113,14 +118,17 @@ func (a *Audit) checkPeers(r *run) {
 	atOnce, limit, limited := 0, uint32(0), true
 	for _, other := range a.running {
 		theirs := other.task
-		if other != r && t.twins(theirs) && t.spec.Template.Leased && theirs.spec.Template.Leased {
+		if other != r && t.sameWork(theirs) && t.spec.Template.Leased && theirs.spec.Template.Leased {
 			a.Fail(Leases, "a slot with a lease runs twice: %v, and %v", r, other)
 		}
 		if !r.counts() || !other.counts() {
 			continue
 		}
-		if other != r && slices.ContainsFunc(r.claims, func(claim string) bool { return slices.Contains(other.claims, claim) }) {
-			a.Fail(Capacity, "two run with one value of a pool: %v with %v, and %v with %v", r, r.claims, other, other.claims)
+		if other != r && slices.ContainsFunc(r.claims, func(claim string) bool {
+			return slices.Contains(other.claims, claim)
+		}) {
+			a.Fail(Capacity, "two run with one value of a pool: %v with %v, and %v with %v", r, r.claims, other,
+				other.claims)
 		}
 		if theirs.service == t.service {
 			atOnce, limit, limited = atOnce+1, max(limit, theirs.limit), limited && theirs.limit > 0

@@ -32,7 +32,7 @@ type secretAccounts struct {
 	values map[string][]storedValue
 	// pinned has the version that each revision of a service is to run with, or zero for the latest.
 	pinned map[revisionID]uint64
-	// restoring has the revisions that go back to another.
+	// restoring holds the revisions that roll back to an earlier one.
 	restoring map[revisionID]bool
 }
 
@@ -48,7 +48,7 @@ type revisionID struct {
 	number  uint32
 }
 
-// SecretValue returns a value that the audit knows wherever it sees it.
+// SecretValue returns a value for a secret, which the audit can recognize wherever it appears.
 func SecretValue(name, edition string) []byte {
 	return []byte(secretOpens + name + secretCloses + edition)
 }
@@ -64,7 +64,9 @@ func (a *Audit) mirrorSecrets(data []byte, put, deleted *plumbing.Objects) {
 		a.Fail(Access, "record %d has a secret in the clear", a.version)
 	}
 	if a.versions.values == nil {
-		a.versions = secretAccounts{values: map[string][]storedValue{}, pinned: map[revisionID]uint64{}, restoring: map[revisionID]bool{}}
+		a.versions = secretAccounts{
+			values: map[string][]storedValue{}, pinned: map[revisionID]uint64{}, restoring: map[revisionID]bool{},
+		}
 	}
 	before := map[string]uint64{}
 	for _, secret := range deleted.GetSecrets() {
@@ -76,11 +78,14 @@ func (a *Audit) mirrorSecrets(data []byte, put, deleted *plumbing.Objects) {
 		before[secret.Name] = a.versions.latest(secret.Name)
 		a.secrets[secret.Name] = true
 		a.mirrorValues(secret)
-		a.note("secret %s has changed %d times, and keeps %d earlier values", secret.Name, secret.Changes, len(secret.Earlier))
+		a.note("secret %s has changed %d times, and keeps %d earlier values", secret.Name, secret.Changes,
+			len(secret.Earlier))
 	}
 	for _, revision := range put.GetRevisions() {
 		// Once a service is removed its secrets can be too, and this record then no longer shows what they were.
-		removed := slices.ContainsFunc(put.GetServices(), func(s *plumbing.Service) bool { return s.Id == revision.Service && s.Removed })
+		removed := slices.ContainsFunc(put.GetServices(), func(s *plumbing.Service) bool {
+			return s.Id == revision.Service && s.Removed
+		})
 		// The removal of a secret takes its version out of every revision, even one that is new in this record.
 		name := secretOf(revision.Spec)
 		unpinned := revision.SecretVersions[name] == 0 && a.wasRemovedNow(name, deleted)
@@ -102,7 +107,7 @@ func (a *Audit) wasRemovedNow(name string, deleted *plumbing.Objects) bool {
 	return false
 }
 
-// latest is 1 for a secret that has yet to be created.
+// latest returns a secret's latest version, or 1 if it has not been created yet.
 func (s *secretAccounts) latest(name string) uint64 {
 	if values := s.values[name]; len(values) > 0 {
 		return values[len(values)-1].version
@@ -118,8 +123,8 @@ var secretsCipher = func() cipher.AEAD {
 	return gcm
 }()
 
-// placeOf is what a sealed value is bound to.
-func placeOf(secret *plumbing.Secret) []byte {
+// associatedData returns the data that a sealed value is authenticated with.
+func associatedData(secret *plumbing.Secret) []byte {
 	return []byte(secret.Namespace + "\x00" + secret.Name + "\x00")
 }
 
@@ -129,7 +134,7 @@ func unseal(secret *plumbing.Secret) ([]byte, error) {
 	if len(secret.Sealed) < body {
 		return nil, errors.New("it is too short")
 	}
-	return secretsCipher.Open(nil, secret.Sealed[1:body], secret.Sealed[body:], placeOf(secret))
+	return secretsCipher.Open(nil, secret.Sealed[1:body], secret.Sealed[body:], associatedData(secret))
 }
 
 // mirrorValues reads the earlier values too, since one record may hold several changes.
@@ -140,15 +145,17 @@ func (a *Audit) mirrorValues(secret *plumbing.Secret) {
 			a.Fail(Access, "version %d of secret %s cannot be read: %v", sealed.Changes+1, secret.Name, err)
 		}
 		value, values := storedValue{sealed.Changes + 1, string(text), a.version}, a.versions.values[secret.Name]
-		known := slices.ContainsFunc(values, func(v storedValue) bool { return v.version == value.version && v.text == value.text })
+		known := slices.ContainsFunc(values, func(v storedValue) bool {
+			return v.version == value.version && v.text == value.text
+		})
 		if !known || sealed == secret && value.version != a.versions.latest(secret.Name) {
 			a.versions.values[secret.Name] = append(values, value)
 		}
 	}
 }
 
-// checkPinned wants a service's new revision to record the latest version of its secret, unless it goes back to a
-// revision or only scales one. Before has the versions from which this record took the secrets that it changed.
+// checkPinned checks that a service's new revision records the latest version of its secret, unless it is a rollback or
+// only scales. The argument before holds the previous versions of the secrets that this record changed.
 func (a *Audit) checkPinned(revision *messages.Revision, before map[string]uint64, removed bool) {
 	name, id := secretOf(revision.Spec), revisionID{revision.Service, revision.Number}
 	_, stored := a.versions.pinned[id]
@@ -176,12 +183,13 @@ func (a *Audit) checkPinned(revision *messages.Revision, before map[string]uint6
 			revision.Number, revision.Spec.Name, version, source, inherited)
 	case inherited != 0:
 	case version > latest || version < oldest:
-		a.Fail(Access, "revision %d of %s records version %d of its secret, which is at %d", revision.Number, revision.Spec.Name, version, latest)
+		a.Fail(Access, "revision %d of %s records version %d of its secret, which is at %d", revision.Number,
+			revision.Spec.Name, version, latest)
 	}
 }
 
-// checkSecret wants a process to start with the version of its secret that its revision records, or with none if it
-// names none. That of a job may have any value that was the latest since it was placed.
+// checkSecret checks that a process starts with the version of its secret that its revision records, or with none if it
+// names none. A job's process may have any value that has been the latest since the task was placed.
 func (a *Audit) checkSecret(t *task, value string) {
 	name := secretOf(t.spec)
 	if name == "" {

@@ -8,7 +8,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Unsettled names something that a healthy cluster has still to do, or returns nothing.
+// Unsettled describes something that a healthy cluster has still to do, or returns "" if it has settled.
 func (a *Audit) Unsettled() string {
 	for _, n := range a.nodes {
 		if !n.gone && !n.present() {
@@ -21,20 +21,20 @@ func (a *Audit) Unsettled() string {
 		}
 	}
 	for _, t := range a.active {
-		if problem := a.restless(t); problem != "" {
+		if problem := a.taskUnsettled(t); problem != "" {
 			return fmt.Sprintf("%s %s", t, problem)
 		}
 	}
 	for _, s := range a.services {
-		if problem := a.wanting(s); problem != "" {
+		if problem := a.serviceUnsettled(s); problem != "" {
 			return fmt.Sprintf("%s %s", s, problem)
 		}
 	}
 	return ""
 }
 
-// restless says why a task cannot stay as it is.
-func (a *Audit) restless(t *task) string {
+// taskUnsettled says why a task cannot stay as it is, or returns "".
+func (a *Audit) taskUnsettled(t *task) string {
 	s, n := t.service, t.node
 	switch last := t.lastRun(); {
 	case s.idle() || !slices.Contains(a.slotsOf(s), t.record.Slot):
@@ -67,8 +67,8 @@ func (a *Audit) restless(t *task) string {
 	return ""
 }
 
-// wanting says what a service should have, and has not.
-func (a *Audit) wanting(s *service) string {
+// serviceUnsettled says what a service should have and still lacks, or returns "".
+func (a *Audit) serviceUnsettled(s *service) string {
 	if s.record.Removed {
 		return "has not been purged"
 	}
@@ -99,12 +99,14 @@ func (a *Audit) wanting(s *service) string {
 	switch {
 	case s.job() && len(live) == 0 && (gaveUp || len(vacant) == 0 && (len(slots) > 0 || !s.global())):
 		return "has nothing left to do, and has not ended"
-	case len(vacant) == 0 || gaveUp || a.blocked(s) || a.lacksSecret(s.spec) || s.spec.Concurrency > 0 && len(live) >= int(s.spec.Concurrency):
+	case len(vacant) == 0 || gaveUp || a.blocked(s) || a.lacksSecret(s.spec) ||
+		s.spec.Concurrency > 0 && len(live) >= int(s.spec.Concurrency):
 		return ""
 	case s.spec.Gang && len(live) > 0:
 		return "is a gang with members missing"
 	}
-	if tasks := a.tasksOf(s); (s.global() || s.mounts()) && s.spec.Concurrency > 0 && len(tasks) >= int(s.spec.Concurrency) {
+	if tasks := a.tasksOf(s); (s.global() || s.mounts()) && s.spec.Concurrency > 0 &&
+		len(tasks) >= int(s.spec.Concurrency) {
 		// A job's task counts towards its concurrency while it waits for its own node.
 		vacant = filter(vacant, func(slot uint64) bool {
 			return slices.ContainsFunc(tasks, func(t *task) bool { return t.record.Slot == slot })
@@ -130,7 +132,8 @@ func (a *Audit) blocked(s *service) bool {
 		tasks, slots := a.tasksOf(other), a.slotsOf(other)
 		well := filter(tasks, func(t *task) bool { return t.current() && serves(t.record) })
 		open := filter(slots, func(slot uint64) bool { return !other.finished(slot) })
-		return other.idle() || other.record.Rollout != nil || other.spec.Loaded || len(other.progress.GetFailed()) > 0 || other.global() && len(slots) == 0 ||
+		return other.idle() || other.record.Rollout != nil || other.spec.Loaded ||
+			len(other.progress.GetFailed()) > 0 || other.global() && len(slots) == 0 ||
 			len(well) != len(tasks) || len(well) != len(open)
 	})
 }
@@ -150,7 +153,9 @@ func (a *Audit) valuesFor(s *service) int {
 // roomFor counts the further tasks of a service that the nodes could take.
 func (a *Audit) roomFor(s *service, vacant []uint64) (total int) {
 	for _, n := range a.nodes {
-		if !n.open() || !slices.ContainsFunc(vacant, func(slot uint64) bool { return cmp.Or(a.home(s, slot), n) == n }) {
+		if !n.open() || !slices.ContainsFunc(vacant, func(slot uint64) bool {
+			return cmp.Or(a.pinnedNode(s, slot), n) == n
+		}) {
 			continue
 		}
 		others := filter(a.tasksOn(n), func(t *task) bool { return !s.outranks(t.service) || a.followed(t.service) })
@@ -162,7 +167,9 @@ func (a *Audit) roomFor(s *service, vacant []uint64) (total int) {
 }
 
 func (a *Audit) followed(s *service) bool {
-	return slices.ContainsFunc(a.services, func(other *service) bool { return slices.Contains(other.spec.Placement.With, s.record.Name) })
+	return slices.ContainsFunc(a.services, func(other *service) bool {
+		return slices.Contains(other.spec.Placement.With, s.record.Name)
+	})
 }
 
 // qualifies reports whether the rules let a service be on a node beside these tasks.
@@ -172,7 +179,7 @@ func (a *Audit) qualifies(s *service, n *node, others []*task) bool {
 			return false
 		}
 	}
-	return s.admits(n) && !slices.ContainsFunc(others, func(t *task) bool { return s.rivals(t.service) })
+	return s.admits(n) && !slices.ContainsFunc(others, func(t *task) bool { return s.conflictsWith(t.service) })
 }
 
 func (r room) fits(s *service) int {
@@ -197,7 +204,7 @@ func (r room) fits(s *service) int {
 			count = min(count, int64(1-r.ports[port.Number]))
 		}
 	}
-	if s.rivals(s) {
+	if s.conflictsWith(s) {
 		count = min(count, 1)
 	}
 	return int(max(count, 0))

@@ -37,9 +37,11 @@ func (a *Audit) checkEnd(t *task) {
 		a.Fail(Outcomes, "%s is stored as succeeded, but its run was %v", t, reported)
 	case state == succeeded && reported.overran(0) && !a.machine(reported.machine).jumpedSince(reported.began):
 		a.Fail(Outcomes, "%s is stored as succeeded, but its run outlasted its timeout: %v", t, reported)
-	case state == failed && reported != nil && reported.result != "failed" && !reported.condemned && !reported.overran(-time.Millisecond) && !a.machine(reported.machine).jumpedSince(reported.began):
+	case state == failed && reported != nil && reported.result != "failed" && !reported.condemned &&
+		!reported.overran(-time.Millisecond) && !a.machine(reported.machine).jumpedSince(reported.began):
 		a.Fail(Outcomes, "%s is stored as failed, but its run was %v", t, reported)
-	case state != succeeded && state != failed && reported != nil && reported.result == "ok" && t.service.job() && !a.machine(reported.machine).rebootedSince(reported.began):
+	case state != succeeded && state != failed && reported != nil && reported.result == "ok" && t.service.job() &&
+		!a.machine(reported.machine).rebootedSince(reported.began):
 		a.Fail(Slots, "%s is stored as %s, but its run was %v", t, word(state), reported)
 	}
 	if t.service.job() && t.current() {
@@ -47,22 +49,22 @@ func (a *Audit) checkEnd(t *task) {
 	}
 }
 
-// reported returns the run that the task's record is about. Another may have been started in place since.
+// reported returns the run that the task's record describes. A later run may have been started in place since.
 func (t *task) reported() *run {
 	return find(t.runs, func(r *run) bool { return r.attempt == t.record.Attempt+t.record.Restarts })
 }
 
 func (a *Audit) checkLost(t *task) {
 	m := a.machine(t.node.name)
-	// An agent that has restarted cannot tell a task that it was about to start from one that it has mislaid.
+	// An agent that has restarted cannot tell a task that it was about to start from one whose process it has lost.
 	mislaid := t.reported() == nil && m.troubledFor(t.placedAt, a.Now()) > 0
-	explained := m.rebootedSince(t.placedAt) || mislaid || a.copyMayLead(t.node.name)
+	explained := m.rebootedSince(t.placedAt) || mislaid || a.copyMayTakeOver(t.node.name)
 	if t.node.present() && t.node.changed != a.version && !explained {
 		a.Fail(Undisturbed, "%s is stored as lost, though its node is ready and has not been rebooted", t)
 	}
 }
 
-// settle keeps the audit's own account of a job's slots.
+// settle updates the audit's own account of a job's slots.
 func (a *Audit) settle(t *task) {
 	s := t.service
 	switch account := s.slot(t.record.Slot); {
@@ -95,14 +97,16 @@ func (a *Audit) checkNew(t *task) {
 		return
 	}
 	account, limit := s.slot(t.record.Slot), s.spec.Restart.GetMaxAttempts()
-	twin := find(a.tasksOf(s), func(other *task) bool { return other != t && other.record.Slot == t.record.Slot && other.staying() })
+	duplicate := find(a.tasksOf(s), func(other *task) bool {
+		return other != t && other.record.Slot == t.record.Slot && other.staying()
+	})
 	switch {
 	case len(t.record.Handover.GetVictims()) > 0:
-		// It keeps the place of one that was told to stop, and that may yet turn out to have finished.
+		// The new task takes the place of one that was told to stop, and that may yet turn out to have finished.
 	case account.succeeded:
 		a.Fail(Slots, "%s was created in a slot that has succeeded", t)
-	case twin != nil:
-		a.Fail(Slots, "%s was created beside %s", t, twin)
+	case duplicate != nil:
+		a.Fail(Slots, "%s was created beside %s", t, duplicate)
 	case limit > 0 && account.recent >= limit && !s.spec.Gang:
 		a.Fail(Slots, "%s was created after %d failures, and max_attempts is %d", t, account.recent, limit)
 	}
@@ -135,15 +139,19 @@ func (a *Audit) checkMarks(s *service) {
 		}
 		switch succeeded, failed := s.marks(slot); {
 		case succeeded != account.succeeded:
-			a.Fail(check, "slot %d of %s has succeeded: %t by the registry, and %t by its tasks", slot, s, succeeded, account.succeeded)
+			a.Fail(check, "slot %d of %s has succeeded: %t by the registry, and %t by its tasks", slot, s, succeeded,
+				account.succeeded)
 		case failed && (needed == 0 || failures < needed):
-			a.Fail(Outcomes, "slot %d of %s has failed for good after %d failures, with max_attempts %d", slot, s, failures, policy.GetMaxAttempts())
-		case outcome == messages.ServiceState_SERVICE_STATE_SUCCEEDED && !succeeded && !s.global() && s.spec.Schedule == nil:
+			a.Fail(Outcomes, "slot %d of %s has failed for good after %d failures, with max_attempts %d", slot, s,
+				failures, policy.GetMaxAttempts())
+		case outcome == messages.ServiceState_SERVICE_STATE_SUCCEEDED && !succeeded && !s.global() &&
+			s.spec.Schedule == nil:
 			a.Fail(Outcomes, "%s has succeeded, and its slot %d has not", s, slot)
 		}
 	}
 	// A job with a schedule keeps the outcome of its last run, whatever becomes of its slots afterwards.
-	if outcome == messages.ServiceState_SERVICE_STATE_FAILED && (s.spec.Schedule == nil || s.concluded == a.version) && len(s.progress.GetFailed()) == 0 {
+	if outcome == messages.ServiceState_SERVICE_STATE_FAILED && (s.spec.Schedule == nil || s.concluded == a.version) &&
+		len(s.progress.GetFailed()) == 0 {
 		a.Fail(Outcomes, "%s has failed, and none of its slots has", s)
 	}
 	if outcome != 0 && slices.ContainsFunc(a.tasksOf(s), func(t *task) bool { return t.staying() && t.current() }) {

@@ -12,7 +12,7 @@ type machine struct {
 	rebooted, jumped time.Duration
 }
 
-// trouble is a time in which a node may have been unable to speak for itself. Its end is zero while it lasts.
+// trouble is a period in which a node may have been unable to reach the servers. Its end is zero while it lasts.
 type trouble struct{ from, to time.Duration }
 
 func (a *Audit) machine(name string) *machine {
@@ -59,10 +59,11 @@ func (m *machine) troubledFor(from, to time.Duration) (total time.Duration) {
 	return total
 }
 
-// checkUnreachable wants a node's silence to be its own doing, and not that of the servers or their store.
+// checkUnreachable checks that a node is marked unreachable only for a fault of its own, and not for one of the servers
+// or their store.
 func (a *Audit) checkUnreachable(n *node) {
 	const (
-		// lateness is how long a store may hold up the write that says so.
+		// lateness is how long the store may delay the write that marks the node.
 		lateness = 20 * time.Second
 		// findingTime is what an agent may need to give up on one server, and find another.
 		findingTime = 8 * time.Second
@@ -101,7 +102,7 @@ func (a *Audit) causeToStop(t *task) string {
 			return "replaced"
 		}
 	}
-	// Only what is wrong with a task itself is cause to stop one that serves its slot alone.
+	// A task that alone serves its slot may be stopped only for something that is wrong with the task itself.
 	expendable := !s.rolls() || !serves(t.before) || !serves(t.record)
 	switch {
 	case s.changed == a.version || s.idle() || s.spec.Loaded || expendable && !t.upToDate():
@@ -118,13 +119,19 @@ func (a *Audit) causeToStop(t *task) string {
 		return "its slot has gone"
 	case expendable && t.before.GetHandover().GetPredecessor() != nil:
 		return "it did not take over"
-	case expendable && a.anyTask(func(other *task) bool { return other != t && other.service == s && other.record.Slot == t.record.Slot }):
+	case expendable && a.anyTask(func(other *task) bool {
+		return other != t && other.service == s && other.record.Slot == t.record.Slot
+	}):
 		return "moved"
-	case s.spec.Gang && a.anyTask(func(other *task) bool { return other != t && other.service == s && !other.staying() }):
+	case s.spec.Gang && a.anyTask(func(other *task) bool {
+		return other != t && other.service == s && !other.staying()
+	}):
 		return "its gang broke"
-	case slices.ContainsFunc(s.spec.Placement.With, func(name string) bool { return !a.hosts(n, name) || a.placedNow(n, name) }):
+	case slices.ContainsFunc(s.spec.Placement.With, func(name string) bool {
+		return !a.hosts(n, name) || a.placedNow(n, name)
+	}):
 		return "with"
-	case a.anyTask(func(other *task) bool { return other != t && other.node == n && a.prevails(other, t) }):
+	case a.anyTask(func(other *task) bool { return other != t && other.node == n && a.evicts(other, t) }):
 		return "conflicts"
 	}
 	return a.handedOver(t)
@@ -142,12 +149,15 @@ func (a *Audit) movedNow(old *task) bool {
 }
 
 func (a *Audit) placedNow(n *node, name string) bool {
-	return slices.ContainsFunc(a.changed, func(t *task) bool { return t.node == n && t.service.record.Name == name && t.before.GetNode() == 0 })
+	return slices.ContainsFunc(a.changed, func(t *task) bool {
+		return t.node == n && t.service.record.Name == name && t.before.GetNode() == 0
+	})
 }
 
-// prevails reports whether one task drives out another on its node.
-func (a *Audit) prevails(winner, loser *task) bool {
+// evicts reports whether one task forces another off their node.
+func (a *Audit) evicts(winner, loser *task) bool {
 	ours, theirs := winner.service.spec.Priority, loser.service.spec.Priority
 	return winner.service.changed == a.version ||
-		winner.service.rivals(loser.service) && (ours > theirs || ours == theirs && winner.record.Id < loser.record.Id)
+		winner.service.conflictsWith(loser.service) &&
+			(ours > theirs || ours == theirs && winner.record.Id < loser.record.Id)
 }

@@ -22,11 +22,14 @@ type rollout struct {
 func newRollout(template *messages.TaskTemplate) *rollout {
 	template.Resources, template.Stop = &messages.Resources{}, &messages.StopPolicy{}
 	h := &rollout{now: time.Second, spec: &messages.ServiceSpec{
-		Name: "web", Count: proto.Uint32(2), Template: template, Placement: &messages.Placement{}, Restart: &messages.RestartPolicy{},
+		Name: "web", Count: proto.Uint32(2), Template: template, Placement: &messages.Placement{},
+		Restart: &messages.RestartPolicy{},
 	}}
 	h.Audit = New(Config{Now: func() time.Duration { return h.now }})
 	node := &plumbing.Node{State: messages.NodeState_NODE_STATE_READY}
-	h.store(&plumbing.Objects{Providers: []*plumbing.Provider{{Id: 1, Name: "n1", Kind: &plumbing.Provider_Node{Node: node}}}})
+	h.store(&plumbing.Objects{
+		Providers: []*plumbing.Provider{{Id: 1, Name: "n1", Kind: &plumbing.Provider_Node{Node: node}}},
+	})
 	return h
 }
 
@@ -38,21 +41,27 @@ func (h *rollout) store(put *plumbing.Objects) {
 func (h *rollout) setSecret(version uint64, edition string) {
 	secret := &plumbing.Secret{Namespace: "default", Name: "db", Changes: version - 1}
 	header := make([]byte, 1+secretsCipher.NonceSize())
-	secret.Sealed = secretsCipher.Seal(header, header[1:], SecretValue("db", edition), placeOf(secret))
+	secret.Sealed = secretsCipher.Seal(header, header[1:], SecretValue("db", edition), associatedData(secret))
 	h.store(&plumbing.Objects{Secrets: []*plumbing.Secret{secret}})
 }
 
 func (h *rollout) revise(number, restores uint32, secretVersion uint64) {
 	revision := &messages.Revision{
-		Service: 1, Number: number, Spec: h.spec, Restores: restores, SecretVersions: map[string]uint64{"db": secretVersion},
+		Service: 1, Number: number, Spec: h.spec, Restores: restores,
+		SecretVersions: map[string]uint64{"db": secretVersion},
 	}
-	service := &plumbing.Service{Id: 1, Name: "web", Revision: number, TemplateRevision: number, Generation: uint64(number)}
+	service := &plumbing.Service{
+		Id: 1, Name: "web", Revision: number, TemplateRevision: number, Generation: uint64(number),
+	}
 	h.store(&plumbing.Objects{Revisions: []*messages.Revision{revision}, Services: []*plumbing.Service{service}})
 }
 
 // start runs a task in slot 0.
 func (h *rollout) start(id uint64, revision uint32, secret string) func(string, messages.TaskState) {
-	task := &messages.Task{Service: 1, Id: id, Revision: revision, Node: 1, State: messages.TaskState_TASK_STATE_ASSIGNED, Desired: wantRun}
+	task := &messages.Task{
+		Service: 1, Id: id, Revision: revision, Node: 1, State: messages.TaskState_TASK_STATE_ASSIGNED,
+		Desired: wantRun,
+	}
 	h.store(&plumbing.Objects{Tasks: []*messages.Task{task}})
 	return h.Started(Start{Machine: "n1", Task: id, Secret: secret})
 }
@@ -116,7 +125,9 @@ func TestAKillForChecksThatDidNotFailIsFound(t *testing.T) {
 		"three, and it is to stay": {checks: []bool{false, false, false}, keep: true, want: unjust},
 	} {
 		t.Run(name, func(t *testing.T) {
-			check := &messages.HealthCheck{Retries: 3, Timeout: durationpb.New(3 * time.Second), KeepUnhealthy: test.keep}
+			check := &messages.HealthCheck{
+				Retries: 3, Timeout: durationpb.New(3 * time.Second), KeepUnhealthy: test.keep,
+			}
 			h := newRollout(&messages.TaskTemplate{Health: check})
 			h.revise(1, 0, 0)
 			ended := h.start(1, 1, "")

@@ -33,7 +33,7 @@ func hasVolume(template *messages.TaskTemplate) bool {
 
 func (s *service) mounts() bool { return hasVolume(s.spec.Template) }
 
-// volumeOf is for a spec that has a volume.
+// volumeOf returns the volume that a slot uses. The spec must have one.
 func volumeOf(spec *messages.ServiceSpec, slot uint64, item string) volume {
 	mount := namedMount(spec.Template)
 	v := volume{mount.GetVolume(), item}
@@ -55,8 +55,8 @@ func (t *task) uses(v volume) bool {
 	return hasVolume(t.spec.Template) && volumeOf(t.spec, t.record.Slot, t.record.Item) == v
 }
 
-// home returns the only node that a slot can be on, or nil if it can be on any.
-func (a *Audit) home(s *service, slot uint64) *node {
+// pinnedNode returns the only node that a slot can be on, or nil if it can be on any.
+func (a *Audit) pinnedNode(s *service, slot uint64) *node {
 	switch {
 	case s.global():
 		return a.node(slot)
@@ -86,7 +86,8 @@ func (a *Audit) checkVolume(t *task) {
 	}
 }
 
-// mirrorImageVolumes comes after the checks of a record's placements, which may have been made before it.
+// mirrorImageVolumes must run after a record's placements have been checked, since those may have been decided before
+// the volumes were known.
 func (a *Audit) mirrorImageVolumes(put *plumbing.Objects) {
 	for _, record := range put.GetVolumes() {
 		if record.ImagePath != "" {
@@ -95,7 +96,7 @@ func (a *Audit) mirrorImageVolumes(put *plumbing.Objects) {
 	}
 }
 
-// forgetVolumes also finds one that a single record has forgotten and made again.
+// forgetVolumes drops the volumes that a record forgets, even one that the same record makes again.
 func (a *Audit) forgetVolumes(put, deleted *plumbing.Objects) {
 	for _, record := range deleted.GetVolumes() {
 		a.forgetVolume(volume{record.Name, record.Owner})

@@ -1,10 +1,3 @@
-// Package chaos runs whole clusters under faults that are drawn from a seed.
-//
-// The servers and agents are the production trees. Beneath them, the dispatcher, the clocks, the
-// network, the election, the stores and the driver are simulated, on one thread. A run has clients
-// change a workload while faults strike, then heals the faults and wants the cluster to settle, and
-// then wants it to give everything back. Some runs restore an older backup in place of settling.
-// The audit judges every step.
 package chaos
 
 import (
@@ -28,21 +21,21 @@ import (
 const (
 	serverCount = 3
 	nodeTimeout = 15 * time.Second
-	// history is short, so that slots outgrow it.
+	// history is the number of task records kept for each slot. It is small, so that slots exceed it.
 	history = 3
 )
 
-// At the default of 32, an actor system takes longer to make than a seed's actors take to start.
+// With the default of 32 shards, making an actor system takes longer than starting all of a seed's actors.
 func init() { cmap.SHARD_COUNT = 1 }
 
 // Detail is how much of a run is written down.
 type Detail int
 
-// Each includes the one before.
+// The levels of detail. Each includes the one before.
 const (
 	Nothing Detail = iota
-	// Story is the requests, the faults, what was stored and what ran.
-	Story
+	// Events records the requests, the faults, what was stored and what ran.
+	Events
 	// Deliveries is every message that an actor handled.
 	Deliveries
 )
@@ -61,7 +54,7 @@ type Result struct {
 
 type cluster struct {
 	world  *sim.World
-	dice   *rand.Rand
+	random *rand.Rand
 	system *actor.ActorSystem
 	logger hclog.Logger
 	audit  *audit.Audit
@@ -72,40 +65,44 @@ type cluster struct {
 	servers, nodes  []*machine
 	network         network
 	election        election
-	storm           storm
+	injector        injector
 	workload        workload
 	checkpointBytes int
 	// restores is set for a run that ends by going back to the backup.
 	restores bool
 	backup   *registry.Snapshot
-	// planning is the process whose planner has an evaluation in hand, in the present turn.
+	// planning is the process whose planner is evaluating during the current turn.
 	planning *process
-	// The wall clocks begin with the skew, and none has had more than mostSkew.
+	// All wall clocks start offset by skew. mostSkew is the largest offset that any has had.
 	skew, mostSkew   time.Duration
 	requests, inHand int
 }
 
 // Run simulates one seed. It may be called for several seeds at once.
 func Run(seed uint64, detail Detail) Result {
-	c := &cluster{world: sim.New(seed), store: memory.New(), detail: detail, result: Result{Seed: seed, Faults: map[string]int{}}}
+	c := &cluster{
+		world: sim.New(seed), store: memory.New(), detail: detail, result: Result{Seed: seed, Faults: map[string]int{}},
+	}
 	defer c.world.Close()
-	c.dice = rand.New(rand.NewPCG(seed, 1))
-	// A minute ends during the storm, for the schedules.
+	c.random = rand.New(rand.NewPCG(seed, 1))
+	// The clocks are set so that a minute ends during the fault phase, which makes cron schedules fire.
 	c.skew = time.Minute - c.upTo(20*time.Second)
 	c.mostSkew = c.skew
 	c.logger = hclog.New(&hclog.LoggerOptions{Output: productLog{c}, Level: hclog.Warn, DisableTime: true})
 	c.system = logbridge.NewActorSystem(c.logger)
-	c.system.Root = c.system.Root.WithSenderMiddleware(c.ponder)
-	config := audit.Config{Now: c.world.Elapsed, NodeTimeout: nodeTimeout, Ticks: ticks, Clock: c.clockOf, Latest: c.latest}
-	if detail >= Story {
+	c.system.Root = c.system.Root.WithSenderMiddleware(c.delayPlans)
+	config := audit.Config{
+		Now: c.world.Elapsed, NodeTimeout: nodeTimeout, Ticks: ticks, Clock: c.clockOf, Latest: c.latest,
+	}
+	if detail >= Events {
 		config.Note = c.note
 	}
 	c.audit = audit.New(config)
 
-	phases := []func(){c.found, c.rage, c.heal, c.converge, c.vacate}
+	phases := []func(){c.bootstrap, c.injectFaults, c.heal, c.converge, c.checkRelease}
 	c.restores = c.oneIn(6)
 	if c.restores {
-		phases = []func(){c.found, c.planBackup, c.rage, c.heal, c.restore, c.recoverFromRestore}
+		phases = []func(){c.bootstrap, c.planBackup, c.injectFaults, c.heal, c.restore, c.recoverFromRestore}
 	}
 	for _, phase := range phases {
 		if c.audit.Violation == nil {
@@ -117,8 +114,9 @@ func Run(seed uint64, detail Detail) Result {
 }
 
 func (c *cluster) note(format string, args ...any) {
-	if c.detail >= Story {
-		c.result.History = append(c.result.History, fmt.Sprintf("%9.4f ", c.world.Elapsed().Seconds())+fmt.Sprintf(format, args...))
+	if c.detail >= Events {
+		c.result.History = append(c.result.History,
+			fmt.Sprintf("%9.4f ", c.world.Elapsed().Seconds())+fmt.Sprintf(format, args...))
 	}
 }
 
@@ -135,14 +133,17 @@ func (c *cluster) serverNamed(name string) *machine {
 	return nil
 }
 
-// until runs the world until the condition holds, a checker fails or the time is up, and reports the first.
+// until runs the world until the condition holds, a checker fails or the time is up. It reports whether the condition
+// was met.
 func (c *cluster) until(limit time.Duration, condition func() bool) bool {
 	defer func() {
 		if reason := recover(); reason != nil {
 			c.audit.Fail(audit.ProductError, "%v", reason)
 		}
 	}()
-	return c.world.RunUntil(limit, func() bool { return c.audit.Violation != nil || condition() }) && c.audit.Violation == nil
+	return c.world.RunUntil(limit, func() bool {
+		return c.audit.Violation != nil || condition()
+	}) && c.audit.Violation == nil
 }
 
 func (c *cluster) pass(d time.Duration) { c.until(d, func() bool { return false }) }
@@ -155,16 +156,16 @@ func (l productLog) Write(entry []byte) (int, error) {
 	case bytes.Contains(entry, []byte(injectedPanic)):
 	case bytes.HasPrefix(entry, []byte("[ERROR]")):
 		l.audit.Fail(audit.ProductError, "%s", entry)
-	case l.detail >= Story:
+	case l.detail >= Events:
 		l.note("%s", strings.TrimSpace(string(entry)))
 	}
 	return len(entry), nil
 }
 
-func (c *cluster) oneIn(n int) bool { return c.dice.IntN(n) == 0 }
+func (c *cluster) oneIn(n int) bool { return c.random.IntN(n) == 0 }
 
 func (c *cluster) upTo(limit time.Duration) time.Duration {
-	return time.Duration(c.dice.Int64N(int64(limit) + 1))
+	return time.Duration(c.random.Int64N(int64(limit) + 1))
 }
 
-func oneOf[T any](c *cluster, choices ...T) T { return choices[c.dice.IntN(len(choices))] }
+func oneOf[T any](c *cluster, choices ...T) T { return choices[c.random.IntN(len(choices))] }

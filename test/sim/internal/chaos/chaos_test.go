@@ -29,15 +29,18 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 			t.Errorf("no seed had the fault %q", kind.name)
 		}
 	}
-	// A checker that meets nothing to judge cannot fail.
+	// The seeds must reach each of these situations, since a checker that meets nothing to judge cannot fail.
 	for _, situation := range []string{
-		"changes of leader", "checkpoints", "followers placed", "gang members placed", "grants", "leases run out", "nodes removed",
-		"nodes unreachable", "placements after another", "reads", "reasons read", "restarts in place", "settled waits: placement",
-		"settled waits: pools", "settled waits: after", "stops: conflicts", "stops: constraints", "stops: drained", "stops: its gang broke",
+		"changes of leader", "checkpoints", "followers placed", "gang members placed", "grants", "leases run out",
+		"nodes removed",
+		"nodes unreachable", "placements after another", "reads", "reasons read", "restarts in place",
+		"settled waits: placement",
+		"settled waits: pools", "settled waits: after", "stops: conflicts", "stops: constraints", "stops: drained",
+		"stops: its gang broke",
 		"stops: its successor serves", "successors in updates", "ticks", "published ports",
 		"tasks healthy", "runs stopped as sick", "runs with a secret", "secrets sent", "settled waits: secrets",
 		"stops: preempted", "stops: with", "tasks failed", "tasks lost", "timeouts", "writes acknowledged",
-		"leased twins awaited", "placements at a volume", "volumes forgotten",
+		"leased duplicates awaited", "placements at a volume", "volumes forgotten",
 		"tasks reinstated", "runs ended by a shutdown", "starts beside a lost task", "chosen ports in use",
 		"copies refused for good", "copies let in", "checks that did not run", "overlaps that are safe",
 		"runs with an earlier secret", "sick runs kept", "successors after min_healthy",
@@ -53,8 +56,8 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 func TestASeedAlwaysGivesTheSameTrace(t *testing.T) {
 	traces := map[uint64]bool{}
 	for seed := range uint64(10) {
-		quiet, told := Run(seed, Nothing), Run(seed, Story)
-		if again := Run(seed, Story); quiet.Trace != told.Trace || !slices.Equal(told.History, again.History) {
+		quiet, told := Run(seed, Nothing), Run(seed, Events)
+		if again := Run(seed, Events); quiet.Trace != told.Trace || !slices.Equal(told.History, again.History) {
 			t.Errorf("seed %d took another course when it was run again", seed)
 		}
 		if traces[quiet.Trace] {

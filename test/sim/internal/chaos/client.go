@@ -26,7 +26,7 @@ type call struct {
 	done    func(message)
 	cancel  func()
 	tries   int
-	// retried is set once a write has been sent as a retry. Only the answer to one counts from then on.
+	// retried is set once a write has been sent as a retry. From then on, only an answer to a retry counts.
 	retried bool
 }
 
@@ -56,7 +56,8 @@ func (c *cluster) awaitAt(only *machine, what string, request message) (reply me
 	if !c.until(2*replyTime, func() bool { return reply != nil }) {
 		c.audit.Fail(audit.Convergence, "a healthy cluster gave no final answer to: %s", what)
 	}
-	if failure, failed := reply.(*messages.Failure); failed && failure.Code != messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED {
+	if failure, failed := reply.(*messages.Failure); failed &&
+		failure.Code != messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED {
 		c.audit.Fail(audit.Convergence, "%s: %v", what, failure)
 	}
 	return reply
@@ -84,11 +85,11 @@ func (c *call) try() {
 	if c.audited.Tried() || c.retried {
 		request, c.retried = asRetry(request), true
 	}
-	if !c.storm.over && c.storm.pause > 0 && c.oneIn(16) {
-		// As when it lies in the socket of a server that is frozen.
+	if !c.injector.over && c.injector.pause > 0 && c.oneIn(16) {
+		// The request is delayed, as it would be in the socket of a frozen server.
 		c.result.Faults["late request"]++
 		store := c.store
-		c.world.AfterFunc(time.Duration(c.dice.IntN(20_000))*time.Millisecond, func() {
+		c.world.AfterFunc(time.Duration(c.random.IntN(20_000))*time.Millisecond, func() {
 			// No socket outlasts a restore, which begins by stopping every server.
 			if c.store == store {
 				c.deliver(m, request)
@@ -116,7 +117,7 @@ func (c *call) deliver(m *machine, request message) {
 			c.audit.Fail(audit.Replies, "%s has not answered in %v: %s", m.name, replyTime, c.what)
 		}
 	})
-	sender, _ := registry.Add(mailslot(func(reply message) {
+	sender, _ := registry.Add(replyFunc(func(reply message) {
 		if answered {
 			c.audit.Fail(audit.Replies, "%s answered twice: %s", m.name, c.what)
 		}
@@ -139,7 +140,7 @@ func (c *call) answered(m *machine, request, reply message) {
 	case c.done == nil, c.retried && request == c.request:
 	case undelivered || failure.Retryable():
 		c.retry(c.pause())
-	case !c.storm.over && c.storm.pause > 0 && c.oneIn(8):
+	case !c.injector.over && c.injector.pause > 0 && c.oneIn(8):
 		c.result.Faults["lost reply"]++
 	default:
 		if _, list := reply.(*messages.ListServicesResponse); !list {
@@ -156,14 +157,14 @@ func (c *call) answered(m *machine, request, reply message) {
 	}
 }
 
-// mailslot is an address for replies.
-type mailslot func(message)
+// replyFunc is an actor address that passes each reply to a function.
+type replyFunc func(message)
 
-func (deliver mailslot) SendUserMessage(_ *actor.PID, envelope any) {
+func (deliver replyFunc) SendUserMessage(_ *actor.PID, envelope any) {
 	if reply, ok := actor.UnwrapEnvelopeMessage(envelope).(message); ok {
 		deliver(reply)
 	}
 }
 
-func (mailslot) SendSystemMessage(*actor.PID, any) {}
-func (mailslot) Stop(*actor.PID)                   {}
+func (replyFunc) SendSystemMessage(*actor.PID, any) {}
+func (replyFunc) Stop(*actor.PID)                   {}

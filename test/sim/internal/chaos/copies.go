@@ -9,11 +9,11 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/test/sim/internal/audit"
-	"github.com/troupe/troupe/test/sim/internal/pretend"
+	"github.com/troupe/troupe/test/sim/internal/fakedriver"
 )
 
 const (
-	// copyWatch is how often a copy is looked at. One that has kept a link for copyTenure has got the node.
+	// copyWatch is how often a copy is inspected. A copy that has kept a link for copyTenure has taken over the node.
 	copyWatch  = 250 * time.Millisecond
 	copyTenure = 1500 * time.Millisecond
 )
@@ -40,7 +40,7 @@ func (m *machine) copyAgent() func() {
 		}
 	}
 	for range m.node.drivers {
-		d := pretend.New(duplicate, func(launch driver.Launch) func(string, *driver.Stop) {
+		d := fakedriver.New(duplicate, func(launch driver.Launch) func(string, *driver.Stop) {
 			m.audit.StartedOnCopy(launch.Task.Id)
 			switchOff()
 			return func(string, *driver.Stop) {}
@@ -92,7 +92,7 @@ func (m *machine) countCopy() {
 }
 
 func (m *machine) copyJournal() *memory.Store {
-	journal, err := pretend.CopyJournal(context.Background(), m.node.journal)
+	journal, err := fakedriver.CopyJournal(context.Background(), m.node.journal)
 	if err != nil {
 		m.audit.Fail(audit.ProductError, "the journal of %s cannot be copied: %v", m.name, err)
 	}

@@ -5,13 +5,13 @@ import (
 	"time"
 )
 
-// election stands for etcd's. It chooses among the servers that can reach the store, and takes a while
-// to. A server that cannot reach it is not told, and goes on believing what it did.
+// election simulates etcd's. After a delay, it chooses among the servers that can reach the store. A server that cannot
+// reach the store is not told the result, and keeps its old belief.
 type election struct {
 	leader *machine
 	due    bool
-	// usurpers are told that they lead, whoever does.
-	usurpers []*machine
+	// falseLeaders are told that they lead, whichever server really does.
+	falseLeaders []*machine
 }
 
 // Observe implements supervisor.Election.
@@ -23,7 +23,7 @@ func (s *server) Observe(notify func(bool)) (cancel func()) {
 
 func (m *machine) eligible() bool { return m.process != nil && m.frozen == 0 && m.stalled == 0 }
 
-// review follows any change to a server.
+// review holds an election if one is needed. It is called after any change to a server.
 func (e *election) review(c *cluster) {
 	if !e.due {
 		e.due = true
@@ -41,7 +41,7 @@ func (e *election) hold(c *cluster) {
 		c.note("%s is elected", e.leader.name)
 	}
 	for _, m := range candidates {
-		if s, leading := m.server, m == e.leader || slices.Contains(e.usurpers, m); s.leading != leading {
+		if s, leading := m.server, m == e.leader || slices.Contains(e.falseLeaders, m); s.leading != leading {
 			s.leading = leading
 			if s.notify != nil {
 				s.notify(leading)

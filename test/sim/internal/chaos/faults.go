@@ -9,7 +9,7 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/test/sim/internal/audit"
-	"github.com/troupe/troupe/test/sim/internal/pretend"
+	"github.com/troupe/troupe/test/sim/internal/fakedriver"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 	flap = "flapping node"
 )
 
-// fault is a kind of trouble. Inflict returns what ends it, or nil if it is over at once.
+// fault is a kind of fault. Its inflict function returns the function that ends it, or nil if it is over at once.
 type fault struct {
 	name    string
 	target  func(*cluster) *machine
@@ -38,23 +38,23 @@ var faults = []fault{
 	{"copied agent", anyNode, (*machine).copyAgent},
 	{"ports in use", anyNode, (*machine).occupyPorts},
 	{"frozen process", anyMachine, (*machine).freeze},
-	{"slow process", anyMachine, func(m *machine) func() { return raise(&m.sluggish) }},
+	{"slow process", anyMachine, func(m *machine) func() { return raise(&m.slow) }},
 	{"link cut", anyMachine, (*machine).cutLinks},
 	{"partition", anyNode, func(m *machine) func() { return m.partition(true, true) }},
 	{"partition", anyServer, (*machine).isolate},
 	{flap, anyNode, func(m *machine) func() { return m.partition(true, true) }},
 	{"one-way partition", anyMachine, func(m *machine) func() { out := m.oneIn(2); return m.partition(out, !out) }},
 	{"network delay", anyMachine, func(m *machine) func() { return raise(&m.laggy) }},
-	{"clock jump", anyMachine, (*machine).jump},
+	{"clock jump", anyMachine, (*machine).jumpClock},
 	{"stalled storage", anyMachine, (*machine).stall},
 	{"stalled storage", anyServer, everyServer((*machine).stall)},
 	{"slow load", anyServer, (*machine).reloadSlowly},
 	{"storage fails before writing", anyMachine, func(m *machine) func() { return raise(&m.failingBefore) }},
 	{"storage fails after writing", anyMachine, func(m *machine) func() { return raise(&m.failingAfter) }},
 	{"new election", anyServer, (*machine).depose},
-	{"two leaders", anyServer, (*machine).usurp},
+	{"two leaders", anyServer, (*machine).leadFalsely},
 	{"driver errors", anyNode, func(m *machine) func() { return raise(&m.failingDriver) }},
-	{"task crash", anyNode, func(m *machine) func() { m.node.eachDriver((*pretend.Driver).Crash); return nil }},
+	{"task crash", anyNode, func(m *machine) func() { m.node.eachDriver((*fakedriver.Driver).Crash); return nil }},
 	{"forged report", anyNode, (*machine).forge},
 }
 
@@ -80,10 +80,11 @@ func everyServer(inflict func(*machine) func()) func(*machine) func() {
 	}
 }
 
-// armPanic picks among the roles, or the busiest would take nearly every panic.
+// armPanic makes an actor panic soon. It picks a role first, since otherwise the busiest actors would get nearly every
+// panic.
 func (m *machine) armPanic() func() {
 	if p := m.process; p != nil {
-		p.panicAt, p.panicIn = oneOf(m.cluster, "", "registrar", "tasks", "runner", "link"), 1+m.dice.IntN(6)
+		p.panicAt, p.panicIn = oneOf(m.cluster, "", "registrar", "tasks", "runner", "link"), 1+m.random.IntN(6)
 		if m.server != nil {
 			p.panicAt = oneOf(m.cluster, "", "leader", "registrar", "replica", "gateway", "link", "nodes", "evictor",
 				"arbiter", "broker", "planner", "ballot", "voter", "services", "reconciler")
@@ -101,7 +102,7 @@ func (m *machine) kill() func() {
 func (m *machine) reboot() func() {
 	m.crash(false)
 	m.audit.Rebooted(m.name)
-	m.node.eachDriver((*pretend.Driver).Reboot)
+	m.node.eachDriver((*fakedriver.Driver).Reboot)
 	if m.oneIn(3) {
 		m.node.resources.CpuMillis = oneOf[int64](m.cluster, 1000, 2000, 4000)
 	}
@@ -115,7 +116,7 @@ func (m *machine) freeze() func() {
 			m.process.lapses++
 			m.process.thaw()
 		}
-		m.network.stir()
+		m.network.retryBlocked()
 		m.election.review(m.cluster)
 	}
 	lapse()
@@ -131,7 +132,7 @@ func (m *machine) cutLinks() func() {
 	return nil
 }
 
-// troubleNodes excuses the silence of a node, or for a server that of all nodes.
+// troubleNodes tells the audit that this node may rightly be silent. For a server, it says so of all nodes.
 func (m *machine) troubleNodes() (over func()) {
 	if m.node != nil {
 		return m.audit.Troubled(m.name)
@@ -182,9 +183,10 @@ func (m *machine) stall() func() {
 	}
 }
 
-// jump sets the wall clock wrong, and for good.
-func (m *machine) jump() func() {
-	m.offset = m.skew + oneOf[time.Duration](m.cluster, -1, 1)*m.upTo(oneOf(m.cluster, time.Second, 20*time.Second, 2*time.Minute))
+// jumpClock sets the wall clock to a wrong time, and never corrects it.
+func (m *machine) jumpClock() func() {
+	m.offset = m.skew +
+		oneOf[time.Duration](m.cluster, -1, 1)*m.upTo(oneOf(m.cluster, time.Second, 20*time.Second, 2*time.Minute))
 	m.mostSkew = max(m.mostSkew, m.offset)
 	m.audit.ClockJumped(m.name)
 	return nil
@@ -202,13 +204,13 @@ func (m *machine) depose() func() {
 	return nil
 }
 
-func (m *machine) usurp() func() {
+func (m *machine) leadFalsely() func() {
 	e := &m.election
-	e.usurpers = append(e.usurpers, m)
+	e.falseLeaders = append(e.falseLeaders, m)
 	e.hold(m.cluster)
 	return func() {
-		at := slices.Index(e.usurpers, m)
-		e.usurpers = slices.Delete(e.usurpers, at, at+1)
+		at := slices.Index(e.falseLeaders, m)
+		e.falseLeaders = slices.Delete(e.falseLeaders, at, at+1)
 		e.review(m.cluster)
 	}
 }
@@ -219,8 +221,12 @@ func (m *machine) forge() func() {
 	if m.process == nil || len(m.process.links) == 0 || len(others) == 0 {
 		return nil
 	}
-	status := &messages.TaskStatus{Task: oneOf(m.cluster, others...), State: messages.TaskState_TASK_STATE_FAILED, Reason: audit.Forged}
-	frame, err := proto.Marshal(&plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Statuses{Statuses: &plumbing.Statuses{Statuses: []*messages.TaskStatus{status}}}})
+	status := &messages.TaskStatus{
+		Task: oneOf(m.cluster, others...), State: messages.TaskState_TASK_STATE_FAILED, Reason: audit.Forged,
+	}
+	frame, err := proto.Marshal(&plumbing.AgentFrame{
+		Kind: &plumbing.AgentFrame_Statuses{Statuses: &plumbing.Statuses{Statuses: []*messages.TaskStatus{status}}},
+	})
 	if err != nil {
 		panic(err)
 	}

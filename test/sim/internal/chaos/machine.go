@@ -14,7 +14,7 @@ import (
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
 	"github.com/troupe/troupe/test/sim/internal/audit"
-	"github.com/troupe/troupe/test/sim/internal/pretend"
+	"github.com/troupe/troupe/test/sim/internal/fakedriver"
 )
 
 const gib = 1 << 30
@@ -31,11 +31,11 @@ type machine struct {
 	peer   link.Peer
 
 	// Each of these counts the faults of its kind that are in force.
-	down, frozen, sluggish, laggy int
-	stalled, slowLoading          int
-	failingBefore, failingAfter   int
-	failingDriver                 int
-	// unstalled has the I/O that waits for a stall to end.
+	down, frozen, slow, laggy   int
+	stalled, slowLoading        int
+	failingBefore, failingAfter int
+	failingDriver               int
+	// unstalled holds the I/O that waits for a stall to end.
 	unstalled []func()
 }
 
@@ -50,8 +50,8 @@ type node struct {
 	resources *messages.Resources
 	labels    map[string]string
 	journal   *memory.Store
-	// drivers has that of processes, and then any for containers.
-	drivers []*pretend.Driver
+	// drivers holds the driver of processes, and then that of containers if the node has one.
+	drivers []*fakedriver.Driver
 	agent   *supervisor.Agent
 	// foreignPorts says which ports another program has, if any does.
 	foreignPorts func(port uint32) bool
@@ -63,19 +63,19 @@ type node struct {
 	left bool
 }
 
-func (n *node) eachDriver(do func(*pretend.Driver)) {
+func (n *node) eachDriver(do func(*fakedriver.Driver)) {
 	for _, d := range n.drivers {
 		do(d)
 	}
 }
 
 func (n *node) held() (tasks int) {
-	n.eachDriver(func(d *pretend.Driver) { tasks += d.Held() })
+	n.eachDriver(func(d *fakedriver.Driver) { tasks += d.Held() })
 	return tasks
 }
 
 func (n *node) outputs() (tasks int) {
-	n.eachDriver(func(d *pretend.Driver) { tasks += d.Outputs() })
+	n.eachDriver(func(d *fakedriver.Driver) { tasks += d.Outputs() })
 	return tasks
 }
 
@@ -86,7 +86,7 @@ func (c *cluster) newMachine(name string) *machine {
 // Now is the machine's own clock.
 func (m *machine) Now() time.Time { return m.world.SkewedNow(m.offset) }
 
-// AfterFunc and Random are for its driver, which carries on whatever becomes of the agent.
+// AfterFunc and Random serve the machine's drivers, which keep running whatever becomes of the agent.
 func (m *machine) AfterFunc(delay time.Duration, fire func()) func() {
 	return m.world.AfterFunc(delay, fire)
 }
@@ -102,10 +102,11 @@ func (c *cluster) addNode() {
 			CpuMillis: oneOf[int64](c, 2000, 4000, 8000), MemoryBytes: oneOf[int64](c, 4, 8) * gib,
 			DeviceMillis: map[string]int64{"gpu": oneOf[int64](c, 0, 1000, 2000, 4000)},
 		},
-		labels: map[string]string{"zone": oneOf(c, zones...)}, journal: memory.New(), drivers: []*pretend.Driver{pretend.New(m, m.witness)},
+		labels: map[string]string{"zone": oneOf(c, zones...)}, journal: memory.New(),
+		drivers: []*fakedriver.Driver{fakedriver.New(m, m.witness)},
 	}
 	if c.workload.containers {
-		m.node.drivers = append(m.node.drivers, pretend.New(m, m.witness))
+		m.node.drivers = append(m.node.drivers, fakedriver.New(m, m.witness))
 	}
 	c.send("admit "+m.name, &plumbing.AdmitNodeRequest{Name: m.name, Key: m.name}, func(reply message) {
 		if admitted, ok := reply.(*plumbing.AdmitNodeResponse); ok {
@@ -117,9 +118,13 @@ func (c *cluster) addNode() {
 }
 
 func (m *machine) witness(launch driver.Launch) func(string, *driver.Stop) {
-	claims := slices.DeleteFunc(slices.Clone(launch.Env), func(variable string) bool { return !strings.HasPrefix(variable, "TROUPE_CLAIM_") })
-	secret := pretend.Pairs(launch.Env)[audit.SecretVariable]
-	ended := m.audit.Started(audit.Start{Machine: m.name, Task: launch.Task.Id, Attempt: launch.Attempt, Claims: claims, Secret: secret})
+	claims := slices.DeleteFunc(slices.Clone(launch.Env), func(variable string) bool {
+		return !strings.HasPrefix(variable, "TROUPE_CLAIM_")
+	})
+	secret := fakedriver.Pairs(launch.Env)[audit.SecretVariable]
+	ended := m.audit.Started(audit.Start{
+		Machine: m.name, Task: launch.Task.Id, Attempt: launch.Attempt, Claims: claims, Secret: secret,
+	})
 	released := m.witnessData(launch)
 	m.witnessPorts(launch)
 	return func(result string, stop *driver.Stop) {
@@ -133,11 +138,11 @@ func (m *machine) witness(launch driver.Launch) func(string, *driver.Stop) {
 	}
 }
 
-// unaskedStop tells the stops that no agent asked for from the others.
+// unaskedStop distinguishes the stops that no agent asked for from the others.
 func unaskedStop(launch driver.Launch, stop *driver.Stop, result string) string {
 	switch {
 	case result != "stopped":
-	case stop.Reason == pretend.ShutdownReason:
+	case stop.Reason == fakedriver.ShutdownReason:
 		return "signalled"
 	case launch.OnExpiry != nil && stop.Reason == launch.OnExpiry.Reason:
 		return "expired"
@@ -157,7 +162,8 @@ func (m *machine) start() {
 		m.server.leading, m.server.notify = false, nil
 		m.server.tree, err = supervisor.StartServer(m.system, supervisor.ServerConfig{
 			Key: m.name, Storage: store{p, m.store}, Election: m.server, Dialer: p, Logger: logger, Runtime: p,
-			NodeTimeout: nodeTimeout, History: history, Planners: 2, CheckpointBytes: m.checkpointBytes, SecretsKey: []byte(audit.SecretsKey),
+			NodeTimeout: nodeTimeout, History: history, Planners: 2, CheckpointBytes: m.checkpointBytes,
+			SecretsKey: []byte(audit.SecretsKey),
 		})
 		m.election.review(m.cluster)
 	} else {
@@ -169,14 +175,17 @@ func (m *machine) start() {
 		switch {
 		case len(n.drivers) == 1:
 		case n.isCopy:
-			// A copy is switched off at its first start, which the wait for an image's volumes would hide.
+			// A copy is switched off when it first starts a task. Waiting for an image's volumes would hide that start.
 			others = map[string]driver.Driver{messages.DockerDriver: faultyDriver{n.drivers[1], m}}
 		default:
-			others = map[string]driver.Driver{messages.DockerDriver: pretend.WithImages(faultyDriver{n.drivers[1], m})}
+			others = map[string]driver.Driver{
+				messages.DockerDriver: fakedriver.WithImages(faultyDriver{n.drivers[1], m}),
+			}
 		}
 		n.agent, err = supervisor.StartAgent(m.system, supervisor.AgentConfig{
 			Name: m.name, Resources: n.resources, Labels: n.labels, Servers: []string{"s1", "s2", "s3"},
-			Journal: store{p, n.journal}, Driver: faultyDriver{n.drivers[0], m}, Drivers: others, Dialer: p, Logger: logger, Runtime: p,
+			Journal: store{p, n.journal}, Driver: faultyDriver{n.drivers[0], m}, Drivers: others, Dialer: p,
+			Logger: logger, Runtime: p,
 		})
 	}
 	if err != nil {
@@ -184,8 +193,8 @@ func (m *machine) start() {
 	}
 }
 
-// crash ends the process between two steps, with no chance to tidy up. Its peers see their links
-// close only if the kernel is there to tell them.
+// crash ends the process between two steps, with no chance to clean up. Its peers see their links close only if the
+// kernel survives.
 func (m *machine) crash(kernelSurvives bool) {
 	if m.process == nil {
 		return
@@ -211,7 +220,7 @@ func (m *machine) leaveIfRemoved() {
 
 // faultyDriver loses some calls, and the answers to others.
 type faultyDriver struct {
-	*pretend.Driver
+	*fakedriver.Driver
 	machine *machine
 }
 
@@ -225,24 +234,24 @@ func (d faultyDriver) attempt(call func() error) error {
 }
 
 func (d faultyDriver) Run(ctx context.Context, launch driver.Launch, report func(*messages.TaskStatus)) error {
-	// What makes a bad release fail ends with the storm, so that nothing has to restart for ever.
-	if !d.machine.storm.over && slices.Contains(launch.Env, "RELEASE="+badRelease) {
+	// A bad release fails only during the fault phase, so that nothing restarts for ever.
+	if !d.machine.injector.over && slices.Contains(launch.Env, "RELEASE="+badRelease) {
 		launch.Argv = []string{launch.Argv[0], launch.Argv[1], launch.Argv[2] + " takes=400ms fails=1 until=0"}
 	}
-	if !d.machine.storm.over && slices.Contains(launch.Env, "RELEASE=late") {
+	if !d.machine.injector.over && slices.Contains(launch.Env, "RELEASE=late") {
 		launch.Argv = []string{launch.Argv[0], launch.Argv[1], launch.Argv[2] + " takes=4s fails=1 until=0"}
 	}
 	return d.attempt(func() error { return d.Driver.Run(ctx, launch, report) })
 }
 
-// Exec is a health check. Like a bad release, what makes one fail ends with the storm.
+// Exec runs a health check. Like a bad release, a check fails only during the fault phase.
 func (d faultyDriver) Exec(ctx context.Context, task *messages.TaskRef, exec driver.Exec) (int, error) {
 	// A driver that is frozen runs no check.
 	if d.machine.failingDriver > 0 {
 		d.machine.audit.Seen["checks that did not run"]++
 		return 0, oneOf(d.machine.cluster, driver.ErrUnavailable, kit.ErrTimeout)
 	}
-	if d.machine.storm.over {
+	if d.machine.injector.over {
 		exec.Argv = exec.Argv[:1]
 	}
 	code, err := d.Driver.Exec(ctx, task, exec)

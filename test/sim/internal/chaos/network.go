@@ -11,11 +11,11 @@ import (
 
 var errRefused = errors.New("connection refused")
 
-// network carries streams as TCP does: in order, and held up rather than lost while there is no way through.
+// network carries streams as TCP does. Frames arrive in order, and during a partition they are delayed and not lost.
 type network struct {
 	// blocked counts the partitions from one machine to another.
 	blocked map[[2]*machine]int
-	// waiting has the frames and the dials that found no way.
+	// waiting holds the frames and dials that a partition has blocked.
 	waiting []func()
 }
 
@@ -24,11 +24,11 @@ func (n *network) block(from, to *machine, by int) {
 		n.blocked = map[[2]*machine]int{}
 	}
 	n.blocked[[2]*machine{from, to}] += by
-	n.stir()
+	n.retryBlocked()
 }
 
-// stir has all that waits try again.
-func (n *network) stir() {
+// retryBlocked retries every blocked frame and dial.
+func (n *network) retryBlocked() {
 	waiting := n.waiting
 	n.waiting = nil
 	for _, retry := range waiting {
@@ -38,7 +38,7 @@ func (n *network) stir() {
 
 func (n *network) open(from, to *machine) bool { return n.blocked[[2]*machine{from, to}] == 0 }
 
-// end is one end of a stream. What arrives goes through a pipe of the product's, which has the reader's half of a Conn.
+// end is one end of a stream. Arriving frames go through a link.Pipe, which supplies the reading half of the Conn.
 type end struct {
 	link.Conn
 	arrivals link.Conn
@@ -133,7 +133,7 @@ func (e *end) launch() {
 	})
 }
 
-// sever loses what is on its way. Unless the other end is told, it finds out only from the silence.
+// sever breaks the stream and loses the frames in flight. Unless tell is set, the other end notices only the silence.
 func (e *end) sever(tell bool) {
 	e.outbound = nil
 	if tell {

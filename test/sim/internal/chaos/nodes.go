@@ -8,10 +8,11 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/test/sim/internal/audit"
-	"github.com/troupe/troupe/test/sim/internal/pretend"
+	"github.com/troupe/troupe/test/sim/internal/fakedriver"
 )
 
-// cancelled is for a call that must not wait, since only this goroutine can run the actors that would answer.
+// cancelled returns a context for a call that must not block, since only this goroutine can run the actors that would
+// answer.
 func cancelled() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
@@ -40,10 +41,11 @@ func (m *machine) rebootInOrder() func() {
 	}
 }
 
-// rebootWithoutAgent signals the tasks after the agent has gone. The drivers may keep their word of how those ended.
+// rebootWithoutAgent signals the tasks after the agent has gone. The drivers may or may not keep their records of how
+// the tasks ended.
 func (m *machine) rebootWithoutAgent() func() {
 	m.crash(true)
-	m.node.eachDriver((*pretend.Driver).Signal)
+	m.node.eachDriver((*fakedriver.Driver).Signal)
 	if m.oneIn(2) {
 		return m.kill()
 	}
@@ -59,7 +61,7 @@ func (c *cluster) loseAllNodes() {
 	for _, m := range c.nodes {
 		away := oneOf(c, m.kill, func() func() { return m.partition(true, true) })
 		back := sync.OnceFunc(both(away(), c.audit.Troubled(m.name)))
-		c.storm.cures = append(c.storm.cures, back)
+		c.injector.cures = append(c.injector.cures, back)
 		c.world.AfterFunc(length+c.upTo(lag), back)
 	}
 	c.pass(2 * nodeTimeout)
@@ -70,7 +72,7 @@ func (m *machine) occupyPorts() func() {
 	if m.node.foreignPorts != nil {
 		return nil
 	}
-	parity := uint32(m.dice.IntN(2))
+	parity := uint32(m.random.IntN(2))
 	m.node.foreignPorts = func(port uint32) bool { return port%2 == parity }
 	return func() { m.node.foreignPorts = nil }
 }
@@ -95,7 +97,7 @@ func (p *process) PortsInUse(_ context.Context, ports []uint32) (inUse []uint32)
 
 func isChosen(port uint32) bool { return port >= 20000 }
 
-// witnessPorts wants a task to start only on chosen ports that have been found free.
+// witnessPorts checks that a task starts only on dynamic ports that a probe has found free.
 func (m *machine) witnessPorts(launch driver.Launch) {
 	for _, port := range launch.Ports {
 		if inUse, probed := m.node.portsFound[port.Number]; isChosen(port.Number) && (inUse || !probed) {

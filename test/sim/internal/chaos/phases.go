@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// settleTime outlasts the longest wait that is meant: that of a job whose nodes have failed it.
+	// settleTime is longer than the longest intended wait, which is that of a job that has failed on its nodes.
 	settleTime = 12 * time.Minute
 	// quietTime is how long a cluster that has settled must then store nothing.
 	quietTime = 3 * time.Second
@@ -21,8 +21,8 @@ const (
 	tidyTime = 200 * time.Millisecond
 )
 
-// found starts the servers and the first nodes.
-func (c *cluster) found() {
+// bootstrap starts the servers and the first nodes.
+func (c *cluster) bootstrap() {
 	c.checkpointBytes = oneOf(c, 4<<10, 32<<10, 4<<20)
 	for i := range serverCount {
 		m := c.newMachine(fmt.Sprint("s", i+1))
@@ -33,7 +33,7 @@ func (c *cluster) found() {
 	c.election.hold(c)
 	c.registerServers()
 	c.workload.containers = c.oneIn(4) || c.restores && c.oneIn(2)
-	for range 2 + c.dice.IntN(3) {
+	for range 2 + c.random.IntN(3) {
 		c.addNode()
 	}
 	c.drawWorkload()
@@ -46,11 +46,11 @@ func (c *cluster) registerServers() {
 	}
 }
 
-// rage has the clients and the faults at work together.
-func (c *cluster) rage() {
+// injectFaults is the fault phase, in which clients change the workload while faults are injected.
+func (c *cluster) injectFaults() {
 	c.startClients()
-	c.startStorm()
-	// Only the longer storms outlast the node timeout, but the short ones leave more under way when they end.
+	c.startFaults()
+	// Only the longer phases outlast the node timeout, but the short ones leave more work under way when they end.
 	c.pass(oneOf(c, 5*time.Second, 20*time.Second, 30*time.Second, 45*time.Second))
 	if c.oneIn(6) {
 		c.loseAllNodes()
@@ -59,7 +59,7 @@ func (c *cluster) rage() {
 
 func (c *cluster) heal() {
 	c.note("the faults stop")
-	c.endStorm()
+	c.endFaults()
 	if c.oneIn(4) {
 		c.result.Faults[crashAll]++
 		c.note("every server is restarted")
@@ -77,15 +77,17 @@ func (c *cluster) converge() {
 	c.settle(quietTime)
 	c.audit.CheckHistory(history)
 	c.audit.CheckRefusals()
-	if list, ok := c.await("read the settled state", &messages.ListServicesRequest{}).(*messages.ListServicesResponse); ok && list.Version == c.audit.Version() {
+	if list, ok := c.await("read the settled state",
+		&messages.ListServicesRequest{}).(*messages.ListServicesResponse); ok && list.Version == c.audit.Version() {
 		c.audit.CheckExplained(list)
 	}
 }
 
-// settle wants the cluster to do all that it has to, and then to stay at rest for so long.
+// settle checks that the cluster finishes all its work, and then stores nothing for the quiet time.
 func (c *cluster) settle(quiet time.Duration) {
 	var problem string
-	for deadline, pause := c.world.Elapsed()+settleTime, 200*time.Millisecond; c.audit.Violation == nil; pause += pause / 8 {
+	for deadline, pause := c.world.Elapsed()+
+		settleTime, 200*time.Millisecond; c.audit.Violation == nil; pause += pause / 8 {
 		if c.world.Elapsed() > deadline {
 			c.audit.Fail(audit.Convergence, "%v after the faults stopped, %s", settleTime, problem)
 			return
@@ -107,13 +109,13 @@ func (c *cluster) settle(quiet time.Duration) {
 	}
 }
 
-// vacate removes every service, and then wants all that they held to be there for others.
-func (c *cluster) vacate() {
+// checkRelease removes every service, and checks that everything they held is free for others.
+func (c *cluster) checkRelease() {
 	c.removeAll()
-	c.contend()
-	c.lull()
+	c.checkPortHandover()
+	c.checkWakeUp()
 	if c.oneIn(8) {
-		c.sever()
+		c.checkLeaseExpiry()
 	}
 	probe := &messages.ApplyRequest{RequestId: c.requestID()}
 	for _, pool := range poolNames {
@@ -126,13 +128,13 @@ func (c *cluster) vacate() {
 	c.settle(tidyTime)
 	c.removeAll()
 	c.checkRevocation()
-	c.checkLitter()
+	c.checkLeftovers()
 }
 
-// checkLitter wants a cluster that has no services to keep no trace of their tasks.
-func (c *cluster) checkLitter() {
+// checkLeftovers checks that a cluster with no services keeps no trace of their tasks.
+func (c *cluster) checkLeftovers() {
 	// A call to a driver that failed is made again after a few seconds.
-	c.until(time.Minute, func() bool { return c.littered() == nil })
+	c.until(time.Minute, func() bool { return c.nodeWithLeftovers() == nil })
 
 	for _, m := range slices.Concat(c.servers, c.nodes) {
 		// A process keeps a few for each of its links.
@@ -140,13 +142,14 @@ func (c *cluster) checkLitter() {
 			c.audit.Fail(audit.Bounds, "the cluster is empty, and %s has %d timers set", m.name, m.process.timers)
 		}
 	}
-	if m := c.littered(); m != nil {
-		c.audit.Fail(audit.Bounds, "the cluster is empty, and %s holds %d tasks and the output of %d", m.name, m.node.held(), m.node.outputs())
+	if m := c.nodeWithLeftovers(); m != nil {
+		c.audit.Fail(audit.Bounds, "the cluster is empty, and %s holds %d tasks and the output of %d", m.name,
+			m.node.held(), m.node.outputs())
 	}
 }
 
-// littered returns a node that has any trace of a task.
-func (c *cluster) littered() *machine {
+// nodeWithLeftovers returns a node that has any trace of a task, or nil.
+func (c *cluster) nodeWithLeftovers() *machine {
 	for _, m := range c.nodes {
 		m.leaveIfRemoved()
 		if !m.node.left && m.node.held()+m.node.outputs() > 0 {
@@ -167,7 +170,7 @@ func (c *cluster) removeAll() {
 	c.settle(tidyTime)
 }
 
-// checkRevocation wants every server to accept a token, and then none to.
+// checkRevocation checks that every server accepts a token, and that none does once it is revoked.
 func (c *cluster) checkRevocation() {
 	const id, secret = "0123456789abcdef", "a secret of a good length"
 	accepted := func(want bool) {
@@ -178,7 +181,9 @@ func (c *cluster) checkRevocation() {
 			}
 		}
 	}
-	c.await("store a token", &plumbing.PutCredentialRequest{Id: id, Secret: []byte(secret), Role: messages.Role_ROLE_ADMIN})
+	c.await("store a token", &plumbing.PutCredentialRequest{
+		Id: id, Secret: []byte(secret), Role: messages.Role_ROLE_ADMIN,
+	})
 	accepted(true)
 	c.await("authenticate with a wrong secret", &plumbing.AuthenticateRequest{Id: id, Secret: []byte(audit.Forged)})
 	c.await("revoke the token", &messages.RevokeTokenRequest{Id: id})

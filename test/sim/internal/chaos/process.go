@@ -19,14 +19,14 @@ type message = proto.Message
 type process struct {
 	*machine
 	dead bool
-	// thawing has the turns that fell due while it was frozen.
+	// thawing holds the turns that fell due while the process was frozen.
 	thawing []func()
 	links   []*end
 	timers  int
 	// panicIn counts down the deliveries until an actor panics, and panicAt is part of that actor's path.
 	panicIn int
 	panicAt string
-	// lapses counts the times that it may have dropped a request, or held one for long.
+	// lapses counts the times that the process may have dropped a request, or delayed one for long.
 	lapses int
 }
 
@@ -46,7 +46,7 @@ func (p *process) Schedule(turn func()) {
 	}
 	switch {
 	case p.dead:
-	case p.sluggish > 0 && p.oneIn(2):
+	case p.slow > 0 && p.oneIn(2):
 		p.world.AfterFunc(p.upTo(100*time.Millisecond), run)
 	case p.oneIn(16):
 		p.world.AfterFunc(p.upTo(4*time.Millisecond), run)
@@ -63,7 +63,7 @@ func (p *process) thaw() {
 	}
 }
 
-// Go runs I/O where it can take time.
+// Go runs I/O in a coroutine, where it can take simulated time.
 func (p *process) Go(_ string, work func()) { p.Schedule(func() { p.world.StartCoroutine(work) }) }
 
 func (p *process) AfterFunc(delay time.Duration, fire func()) func() {
@@ -83,7 +83,7 @@ func (p *process) AfterFunc(delay time.Duration, fire func()) func() {
 	}))
 }
 
-// Observe adds a delivery to the trace, and is where faults that wait for a moment strike.
+// Observe adds a delivery to the trace, and sets off the faults that wait for a delivery.
 func (p *process) Observe(path, label string, delivered message) {
 	p.trace(p.name, path, label, delivered)
 	p.step(delivered)
@@ -96,7 +96,7 @@ func (p *process) Observe(path, label string, delivered message) {
 		return
 	}
 	p.panicIn--
-	if p.panicIn == 0 && !p.storm.over {
+	if p.panicIn == 0 && !p.injector.over {
 		p.result.Faults[actorPanic]++
 		p.note("fault: %s of %s panics", path, p.name)
 		if slices.Contains([]string{"server", "server/gateway"}, path) {
@@ -109,7 +109,7 @@ func (p *process) Observe(path, label string, delivered message) {
 	}
 }
 
-// trace hashes as FNV-1a does.
+// trace adds a delivery to the run's FNV-1a hash.
 func (c *cluster) trace(machine, path, label string, delivered message) {
 	const prime = 1099511628211
 	kind := ""

@@ -17,14 +17,16 @@ import (
 
 const restoreFault = "restore of an older backup"
 
-// planBackup keeps the registry as it is at some moment of the storm, or before it.
+// planBackup keeps the registry as it is at some moment of the fault phase, or before it.
 func (c *cluster) planBackup() {
 	handle := &registry.Handle{}
-	reader := kit.StartTree(c.system, c.world, nil, "backup", func() kit.Actor { return registrar.NewReplica(c.store, handle) })
+	reader := kit.StartTree(c.system, c.world, nil, "backup", func() kit.Actor {
+		return registrar.NewReplica(c.store, handle)
+	})
 	c.until(time.Minute, func() bool { return handle.Snapshot() != nil })
 	c.backup = handle.Snapshot()
 	c.world.AfterFunc(c.upTo(oneOf(c, time.Second, 10*time.Second, 30*time.Second)), func() {
-		if !c.storm.over {
+		if !c.injector.over {
 			c.note("a backup is taken")
 			c.backup = handle.Snapshot()
 		}
@@ -62,7 +64,9 @@ func (c *cluster) restore() {
 		c.apply(name)
 	}
 	for _, name := range removed {
-		c.send("remove a node again", &messages.ChangeNodeRequest{RequestId: c.requestID(), Name: name, Verb: messages.NodeVerb_NODE_VERB_REMOVE}, func(message) {})
+		c.send("remove a node again", &messages.ChangeNodeRequest{
+			RequestId: c.requestID(), Name: name, Verb: messages.NodeVerb_NODE_VERB_REMOVE,
+		}, func(message) {})
 	}
 	if c.oneIn(3) {
 		c.pass(c.upTo(nodeTimeout))
@@ -101,9 +105,10 @@ func (c *cluster) markRemoved() (removed []string) {
 	return removed
 }
 
-// troubleOneNode may keep a node away for longer than the servers wait after a restore. It is one that the
-// backup knows, since nobody could wait for another. A volume that was forgotten since the backup comes back
-// with it, and only its new node can tell of that, so then every node returns in time.
+// troubleOneNode may keep one node away for longer than the servers wait after a restore. It picks a node that the
+// backup knows, since the servers cannot wait for any other. It does nothing if a volume has been forgotten since the
+// backup: the restore brings that volume back, and only its new node can correct this, so every node must return in
+// time.
 func (c *cluster) troubleOneNode() {
 	m := anyNode(c)
 	if m == nil || c.oneIn(2) || c.backup.NodeNamed(m.name) == nil || c.audit.Seen["volumes forgotten"] > 0 {
@@ -113,20 +118,25 @@ func (c *cluster) troubleOneNode() {
 	c.world.AfterFunc(c.upTo(3*nodeTimeout), both(m.kill(), c.audit.Troubled(m.name)))
 }
 
-// recoverFromRestore wants nothing to go on waiting on account of the restore, and then an empty cluster.
+// recoverFromRestore checks that nothing keeps waiting because of the restore, and that the cluster can then be
+// emptied.
 func (c *cluster) recoverFromRestore() {
 	c.awaitServices("the restore is still waited for", func(status *messages.ServiceStatus) bool {
-		return slices.ContainsFunc(status.Waits, func(wait *messages.Wait) bool { return wait.Stage == "restore" || wait.Stage == "starting" })
+		return slices.ContainsFunc(status.Waits, func(wait *messages.Wait) bool {
+			return wait.Stage == "restore" || wait.Stage == "starting"
+		})
 	})
 	for _, name := range names {
 		remove := &messages.Action{Name: name, Verb: messages.Verb_VERB_REMOVE}
-		c.send("remove", &messages.ActRequest{RequestId: c.requestID(), Actions: []*messages.Action{remove}}, func(message) {})
+		c.send("remove", &messages.ActRequest{
+			RequestId: c.requestID(), Actions: []*messages.Action{remove},
+		}, func(message) {})
 	}
 	c.awaitServices("it has not been removed", func(*messages.ServiceStatus) bool { return true })
-	c.checkLitter()
+	c.checkLeftovers()
 }
 
-// awaitServices waits until no service is as the test says.
+// awaitServices waits until pending is false for every service.
 func (c *cluster) awaitServices(problem string, pending func(*messages.ServiceStatus) bool) {
 	for deadline := c.world.Elapsed() + settleTime; c.audit.Violation == nil; c.pass(5 * time.Second) {
 		list, _ := c.await("list the services", &messages.ListServicesRequest{}).(*messages.ListServicesResponse)

@@ -16,7 +16,7 @@ const (
 	maxPoolSize = 5
 	// One release crashes as it starts, and the other after some seconds.
 	badRelease, lateRelease = "bad", "late"
-	// cron has only these ticks, so that a cluster can come to rest.
+	// The cron schedule has only these ticks, so that a cluster can come to rest.
 	cron = "1-3 0 1 1 *"
 )
 
@@ -41,7 +41,7 @@ func newSpec(name string, mode messages.Mode) *messages.ServiceSpec {
 }
 
 func (c *cluster) drawPool(name string) *messages.PoolDeclaration {
-	size, pool := 1+c.dice.IntN(maxPoolSize), &messages.Pool{}
+	size, pool := 1+c.random.IntN(maxPoolSize), &messages.Pool{}
 	switch name {
 	case "addresses":
 		pool.Kind = &messages.Pool_Values{Values: &messages.ValueList{Values: []string{"a", "b", "c", "d", "e"}[:size]}}
@@ -53,7 +53,7 @@ func (c *cluster) drawPool(name string) *messages.PoolDeclaration {
 	return &messages.PoolDeclaration{Name: name, Pool: pool}
 }
 
-// uses reports whether to give a service a feature. Each seed has only some of them, and has those often.
+// uses reports whether to give a service a feature. Each seed enables only some features, and uses those often.
 func (c *cluster) uses(feature string) bool {
 	odds, drawn := c.workload.odds[feature]
 	if !drawn {
@@ -63,7 +63,8 @@ func (c *cluster) uses(feature string) bool {
 	return odds > 0 && c.oneIn(odds)
 }
 
-// drawService draws what stays the same for as long as a name is in use, and then the rest.
+// drawService makes a random service. It first draws the properties that stay fixed while the name is in use, and then
+// the rest.
 func (c *cluster) drawService(name string) *messages.ServiceDeclaration {
 	job, global := c.oneIn(2), c.uses("global")
 	mode := map[[2]bool]messages.Mode{
@@ -72,14 +73,16 @@ func (c *cluster) drawService(name string) *messages.ServiceDeclaration {
 	}[[2]bool{job, global}]
 	spec := newSpec(name, mode)
 	spec.Itemised, spec.Gang = !global && c.uses("items"), !global && c.uses("gang")
-	spec.Priority, spec.Preempt, spec.Loaded = oneOf[uint32](c, 20, 50, 50, 55, 80), c.uses("preempt"), c.uses("loaded") && c.oneIn(2)
+	spec.Priority, spec.Preempt, spec.Loaded = oneOf[uint32](c, 20, 50, 50, 55,
+		80), c.uses("preempt"), c.uses("loaded") && c.oneIn(2)
 	c.drawTemplate(spec.Template)
 	c.drawVolume(spec)
 	c.drawPath(spec.Template)
 	if job {
 		c.drawJob(spec)
 	} else if c.uses("crashes") {
-		spec.Restart.Condition = oneOf(c, messages.RestartCondition_RESTART_CONDITION_ON_FAILURE, messages.RestartCondition_RESTART_CONDITION_NONE, 0)
+		spec.Restart.Condition = oneOf(c, messages.RestartCondition_RESTART_CONDITION_ON_FAILURE,
+			messages.RestartCondition_RESTART_CONDITION_NONE, 0)
 		spec.Restart.MaxAttempts = proto.Uint32(oneOf[uint32](c, 0, 2, 5))
 	}
 	if !job && !spec.Gang {
@@ -101,10 +104,11 @@ func (c *cluster) drawService(name string) *messages.ServiceDeclaration {
 func (c *cluster) drawTemplate(t *messages.TaskTemplate) {
 	t.Shell = "lingers=" + oneOf(c, "0s", "0s", "500ms", "6s")
 	t.Stop = &messages.StopPolicy{Grace: durationpb.New(oneOf(c, time.Second, 5*time.Second))}
-	t.Resources.CpuMillis, t.Resources.MemoryBytes = oneOf[int64](c, 0, 500, 1000, 1000, 2000), oneOf[int64](c, 0, 0, gib, 3*gib)
+	t.Resources.CpuMillis, t.Resources.MemoryBytes = oneOf[int64](c, 0, 500, 1000, 1000, 2000), oneOf[int64](c, 0,
+		0, gib, 3*gib)
 	t.Leased = c.uses("lease")
 	if t.Leased && c.oneIn(2) {
-		// One that stops at once has ended long before it is replaced.
+		// A task that stops at once would have ended long before it is replaced.
 		t.Shell = "lingers=6s"
 	}
 	if c.uses("devices") {
@@ -140,7 +144,8 @@ func (c *cluster) drawPath(t *messages.TaskTemplate) {
 	t.Container.Mounts = []*messages.Mount{mount}
 }
 
-// drawHealth has tasks become ready on both sides of their start period and of an update's deadline.
+// drawHealth makes a random health check. Tasks become ready either before or after their start period, and an update's
+// deadline, have passed.
 func (c *cluster) drawHealth() *messages.HealthCheck {
 	argv := []string{"check", "ready=" + oneOf(c, "0s", "300ms", "2s", "5s")}
 	if c.oneIn(3) {
@@ -155,13 +160,18 @@ func (c *cluster) drawHealth() *messages.HealthCheck {
 
 func (c *cluster) drawUpdate(spec *messages.ServiceSpec) {
 	spec.Update = &messages.UpdatePolicy{
-		Order:       oneOf(c, 0, 0, messages.UpdateOrder_UPDATE_ORDER_START_FIRST, messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST),
-		OnFailure:   oneOf(c, 0, 0, messages.UpdateFailure_UPDATE_FAILURE_PAUSE, messages.UpdateFailure_UPDATE_FAILURE_CONTINUE),
-		Parallelism: proto.Uint32(oneOf[uint32](c, 1, 1, 2, 0)), Deadline: durationpb.New(oneOf(c, 3*time.Second, 10*time.Second)),
-		MinHealthy: oneOf(c, nil, durationpb.New(0), durationpb.New(2*time.Second), durationpb.New(5*time.Second)),
+		Order: oneOf(c, 0, 0, messages.UpdateOrder_UPDATE_ORDER_START_FIRST,
+			messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST),
+		OnFailure: oneOf(c, 0, 0, messages.UpdateFailure_UPDATE_FAILURE_PAUSE,
+			messages.UpdateFailure_UPDATE_FAILURE_CONTINUE),
+		Parallelism: proto.Uint32(oneOf[uint32](c, 1, 1, 2, 0)),
+		Deadline:    durationpb.New(oneOf(c, 3*time.Second, 10*time.Second)),
+		MinHealthy:  oneOf(c, nil, durationpb.New(0), durationpb.New(2*time.Second), durationpb.New(5*time.Second)),
 	}
 	if c.uses("publish") {
-		spec.Template.Ports = []*messages.Port{{Name: "http", Publications: []*messages.Publication{{Number: oneOf[uint32](c, 0, 8080, 8080)}}}}
+		spec.Template.Ports = []*messages.Port{
+			{Name: "http", Publications: []*messages.Publication{{Number: oneOf[uint32](c, 0, 8080, 8080)}}},
+		}
 	}
 	if spec.Template.Leased || spec.Template.HasSlotVolumes() {
 		spec.Update.Order = 0
@@ -198,7 +208,7 @@ func (c *cluster) drawSize(declared *messages.ServiceDeclaration) {
 	switch {
 	case spec.Itemised:
 		declared.Items = nil
-		for _, item := range c.dice.Perm(10)[:max(count, 1)] {
+		for _, item := range c.random.Perm(10)[:max(count, 1)] {
 			declared.Items = append(declared.Items, fmt.Sprint("item-", item))
 		}
 	case !spec.IsGlobal():
@@ -208,7 +218,9 @@ func (c *cluster) drawSize(declared *messages.ServiceDeclaration) {
 
 // drawRules may draw rules that contradict each other, which the server refuses.
 func (c *cluster) drawRules(spec *messages.ServiceSpec) {
-	rules := &messages.Placement{Strategy: oneOf(c, 0, 0, messages.Strategy_STRATEGY_PACK, messages.Strategy_STRATEGY_SPREAD)}
+	rules := &messages.Placement{
+		Strategy: oneOf(c, 0, 0, messages.Strategy_STRATEGY_PACK, messages.Strategy_STRATEGY_SPREAD),
+	}
 	others := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == spec.Name })
 	some := func(feature string, choices ...string) []string {
 		if c.uses(feature) {
@@ -217,7 +229,8 @@ func (c *cluster) drawRules(spec *messages.ServiceSpec) {
 		return nil
 	}
 	patterns := []string{spec.Name, oneOf(c, others...), "a*", "?2", "b[12]"}
-	rules.Conflicts, rules.Avoid, rules.Replaces = some("conflicts", patterns...), some("avoid", patterns...), some("replaces", others...)
+	rules.Conflicts, rules.Avoid, rules.Replaces = some("conflicts", patterns...), some("avoid",
+		patterns...), some("replaces", others...)
 	if spec.Template.Container != nil || spec.Template.HasVolumes() {
 		rules.Replaces = nil
 	}
@@ -228,7 +241,7 @@ func (c *cluster) drawRules(spec *messages.ServiceSpec) {
 		rules.Constraints = []*messages.Constraint{{Key: "labels.zone", Values: zone, Negated: c.oneIn(2)}}
 	}
 	if c.uses("node") && c.oneIn(3) {
-		rules.Node = nodeName(c.dice.IntN(3))
+		rules.Node = nodeName(c.random.IntN(3))
 	}
 	if c.uses("spread") {
 		rules.Spread = "labels.zone"
@@ -238,7 +251,7 @@ func (c *cluster) drawRules(spec *messages.ServiceSpec) {
 
 // revise changes one thing about a service, as a user does who edits its file.
 func (c *cluster) revise(declared *messages.ServiceDeclaration) {
-	switch spec := declared.Spec; c.dice.IntN(8) {
+	switch spec := declared.Spec; c.random.IntN(8) {
 	case 0, 1:
 		c.drawSize(declared)
 	case 2:

@@ -12,8 +12,8 @@ import (
 
 var errInjected = errors.New("injected failure")
 
-// store is a process's way to the cluster's store, or to its node's journal. A request takes time to
-// get there, and its answer to get back.
+// store is a process's connection to the cluster's store, or to its node's journal. Both a request and its answer take
+// time to travel.
 type store struct {
 	*process
 	far storage.Shared
@@ -31,8 +31,9 @@ func (s store) travel() bool {
 	return alive
 }
 
-// call may carry out a request whose sender has given up on it. In the cluster's store, that of a
-// process that has died too. A journal is locked by its process, so nothing comes after the next has opened it.
+// call may carry out a request even after its sender has given up on it. The cluster's store may do so after the sender
+// has died, too. A journal does not, since its process locks it: no request arrives once the next process has opened
+// it.
 func (s store) call(ctx context.Context, request func(context.Context) error) error {
 	if !s.travel() || s.dead && s.node != nil || (s.dead || ctx.Err() != nil) && s.oneIn(2) {
 		return context.DeadlineExceeded
@@ -51,7 +52,9 @@ func (s store) failure() error {
 	return oneOf(s.cluster, errInjected, fmt.Errorf("%w: %w", errInjected, context.DeadlineExceeded))
 }
 
-func (s store) read(ctx context.Context, read func(context.Context) (storage.Head, error)) (head storage.Head, err error) {
+func (s store) read(
+	ctx context.Context, read func(context.Context) (storage.Head, error),
+) (head storage.Head, err error) {
 	err = s.call(ctx, func(ctx context.Context) (err error) {
 		head, err = read(ctx)
 		return err
@@ -69,7 +72,7 @@ func (s store) Append(ctx context.Context, prev uint64, next storage.Head, data 
 		err := s.far.Append(ctx, prev, next, data)
 		if err == nil && s.server != nil {
 			s.audit.Stored(prev, next.Version, data)
-			s.storm.stored()
+			s.injector.stored()
 		}
 		return err
 	})
@@ -95,14 +98,17 @@ func (s store) Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2[
 	return s.call(ctx, func(ctx context.Context) error { return s.far.Checkpoint(ctx, version, chunks) })
 }
 
-// Watch tells of several appends at once and a moment late, and of none during a stall.
+// Watch notifies a moment late, once for several appends, and not at all during a stall.
 func (s store) Watch(notify func()) (cancel func()) {
 	owed := false
 	var tell func()
 	tell = func() {
 		if s.stalled > 0 {
 			s.unstalled = append(s.unstalled, tell)
-		} else if owed = false; !s.dead {
+			return
+		}
+		owed = false
+		if !s.dead {
 			notify()
 		}
 	}

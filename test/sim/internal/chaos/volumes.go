@@ -7,7 +7,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/test/sim/internal/audit"
-	"github.com/troupe/troupe/test/sim/internal/pretend"
+	"github.com/troupe/troupe/test/sim/internal/fakedriver"
 )
 
 // A process and a container cannot mount the same volume, so each has names of its own.
@@ -29,18 +29,20 @@ func (c *cluster) drawVolume(spec *messages.ServiceSpec) {
 	case template.Leased || c.oneIn(4):
 		template.ProcessMounts = named(processVolumes, "db")
 	case c.oneIn(2):
-		template.Container = &messages.Container{Image: pretend.ImageWithVolume, ScratchImageVolumes: c.oneIn(6)}
+		template.Container = &messages.Container{Image: fakedriver.ImageWithVolume, ScratchImageVolumes: c.oneIn(6)}
 	default:
 		template.Container = &messages.Container{Image: "image", Mounts: named(containerVolumes, "/mnt")}
 	}
 }
 
-// forgetVolumes has a user give volumes up now and then, for as long as the storm lasts.
+// forgetVolumes has a user give volumes up now and then, for as long as the fault phase lasts.
 func (c *cluster) forgetVolumes() {
 	c.every(10*time.Second, func() {
-		ofImage := messages.AnonymousVolume(oneOf(c, names...), pretend.ImageVolumePath)
+		ofImage := messages.AnonymousVolume(oneOf(c, names...), fakedriver.ImageVolumePath)
 		name := oneOf(c, oneOf(c, containerVolumes...), oneOf(c, processVolumes...), ofImage)
-		c.write("forget a volume", &messages.ForgetVolumeRequest{RequestId: c.requestID(), Name: name, Owner: fmt.Sprint(c.dice.IntN(3))})
+		c.write("forget a volume", &messages.ForgetVolumeRequest{
+			RequestId: c.requestID(), Name: name, Owner: fmt.Sprint(c.random.IntN(3)),
+		})
 	})
 }
 
