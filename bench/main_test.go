@@ -41,11 +41,12 @@ func TestChoose(t *testing.T) {
 
 func TestTable(t *testing.T) {
 	var got strings.Builder
-	if err := writeTable(&got, []lab.Row{
+	err := writeTable(&got, []lab.Row{
 		{Name: "rate", Unit: "/s", Troupe: 34512.4, Peer: new(345.0)},
 		{Name: "wait", Unit: "ms", Troupe: 4.256, Peer: new(196.0)},
 		{Name: "alone", Unit: "s", Troupe: 0.01234},
-	}); err != nil {
+	})
+	if err != nil {
 		t.Fatal(err)
 	}
 	const want = `NAME    UNIT   TROUPE   PEER   RATIO

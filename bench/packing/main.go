@@ -50,8 +50,9 @@ func run(traceDir, binary string, chosen []workload, seeds uint64) error {
 	defer os.RemoveAll(dir)
 	if binary == "" {
 		binary = filepath.Join(dir, "troupe")
-		if output, err := exec.Command("go", "build", "-o", binary,
-			"github.com/troupe/troupe/cmd/troupe").CombinedOutput(); err != nil {
+		output, err := exec.Command("go", "build", "-o", binary,
+			"github.com/troupe/troupe/cmd/troupe").CombinedOutput()
+		if err != nil {
 			return fmt.Errorf("building troupe: %w\n%s", err, output)
 		}
 	}

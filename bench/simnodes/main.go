@@ -82,10 +82,11 @@ func run(count int, dir string, resources *messages.Resources) error {
 		if err := obey(nodes, input.Text()); err != nil {
 			return err
 		}
-		if err := json.NewEncoder(os.Stdout).Encode(map[string]int64{
+		err := json.NewEncoder(os.Stdout).Encode(map[string]int64{
 			"connected": totals.connected.Load(), "running": totals.running.Load(), "started": totals.started.Load(),
 			"links": totals.links.Load(), "overcommitted": totals.overcommitted.Load(),
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 	}

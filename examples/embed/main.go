@@ -55,9 +55,10 @@ func run(ctx context.Context) error {
 		Name: "count", Mode: messages.Mode_MODE_JOB, Itemised: true,
 		Template: &messages.TaskTemplate{Actor: &messages.ActorSpec{Kind: "counter"}},
 	}
-	if _, err := server.Call(ctx, &messages.ApplyRequest{
+	_, err := server.Call(ctx, &messages.ApplyRequest{
 		Services: []*messages.ServiceDeclaration{{Spec: job, Items: lines}},
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	status, err := server.Wait(ctx, "", "count")

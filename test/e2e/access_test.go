@@ -142,8 +142,9 @@ func TestRemovedNodeStopsItsTasksAndCannotReturn(t *testing.T) {
 	}
 	c.daemons["s1"].says("was removed from the cluster")
 	c.awaitDeaths([]int{web[0].pid, web[1].pid})
-	if lives, nodes := c.awaitStarts("web", 4), look[[]node](c.world, "nodes"); lives[2].node != "a3" ||
-		lives[3].node != "a3" || len(nodes) != 1 {
+	lives := c.awaitStarts("web", 4)
+	nodes := look[[]node](c.world, "nodes")
+	if lives[2].node != "a3" || lives[3].node != "a3" || len(nodes) != 1 {
 		t.Errorf("the service has had %v, and the nodes are %v", lives, nodes)
 	}
 

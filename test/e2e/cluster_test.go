@@ -258,9 +258,10 @@ func (c *cluster) awaitStarts(name string, count int) []processStart {
 // both they and their tasks still run.
 func (c *cluster) expectUndisturbed(name string, want []processStart) {
 	tasks := look[[]task](c.world, "tasks", name)
-	if got := c.awaitStarts(name, 0); !slices.Equal(got, want) || len(tasks) != len(want) ||
-		slices.ContainsFunc(want, func(l processStart) bool { return !alive(l.pid) }) ||
-		slices.ContainsFunc(tasks, func(t task) bool { return t.State != "running" }) {
+	got := c.awaitStarts(name, 0)
+	if !slices.Equal(got, want) || len(tasks) != len(want) || slices.ContainsFunc(want, func(l processStart) bool {
+		return !alive(l.pid)
+	}) || slices.ContainsFunc(tasks, func(t task) bool { return t.State != "running" }) {
 		c.t.Fatalf("%s was disturbed: it had %v, and now has %v with the tasks %+v\n%s", name, want, got, tasks,
 			c.transcript())
 	}

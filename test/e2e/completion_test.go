@@ -12,8 +12,8 @@ import (
 func (w *world) completes(line, want string) {
 	p := w.run(0, append([]string{"__complete"}, strings.Split(line, " ")...)...)
 	// Shells discard the one line that cobra adds.
-	if got := strings.Join(strings.Fields(p.stdout.String()), " "); got != want ||
-		strings.Count(p.stderr.String(), "\n") != 1 {
+	got := strings.Join(strings.Fields(p.stdout.String()), " ")
+	if got != want || strings.Count(p.stderr.String(), "\n") != 1 {
 		w.t.Fatalf("want %q:\n%s", want, p)
 	}
 }

@@ -94,8 +94,8 @@ func TestFollowedEventsAreJSONLines(t *testing.T) {
 	events := w.start("events", "-f", "-o", "json")
 	w.run(0, "run", "--name", "hello", "--", "true")
 	events.prints(`"name":"hello"`)
-	if first, _, _ := strings.Cut(events.stdout.String(), "\n"); !strings.HasPrefix(first, "{") ||
-		!strings.HasSuffix(first, "}") {
+	first, _, _ := strings.Cut(events.stdout.String(), "\n")
+	if !strings.HasPrefix(first, "{") || !strings.HasSuffix(first, "}") {
 		t.Errorf("the first line is %q", first)
 	}
 }
@@ -186,8 +186,8 @@ func TestDevTakesSettingsFromVariablesAndFile(t *testing.T) {
 	// The name is remembered, and clients follow TROUPE_DATA_DIR.
 	w.env = append(w.env, "TROUPE_CONFIG_FILE=", "TROUPE_CONFIG=", "TROUPE_DATA_DIR=data")
 	w.start(args...).says("as node from-file")
-	if nodes := look[[]struct{ Name, State string }](w, "nodes"); !slices.Equal(nodes,
-		[]struct{ Name, State string }{{"from-file", "ready"}}) {
+	nodes := look[[]struct{ Name, State string }](w, "nodes")
+	if !slices.Equal(nodes, []struct{ Name, State string }{{"from-file", "ready"}}) {
 		t.Errorf("the nodes are %v", nodes)
 	}
 }

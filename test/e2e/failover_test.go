@@ -280,8 +280,8 @@ jobs:
 	c.run(0, "scale", "dial=0", c.via(others...))
 	undo := post(t, line.Act, scaling("undo", "dial", 1))
 	c.signal(syscall.SIGCONT, old.Name)
-	if reply, err := undo(); err == nil &&
-		(reply.Changes[0].Action != "scaled" || look[status](c.world, "status", "dial").Desired != 1) {
+	reply, err := undo()
+	if err == nil && (reply.Changes[0].Action != "scaled" || look[status](c.world, "status", "dial").Desired != 1) {
 		t.Errorf("the old leader acknowledged %v, which the cluster does not have", reply)
 	}
 

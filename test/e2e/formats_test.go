@@ -95,8 +95,8 @@ func TestPresentFormatIsKept(t *testing.T) {
 	c.daemons["a1"].signal(syscall.SIGTERM).exits(0)
 	// A power cut may take this file, and it names a process of this machine.
 	c.must(os.Remove(c.path("a1/tasks/keeper.state")))
-	if database, _ := os.ReadFile(c.path("s1/etcd/member/snap/db")); !bytes.Contains(database,
-		[]byte("/troupe/chunk/")) {
+	database, _ := os.ReadFile(c.path("s1/etcd/member/snap/db"))
+	if !bytes.Contains(database, []byte("/troupe/chunk/")) {
 		t.Fatal("the registry has no checkpoint")
 	}
 	c.pack(archiveOf(c), "s1", "a1", "backup", "printed")
@@ -155,8 +155,8 @@ func openKept(t *testing.T, archive string, restore bool) {
 		t.Errorf("the node is %+v", n)
 	}
 	c.run(1, "wait", "late")
-	if tasks := look[[]task](c.world, "tasks", "late"); len(tasks) != 1 ||
-		!strings.Contains(tasks[0].Reason, "late 42") {
+	tasks := look[[]task](c.world, "tasks", "late")
+	if len(tasks) != 1 || !strings.Contains(tasks[0].Reason, "late 42") {
 		t.Errorf("the result in the journal became %+v", tasks)
 	}
 	c.run(0, "logs", "-n", "kept", "items").prints("output of one", "output of three")

@@ -89,8 +89,8 @@ jobs:
       exit 1
 `)
 	c.awaitUnplaced("train", "")
-	if tasks := look[[]holder](c.world, "tasks", "train"); slices.ContainsFunc(tasks,
-		func(h holder) bool { return h.Node != "" }) {
+	tasks := look[[]holder](c.world, "tasks", "train")
+	if slices.ContainsFunc(tasks, func(h holder) bool { return h.Node != "" }) {
 		t.Fatalf("a part of the gang was placed: %+v", tasks)
 	}
 

@@ -55,7 +55,9 @@ func checkRunLog(t *testing.T, runs []string) {
 		most = max(most, live)
 	}
 	for slot := range completions {
-		if starts, ends := seen[fmt.Sprint("start ", slot)], seen[fmt.Sprint("end ", slot)]; starts != 1 || ends != 1 {
+		starts := seen[fmt.Sprint("start ", slot)]
+		ends := seen[fmt.Sprint("end ", slot)]
+		if starts != 1 || ends != 1 {
 			t.Fatalf("slot %d started %d times and ended %d times", slot, starts, ends)
 		}
 	}
@@ -77,8 +79,8 @@ func TestEachSlotRunsOnceWithinConcurrency(t *testing.T) {
 	for slot := range completions {
 		want = append(want, fmt.Sprintf("count/%d | slot %[1]d\n", slot))
 	}
-	if got := slices.Sorted(strings.Lines(run.stdout.String())); !slices.Equal(got,
-		slices.Sorted(slices.Values(want))) {
+	got := slices.Sorted(strings.Lines(run.stdout.String()))
+	if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Errorf("want one line from each slot, and got %d:\n%s", len(got), run)
 	}
 }
@@ -175,8 +177,8 @@ jobs:
 	w.run(0, "rerun", "render", "--failed")
 	w.run(0, "wait", "render")
 	w.expectStatus(status{Name: "render", State: "succeeded", Desired: 220, Succeeded: 220})
-	if again := w.lines("runs"); len(failed) != 22 ||
-		!slices.Equal(slices.Sorted(slices.Values(again)), slices.Sorted(slices.Values(failed))) {
+	again := w.lines("runs")
+	if len(failed) != 22 || !slices.Equal(slices.Sorted(slices.Values(again)), slices.Sorted(slices.Values(failed))) {
 		t.Errorf("%q failed, and %q ran again", failed, again)
 	}
 }
@@ -193,8 +195,8 @@ func TestExampleVerifiesItsRepository(t *testing.T) {
 		run := w.command("run", "--local", "examples/pipeline.yaml")
 		run.cmd.Dir = w.path("tree")
 		run.start().exits(0).prints(fmt.Sprintf("verified %d files", len(before)))
-		if said := strings.Count(run.stderr.String(), "succeeded:"); said != 3 ||
-			strings.Contains(run.stderr.String(), "[") {
+		said := strings.Count(run.stderr.String(), "succeeded:")
+		if said != 3 || strings.Contains(run.stderr.String(), "[") {
 			t.Errorf("want a summary of three jobs, and no log lines:\n%s", run)
 		}
 	}

@@ -61,8 +61,8 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 				t.Errorf("%s links to #%s, which is no heading of %s", path, anchor, target)
 			}
 		}
-		if name := filepath.Base(path); name != "README.md" &&
-			!strings.Contains(pages[filepath.Join(repository, "README.md")], name+")") {
+		name := filepath.Base(path)
+		if name != "README.md" && !strings.Contains(pages[filepath.Join(repository, "README.md")], name+")") {
 			t.Errorf("the README does not link to %s", path)
 		}
 	}

@@ -119,8 +119,8 @@ jobs:
 	c.addServers("s2")
 	second := "https://" + c.adminOf("s2").Servers[0]
 	c.awaitAnswer(second+"/readyz", http.StatusOK)
-	if text := c.awaitMetrics(second, viewer, "troupe_leader 0", "troupe_has_leader 1"); strings.Contains(text,
-		"troupe_nodes") {
+	text := c.awaitMetrics(second, viewer, "troupe_leader 0", "troupe_has_leader 1")
+	if strings.Contains(text, "troupe_nodes") {
 		t.Error("a follower reports the cluster's nodes, which a sum would count twice")
 	}
 	c.run(0, "tree", "--server", "s2").prints("─ replica")

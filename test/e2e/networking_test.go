@@ -143,8 +143,8 @@ func TestATaskLeavesDiscoveryBeforeItIsSignalled(t *testing.T) {
 		_, err := m.ask("tcp", "a2")
 		return err == nil && len(m.resolve("a2", "web.default.troupe.", dns.TypeSRV)) == 2
 	})
-	if records := m.resolve("a2", "web.default.troupe.", dns.TypeA); len(records) != 1 ||
-		records[0].(*dns.A).A.String() != m.hosts["a2"] {
+	records := m.resolve("a2", "web.default.troupe.", dns.TypeA)
+	if len(records) != 1 || records[0].(*dns.A).A.String() != m.hosts["a2"] {
 		t.Errorf("the name leads to %v, and not to the forwarder at %s", records, m.hosts["a2"])
 	}
 	both := look[[]endpoint](m.world, "endpoints")
@@ -158,8 +158,8 @@ func TestATaskLeavesDiscoveryBeforeItIsSignalled(t *testing.T) {
 	m.run(0, "scale", "web=1")
 	m.awaitLines(goes.Task, 1)
 	for node := range m.hosts {
-		if records := m.resolve(node, "_echo._tcp.web.default.troupe.", dns.TypeSRV); len(records) != 1 ||
-			int(records[0].(*dns.SRV).Port) != stays.Port {
+		records := m.resolve(node, "_echo._tcp.web.default.troupe.", dns.TypeSRV)
+		if len(records) != 1 || int(records[0].(*dns.SRV).Port) != stays.Port {
 			t.Errorf("after the signal %s has the records %v, want only port %d", node, records, stays.Port)
 		}
 		for _, network := range []string{"tcp", "tcp", "udp", "udp"} {

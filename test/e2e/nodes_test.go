@@ -124,8 +124,8 @@ func TestAgentJoinsDev(t *testing.T) {
 	c.restart("a1")
 	c.run(0, "rerun", "where")
 	c.run(0, "wait", "where")
-	if n := c.node("a1"); !maps.Equal(n.Labels, map[string]string{"zone": "b", "rack": "7"}) ||
-		n.Address != "127.0.0.1" {
+	n := c.node("a1")
+	if !maps.Equal(n.Labels, map[string]string{"zone": "b", "rack": "7"}) || n.Address != "127.0.0.1" {
 		t.Errorf("the node is %+v", n)
 	}
 }

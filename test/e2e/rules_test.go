@@ -83,7 +83,9 @@ func TestReplacesMovesOnlyTheNamedService(t *testing.T) {
 func TestSpreadEvensOutZonesRatherThanNodes(t *testing.T) {
 	c := newThreeNodes(t)
 	c.serve(`web: replicas: 8, placement: {spread: labels.zone}`)
-	if got, want := strings.Join(c.awaitRunning("web", 8), " "), "n1 n1 n2 n2 n3 n3 n3 n3"; got != want {
+	got := strings.Join(c.awaitRunning("web", 8), " ")
+	want := "n1 n1 n2 n2 n3 n3 n3 n3"
+	if got != want {
 		t.Errorf("the tasks are on %s, want %s", got, want)
 	}
 }

@@ -56,8 +56,8 @@ func scriptExits(ts *testscript.TestScript, _ bool, args []string) {
 	if strconv.Itoa(status) != args[0] {
 		ts.Fatalf("the exit status is %d", status)
 	}
-	if complaint := ts.ReadFile("stderr"); status == 2 &&
-		(strings.Count(complaint, "\n") != 1 || ts.ReadFile("stdout") != "") {
+	complaint := ts.ReadFile("stderr")
+	if status == 2 && (strings.Count(complaint, "\n") != 1 || ts.ReadFile("stdout") != "") {
 		ts.Fatalf("bad input should get one line, on standard error")
 	}
 }

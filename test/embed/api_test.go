@@ -29,8 +29,8 @@ func TestEveryCallOfTheAPIIsAMessage(t *testing.T) {
 			calls++
 			inbox := h.inbox(h.system, h.server.Gateway(), request.New().Interface())
 			reply := next(h, inbox)
-			if failure, refused := reply.(*messages.Failure); refused &&
-				strings.Contains(failure.Message, "is not a request") ||
+			failure, refused := reply.(*messages.Failure)
+			if refused && strings.Contains(failure.Message, "is not a request") ||
 				!refused && reply.ProtoReflect().Descriptor() != method.Output() {
 				t.Errorf("%s: %v", method.Name(), reply)
 			}

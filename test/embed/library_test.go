@@ -116,8 +116,8 @@ func TestTwoClustersShareASystem(t *testing.T) {
 	if one.Item("a").Equal(two.Item("a")) {
 		t.Error("the two clusters have one actor")
 	}
-	if _, err := supervisor.StartAgent(system, supervisor.AgentConfig{}); err == nil ||
-		!strings.Contains(err.Error(), "there are 2") {
+	_, err := supervisor.StartAgent(system, supervisor.AgentConfig{})
+	if err == nil || !strings.Contains(err.Error(), "there are 2") {
 		t.Errorf("an agent that could join either: %v", err)
 	}
 

@@ -232,10 +232,11 @@ func TestTheLogIsCompactedThoughNoLeaderWritesMuch(t *testing.T) {
 		}
 	}
 	checkpointed := false
-	if _, err := c.store.Load(context.Background(), func(part storage.Part) error {
+	_, err := c.store.Load(context.Background(), func(part storage.Part) error {
 		checkpointed = checkpointed || part.Checkpoint
 		return nil
-	}); err != nil || !checkpointed {
+	})
+	if err != nil || !checkpointed {
 		t.Fatalf("there is no checkpoint: %v", err)
 	}
 }
@@ -249,8 +250,8 @@ func TestARequestThatMeetsAChangeOfLeaderIsAnsweredSoon(t *testing.T) {
 		c.lead(c.members[1])
 		c.steps(1 + seed/2)
 		began := c.world.Now()
-		if reply := c.try(requestOf("one", pool("p", countOf(1)))); reply == nil ||
-			c.world.Now().Sub(began) > 2*time.Second {
+		reply := c.try(requestOf("one", pool("p", countOf(1))))
+		if reply == nil || c.world.Now().Sub(began) > 2*time.Second {
 			t.Fatalf("seed %d: %s answered %v after %v", seed, asked.name, reply, c.world.Now().Sub(began))
 		}
 	}

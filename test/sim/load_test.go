@@ -26,7 +26,9 @@ func TestSmallJobPassesABacklogOfLargeServices(t *testing.T) {
 		expect(t, "the tasks of a large service", c.status(fmt.Sprint("large", i)).Loaded, each)
 	}
 	// IDs rise as tasks are created, and the small job was applied last.
-	if small, last := c.tasks("small")[0].Id, c.tasks(fmt.Sprint("large", services-1))[0].Id; small > last/4 {
+	small := c.tasks("small")[0].Id
+	last := c.tasks(fmt.Sprint("large", services-1))[0].Id
+	if small > last/4 {
 		t.Errorf("the small job's task is number %d, and the last large service's first is %d", small, last)
 	}
 }

@@ -213,8 +213,8 @@ func (x *randomCluster) spare(n *node, runs []*run) (cpus int64, cards []int64) 
 func (x *randomCluster) checkStart(started *run) {
 	n := x.nodes[slices.IndexFunc(x.nodes, func(n *node) bool { return n.name == started.node() })]
 	runs := x.runsOn(n.name)
-	if cpus, cards := x.spare(n, runs); cpus < 0 ||
-		slices.ContainsFunc(cards, func(left int64) bool { return left < 0 }) {
+	cpus, cards := x.spare(n, runs)
+	if cpus < 0 || slices.ContainsFunc(cards, func(left int64) bool { return left < 0 }) {
 		x.t.Errorf("%s leaves %s with %d CPUs and GPUs %v", started.service(), n.name, cpus, cards)
 	}
 	for _, other := range runs {

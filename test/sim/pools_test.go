@@ -37,10 +37,11 @@ func TestAnExhaustedPoolIsNamedAndEnlargingItStartsTheRest(t *testing.T) {
 
 func storedBytes(t *testing.T, store storage.Storage) (size int) {
 	t.Helper()
-	if _, err := store.Load(context.Background(), func(part storage.Part) error {
+	_, err := store.Load(context.Background(), func(part storage.Part) error {
 		size += len(part.Data)
 		return nil
-	}); err != nil {
+	})
+	if err != nil {
 		t.Fatal(err)
 	}
 	return size

@@ -71,8 +71,8 @@ func TestATaskThatIsCalledOffWhileItIsJournaledIsNotLost(t *testing.T) {
 	// The server's writes go on, and the agent's wait.
 	var journaling bool
 	c.world.OnDelivery = func(path, _ string, message proto.Message) {
-		if op, ok := message.(*plumbing.Operation); ok && path == "agent/registrar" &&
-			len(op.GetEditJournal().GetPut()) > 0 && !journaling {
+		op, ok := message.(*plumbing.Operation)
+		if ok && path == "agent/registrar" && len(op.GetEditJournal().GetPut()) > 0 && !journaling {
 			journaling = true
 			c.world.Stalled = func(string) bool { c.world.Stalled = nil; return true }
 		}

@@ -80,8 +80,9 @@ jobs:
 	l.Await("the job to end unseen", func() bool { return len(engine.Docker("ps", "-q")) == 1 })
 	a1.Restart()
 	awaitLast(l, "once", "failed", "exit code 3")
-	if log := l.Run(0, "logs", "once"); strings.Count(log.Stdout.String(), "mounted") != 1 ||
-		!strings.Contains(log.String(), "ended") || len(l.Lines("shared/starts")) != 1 {
+	log := l.Run(0, "logs", "once")
+	if strings.Count(log.Stdout.String(), "mounted") != 1 || !strings.Contains(log.String(), "ended") ||
+		len(l.Lines("shared/starts")) != 1 {
 		t.Errorf("after %d starts the log is %s", len(l.Lines("shared/starts")), log)
 	}
 	if adopted := awaitLast(l, "peer", "running", ""); adopted.ID != peer.ID {

@@ -37,8 +37,8 @@ func tearLastCommit(l *lab.Lab, file string) {
 	data, err := os.ReadFile(l.Path(file))
 	l.Must(err)
 	newer := txidAt
-	if other := os.Getpagesize() +
-		txidAt; binary.NativeEndian.Uint64(data[other:]) > binary.NativeEndian.Uint64(data[newer:]) {
+	other := os.Getpagesize() + txidAt
+	if binary.NativeEndian.Uint64(data[other:]) > binary.NativeEndian.Uint64(data[newer:]) {
 		newer = other
 	}
 	l.Must(os.WriteFile(l.Path(file), flipped(data, newer), 0o600))

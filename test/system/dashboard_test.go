@@ -176,9 +176,10 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 	} {
 		b.Open(page + "#/" + view)
 		b.Await("`${location.hash} ${document.querySelector('main').ariaBusy}`", "#/"+view+" false")
-		if got := b.Eval(
+		got := b.Eval(
 			"[document.documentElement.scrollWidth <= innerWidth, document.querySelectorAll('main img, main " +
-				"[role=alert]').length]"); got != "true,0" {
+				"[role=alert]').length]")
+		if got != "true,0" {
 			t.Errorf("%q: whether it fits a narrow window, and its images and errors: %s", view, got)
 		}
 	}

@@ -63,8 +63,8 @@ func expectBulk(l *lab.Lab, server *lab.Machine, count int) {
 // expectStartRefused checks that a start on a disk that is still full blames the disk, and not the data.
 func expectStartRefused(l *lab.Lab, m *lab.Machine) {
 	p := m.Restart().Wait().Says("no space left on device")
-	if text := p.Stderr.String(); p.Cmd.ProcessState.Success() || strings.Contains(text, "backup") ||
-		strings.Contains(text, "damaged") {
+	text := p.Stderr.String()
+	if p.Cmd.ProcessState.Success() || strings.Contains(text, "backup") || strings.Contains(text, "damaged") {
 		l.T.Errorf("want a failure that says nothing of damage:\n%s", p)
 	}
 }

@@ -147,8 +147,9 @@ func TestAnonymousCallersAndViewersKeepNobodyOut(t *testing.T) {
 	token := strings.TrimSpace(l.Run(0, "token", "create", "--role", "viewer").Stdout.String())
 	for i := range viewers + 1 {
 		_, err := callerOf(l, server, token).ListNodes(t.Context(), &messages.ListNodesRequest{})
-		if full := connect.CodeOf(err) == connect.CodeResourceExhausted && strings.Contains(err.Error(),
-			"32 connections from viewers"); i < viewers && err != nil || i == viewers && !full {
+		full := connect.CodeOf(err) == connect.CodeResourceExhausted &&
+			strings.Contains(err.Error(), "32 connections from viewers")
+		if i < viewers && err != nil || i == viewers && !full {
 			t.Fatalf("viewer %d got %v", i+1, err)
 		}
 	}

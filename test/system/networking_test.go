@@ -48,8 +48,8 @@ services:
 			}
 			// The second port is that of DNS.
 			for _, address := range []string{host + ":5432", host + ":4853"} {
-				if answer, err := echo.Ask(network, address, time.Minute); !strings.Contains(fmt.Sprint(err),
-					"connection refused") {
+				answer, err := echo.Ask(network, address, time.Minute)
+				if !strings.Contains(fmt.Sprint(err), "connection refused") {
 					t.Errorf("from outside, %s over %s gave %q, %v", address, network, answer, err)
 				}
 			}

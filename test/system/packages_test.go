@@ -52,8 +52,8 @@ func (w userDir) expect(text string, parts ...string) {
 func (w userDir) expectVersion(binary, version, commit string) {
 	w.Helper()
 	var got struct{ Version, Commit string }
-	if err := json.Unmarshal([]byte(w.sh("%s version -o json", binary)), &got); err != nil || got.Version != version ||
-		got.Commit != commit {
+	err := json.Unmarshal([]byte(w.sh("%s version -o json", binary)), &got)
+	if err != nil || got.Version != version || got.Commit != commit {
 		w.Errorf("%s is %+v (%v), want %s of %s", binary, got, err, version, commit)
 	}
 }

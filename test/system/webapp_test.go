@@ -136,11 +136,12 @@ func exerciseWebapp(t *testing.T, l *lab.Lab, edits ...string) {
 		t.Errorf("after the drain: %+v", healthy)
 	}
 
-	if reason := apply(1, "broken"); !strings.Contains(reason, "rolled back to revision 2") ||
-		!strings.Contains(reason, "GET /healthz: status 503") {
+	reason := apply(1, "broken")
+	if !strings.Contains(reason, "rolled back to revision 2") || !strings.Contains(reason, "GET /healthz: status 503") {
 		t.Errorf("the broken update said: %q", reason)
 	}
-	if now := runningTasks(l, "web"); !slices.EqualFunc(now, healthy, func(a, b lab.Task) bool {
+	now := runningTasks(l, "web")
+	if !slices.EqualFunc(now, healthy, func(a, b lab.Task) bool {
 		return a.ID == b.ID && a.Restarts == b.Restarts
 	}) {
 		t.Errorf("the broken update turned %+v into %+v", healthy, now)

@@ -84,9 +84,10 @@ func actors(
 	spec := &messages.ServiceSpec{Name: "idlers", Count: proto.Uint32(uint32(count)), Template: &messages.TaskTemplate{
 		Actor: &messages.ActorSpec{Kind: "idler"},
 	}}
-	if _, err := server.Call(ctx, &messages.ApplyRequest{
+	_, err := server.Call(ctx, &messages.ApplyRequest{
 		Services: []*messages.ServiceDeclaration{{Spec: spec}},
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	err = lab.Until(ctx, 5*time.Millisecond, "the actors to run", func() (bool, error) {

@@ -48,8 +48,8 @@ func (k keeperGroups) note(descendants []Descendant) error {
 			group, _ := mount.Cgroup(string(memberships))
 			// This process may itself be some other keeper's task.
 			inherited, _ := mount.Cgroup(string(own))
-			if name := strings.SplitAfter(filepath.Base(group), "-"); group != inherited && len(name) == 3 &&
-				name[0] == "troupe-" {
+			name := strings.SplitAfter(filepath.Base(group), "-")
+			if group != inherited && len(name) == 3 && name[0] == "troupe-" {
 				k[filepath.Join(filepath.Dir(group), name[0]+name[1])] = true
 			}
 		}

@@ -36,9 +36,10 @@ type Server struct {
 // Server starts a server, and returns once it has written its client config.
 func (l *Lab) Server(ctx context.Context, name string, flags ...string) (*Server, error) {
 	s := &Server{Name: name, Dir: filepath.Join(l.Dir, name), lab: l}
-	if err := s.Start(slices.Concat([]string{
+	err := s.Start(slices.Concat([]string{
 		"--listen", "127.0.0.1:0", "--peer-listen", "127.0.0.1:0",
-	}, flags)...); err != nil {
+	}, flags)...)
+	if err != nil {
 		return nil, err
 	}
 	err := Until(ctx, time.Millisecond, "server "+name, func() (bool, error) {

@@ -44,9 +44,10 @@ func (c *Cluster) StartServers(ctx context.Context, count int) (*lab.Process, er
 		c.servers = append(c.servers, server)
 	}
 	for _, server := range c.servers {
-		if err := lab.Until(ctx, pollTime, server.Name, func() (bool, error) {
+		err := lab.Until(ctx, pollTime, server.Name, func() (bool, error) {
 			return c.serves(ctx, server), server.Alive()
-		}); err != nil {
+		})
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -108,10 +108,9 @@ func (c *Cluster) registerNodes(ctx context.Context, count int) error {
 	for i := range count {
 		body := registration{Region: "global", Node: fakeNode(fmt.Sprint("node", i), self.Member.Tags.Build)}
 		var answer header
-		if err := errors.Join(
-			encoder.Encode(header{ServiceMethod: "Node.Register", Seq: i}), encoder.Encode(body), requests.Flush(),
-			answers.Decode(&answer), answers.Skip(),
-		); err != nil {
+		err := errors.Join(encoder.Encode(header{ServiceMethod: "Node.Register", Seq: i}), encoder.Encode(body),
+			requests.Flush(), answers.Decode(&answer), answers.Skip())
+		if err != nil {
 			return fmt.Errorf("register a node: %w", err)
 		}
 		if answer.Error != "" {

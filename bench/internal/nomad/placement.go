@@ -34,10 +34,11 @@ func Placement(ctx context.Context, l *lab.Lab, program string, nodes, services,
 		return 0, err
 	}
 	// Each listing costs the server time, and a tenth of a second between them adds little to the total.
-	if err := lab.Until(ctx, 100*time.Millisecond, "the placements", func() (bool, error) {
+	err := lab.Until(ctx, 100*time.Millisecond, "the placements", func() (bool, error) {
 		placed, err := c.starting(ctx)
 		return placed >= services*each, errors.Join(err, server.Alive())
-	}); err != nil {
+	})
+	if err != nil {
 		return 0, err
 	}
 	took := time.Since(began)

@@ -128,21 +128,23 @@ func (c column) row(l *lab.Lab, ours, theirs []float64) lab.Row {
 func (s suite) placement(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	var ours, theirs []float64
 	for range l.Size(3, 1) {
-		if err := within(ctx, l, "Troupe", func(ctx context.Context, l *lab.Lab) error {
+		err := within(ctx, l, "Troupe", func(ctx context.Context, l *lab.Lab) error {
 			rate, err := scale.Placement(ctx, l)
 			ours = append(ours, rate)
 			return err
-		}); err != nil {
+		})
+		if err != nil {
 			return nil, err
 		}
 	}
 	// Nomad's run is long enough to need no repeat.
 	if s.nomad != "" {
-		if err := within(ctx, l, "Nomad", func(ctx context.Context, l *lab.Lab) error {
+		err := within(ctx, l, "Nomad", func(ctx context.Context, l *lab.Lab) error {
 			rate, err := nomad.Placement(ctx, l, s.nomad, l.Size(1000, 20), l.Size(100, 5), l.Size(100, 10))
 			theirs = append(theirs, rate)
 			return err
-		}); err != nil {
+		})
+		if err != nil {
 			return nil, err
 		}
 	}

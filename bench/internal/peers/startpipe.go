@@ -28,8 +28,8 @@ const startScript = `echo "$1 $$" >"${0%.sh}"; shift; exec "$@"`
 // newStartPipe returns a pipe that is closed when the context ends.
 func newStartPipe(ctx context.Context, l *lab.Lab) (*startPipe, error) {
 	path := filepath.Join(l.Dir, "starts")
-	if err := errors.Join(syscall.Mkfifo(path, 0o600),
-		os.WriteFile(path+".sh", []byte(startScript), 0o600)); err != nil {
+	err := errors.Join(syscall.Mkfifo(path, 0o600), os.WriteFile(path+".sh", []byte(startScript), 0o600))
+	if err != nil {
 		return nil, err
 	}
 	// The pipe is opened for writing too, so that reads do not meet an end of file between tasks.

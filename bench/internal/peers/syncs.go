@@ -49,7 +49,11 @@ func delaySyncs(ctx context.Context, delay time.Duration, start func() error) (*
 }
 
 func filterSyncs() (listener uintptr, err error) {
-	const load, ifEqual, answer = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
+	const (
+		load    = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
+		ifEqual = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+		answer  = unix.BPF_RET | unix.BPF_K
+	)
 	filter := []unix.SockFilter{
 		{Code: load}, // The call's number comes first.
 		{Code: ifEqual, K: unix.SYS_FSYNC, Jt: 2},
@@ -81,16 +85,17 @@ func serveSyncs(ctx context.Context, listener uintptr, delay time.Duration, coun
 	defer held.Wait()
 	for ctx.Err() == nil {
 		events := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
-		if _, err := unix.Poll(events, lookEveryMillis); err != nil && !errors.Is(err, unix.EINTR) ||
-			events[0].Revents&unix.POLLHUP != 0 {
+		_, err := unix.Poll(events, lookEveryMillis)
+		if err != nil && !errors.Is(err, unix.EINTR) || events[0].Revents&unix.POLLHUP != 0 {
 			return
 		}
 		if events[0].Revents&unix.POLLIN == 0 {
 			continue
 		}
 		var call seccompNotif
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_RECV,
-			uintptr(unsafe.Pointer(&call))); errno != 0 {
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_RECV,
+			uintptr(unsafe.Pointer(&call)))
+		if errno != 0 {
 			continue // The caller was interrupted, and will call again.
 		}
 		count.Add(1)

@@ -99,9 +99,10 @@ func apply(ctx context.Context, client *api.Client, spec *messages.ServiceSpec) 
 func (t *troupe) Leader(ctx context.Context) (*lab.Process, error) {
 	listing, err := t.servers[0].ListServers(ctx, &messages.ListServersRequest{})
 	for _, info := range listing.GetServers() {
-		if at := slices.IndexFunc(t.servers, func(s *lab.Server) bool {
+		at := slices.IndexFunc(t.servers, func(s *lab.Server) bool {
 			return s.Name == info.Name
-		}); info.Leader && at >= 0 {
+		})
+		if info.Leader && at >= 0 {
 			process := t.servers[at].Process
 			t.servers = slices.Delete(t.servers, at, at+1)
 			return process, nil

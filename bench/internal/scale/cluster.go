@@ -125,9 +125,10 @@ func (c *cluster) stored(ctx context.Context) (running int, err error) {
 
 // awaitRunning returns once the nodes run so many tasks, and the server has stored that they do.
 func (c *cluster) awaitRunning(ctx context.Context, tasks int) error {
-	if err := c.simNodes.Until(ctx, "the tasks to run", func(counts lab.Counts) bool {
+	err := c.simNodes.Until(ctx, "the tasks to run", func(counts lab.Counts) bool {
 		return counts.Running == tasks
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	return lab.Until(ctx, 20*time.Millisecond, "the reports to be stored", func() (bool, error) {

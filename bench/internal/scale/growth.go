@@ -23,11 +23,12 @@ func inTurns(ctx context.Context, l *lab.Lab, turns int, unit string, all ...ser
 	samples := make([][]float64, len(all))
 	for range l.Size(turns, 1) {
 		for i, s := range all {
-			if err := l.InSublab(func(l *lab.Lab) error {
+			err := l.InSublab(func(l *lab.Lab) error {
 				sample, err := s.sample(ctx, l)
 				samples[i] = append(samples[i], sample)
 				return err
-			}); err != nil {
+			})
+			if err != nil {
 				return nil, fmt.Errorf("%s: %w", s.name, err)
 			}
 		}

@@ -33,10 +33,11 @@ func nodeLoss(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		if _, err := c.simNodes.Tell(fmt.Sprint("silence ", c.nodes/5)); err != nil {
 			return err
 		}
-		if err := c.simNodes.Until(ctx, "the silence", func(counts lab.Counts) bool {
+		err := c.simNodes.Until(ctx, "the silence", func(counts lab.Counts) bool {
 			lost = tasks - counts.Running
 			return counts.Connected == c.nodes-c.nodes/5
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 		return c.awaitRunning(ctx, tasks)

@@ -126,7 +126,7 @@ func (c *cluster) failOver(ctx context.Context) (time.Duration, error) {
 		servers = append(servers, joined)
 	}
 	var leader string
-	if err := lab.Until(ctx, 100*time.Millisecond, "three voters", func() (bool, error) {
+	err := lab.Until(ctx, 100*time.Millisecond, "three voters", func() (bool, error) {
 		listing, err := servers[2].ListServers(ctx, &messages.ListServersRequest{})
 		voters := 0
 		for _, server := range listing.GetServers() {
@@ -138,7 +138,8 @@ func (c *cluster) failOver(ctx context.Context) (time.Duration, error) {
 			}
 		}
 		return voters == len(servers) && leader != "", err
-	}); err != nil {
+	})
+	if err != nil {
 		return 0, err
 	}
 	if err := c.awaitLinks(ctx); err != nil {

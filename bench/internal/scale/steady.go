@@ -24,9 +24,10 @@ func backlog(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	spec := jobOf("queue", 180_000, takes)
 	spec.Template.Resources.CpuMillis = nodeCPU / slotsPerNode
 	slots := c.nodes * slotsPerNode
-	if err := errors.Join(c.apply(ctx, spec), c.simNodes.Until(ctx, "full slots", func(counts lab.Counts) bool {
+	err := errors.Join(c.apply(ctx, spec), c.simNodes.Until(ctx, "full slots", func(counts lab.Counts) bool {
 		return counts.Running == slots
-	})); err != nil {
+	}))
+	if err != nil {
 		return nil, err
 	}
 	var early float64
@@ -90,16 +91,18 @@ func (c *cluster) runAndRemove(ctx context.Context, job *messages.ServiceSpec) e
 		return err
 	}
 	var id uint64
-	if err := lab.Until(ctx, 20*time.Millisecond, job.Name, func() (bool, error) {
+	err := lab.Until(ctx, 20*time.Millisecond, job.Name, func() (bool, error) {
 		status, err := c.status(ctx, job.Name)
 		id = status.GetId()
 		return status.GetState() == messages.ServiceState_SERVICE_STATE_SUCCEEDED, err
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
-	if _, err := c.Act(ctx, &messages.ActRequest{
+	_, err := c.Act(ctx, &messages.ActRequest{
 		Actions: []*messages.Action{{Name: job.Name, Verb: messages.Verb_VERB_REMOVE}},
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	return lab.Until(ctx, 5*time.Millisecond, "its removal", func() (bool, error) {

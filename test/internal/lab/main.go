@@ -105,12 +105,9 @@ func runInit() (int, error) {
 		return 0, fmt.Errorf("make mounts private: %w", err)
 	}
 	tests := reexec("tests")
-	if err := errors.Join(
-		syscall.Mount("proc", "/proc", "proc", 0, ""),
-		os.MkdirAll(namespacesDir, 0o755),
-		syscall.Mount("tmpfs", namespacesDir, "tmpfs", 0, ""),
-		exec.Command("ip", "link", "set", "lo", "up").Run(),
-	); err != nil {
+	err := errors.Join(syscall.Mount("proc", "/proc", "proc", 0, ""), os.MkdirAll(namespacesDir, 0o755),
+		syscall.Mount("tmpfs", namespacesDir, "tmpfs", 0, ""), exec.Command("ip", "link", "set", "lo", "up").Run())
+	if err != nil {
 		return 0, err
 	}
 	if err := tests.Start(); err != nil {

@@ -16,8 +16,8 @@ import (
 // Build builds the binary at a path. It has a race detector if the tests have one.
 func Build(path string) error {
 	args := []string{"build", "-buildvcs=false", "-ldflags=-s -w -X main.version=v0.0.0-test", "-o", path}
-	if info, ok := debug.ReadBuildInfo(); ok &&
-		slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	info, ok := debug.ReadBuildInfo()
+	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}
 	output, err := exec.Command("go", append(args, "github.com/troupe/troupe/cmd/troupe")...).CombinedOutput()

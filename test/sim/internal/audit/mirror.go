@@ -200,9 +200,10 @@ func (a *Audit) mirrorTasks(put, deleted *plumbing.Objects) (changed []*task) {
 				word(record.Health), word(record.Desired), record.Attempt, record.Iteration, record.Grants,
 				record.Handover, record.Reason)
 		}
+		was := t.before
 		if t.reinstated() {
 			a.reinstate(t)
-		} else if was := t.before; was != nil && (t.gone || was.State > record.State ||
+		} else if was != nil && (t.gone || was.State > record.State ||
 			was.State > running && was.State != record.State || was.Node != 0 && was.Node != record.Node) {
 			a.Fail(Slots, "%s was %s on node %d, and has become %s", t, word(was.State), was.Node, word(record.State))
 		}

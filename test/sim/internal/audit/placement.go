@@ -216,8 +216,8 @@ func (a *Audit) checkRelease(t *task) {
 		a.Fail(Rules, "%s may start, although its service is loaded or stopped", t)
 	}
 	t.limit = s.spec.Concurrency
-	if others := filter(a.tasksOf(s), func(other *task) bool { return other.released }); t.limit > 0 &&
-		len(others) > int(t.limit) {
+	others := filter(a.tasksOf(s), func(other *task) bool { return other.released })
+	if t.limit > 0 && len(others) > int(t.limit) {
 		a.Fail(Concurrency, "%s has a concurrency of %d, and these may run: %v", s, t.limit, others)
 	}
 }

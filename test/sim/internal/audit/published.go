@@ -26,9 +26,10 @@ func (a *Audit) checkPublished(put *plumbing.Objects) {
 	for _, record := range put.GetServices() {
 		for _, port := range record.Published {
 			a.Seen["published ports"]++
-			if other := find(a.services, func(s *service) bool {
+			other := find(a.services, func(s *service) bool {
 				return !record.Removed && s.record != record && s.holds(port.Number)
-			}); other != nil {
+			})
+			if other != nil {
 				a.Fail(Capacity, "%s and %s both publish port %d", record.Name, other, port.Number)
 			}
 		}

@@ -105,8 +105,8 @@ func (a *Audit) serviceUnsettled(s *service) string {
 	case s.spec.Gang && len(live) > 0:
 		return "is a gang with members missing"
 	}
-	if tasks := a.tasksOf(s); (s.global() || s.mounts()) && s.spec.Concurrency > 0 &&
-		len(tasks) >= int(s.spec.Concurrency) {
+	tasks := a.tasksOf(s)
+	if (s.global() || s.mounts()) && s.spec.Concurrency > 0 && len(tasks) >= int(s.spec.Concurrency) {
 		// A job's task counts towards its concurrency while it waits for its own node.
 		vacant = filter(vacant, func(slot uint64) bool {
 			return slices.ContainsFunc(tasks, func(t *task) bool { return t.record.Slot == slot })

@@ -78,7 +78,9 @@ func TestASearchTellsOfEachFailureAsItGoes(t *testing.T) {
 		summary.Add(result)
 		summary.tell(&progress, result, 150)
 	}
-	if got, want := progress.String(), "seed 7 [2 leases] at 0.000s: one line\n100 of 150 seeds run, 1 failed\n"; got != want {
+	got := progress.String()
+	want := "seed 7 [2 leases] at 0.000s: one line\n100 of 150 seeds run, 1 failed\n"
+	if got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -56,8 +56,8 @@ func (c *cluster) awaitAt(only *machine, what string, request message) (reply me
 	if !c.until(2*replyTime, func() bool { return reply != nil }) {
 		c.audit.Fail(audit.Convergence, "a healthy cluster gave no final answer to: %s", what)
 	}
-	if failure, failed := reply.(*messages.Failure); failed &&
-		failure.Code != messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED {
+	failure, failed := reply.(*messages.Failure)
+	if failed && failure.Code != messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED {
 		c.audit.Fail(audit.Convergence, "%s: %v", what, failure)
 	}
 	return reply

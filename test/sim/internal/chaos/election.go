@@ -41,7 +41,9 @@ func (e *election) hold(c *cluster) {
 		c.note("%s is elected", e.leader.name)
 	}
 	for _, m := range candidates {
-		if s, leading := m.server, m == e.leader || slices.Contains(e.falseLeaders, m); s.leading != leading {
+		s := m.server
+		leading := m == e.leader || slices.Contains(e.falseLeaders, m)
+		if s.leading != leading {
 			s.leading = leading
 			if s.notify != nil {
 				s.notify(leading)

@@ -77,8 +77,8 @@ func (c *cluster) converge() {
 	c.settle(quietTime)
 	c.audit.CheckHistory(history)
 	c.audit.CheckRefusals()
-	if list, ok := c.await("read the settled state",
-		&messages.ListServicesRequest{}).(*messages.ListServicesResponse); ok && list.Version == c.audit.Version() {
+	list, ok := c.await("read the settled state", &messages.ListServicesRequest{}).(*messages.ListServicesResponse)
+	if ok && list.Version == c.audit.Version() {
 		c.audit.CheckExplained(list)
 	}
 }
