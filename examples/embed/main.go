@@ -55,7 +55,7 @@ func run(ctx context.Context) error {
 		Name: "count", Mode: messages.Mode_MODE_JOB, Itemised: true,
 		Template: &messages.TaskTemplate{Actor: &messages.ActorSpec{Kind: "counter"}},
 	}
-	_, err := server.Call(ctx, &messages.ApplyRequest{
+	_, err = server.Call(ctx, &messages.ApplyRequest{
 		Services: []*messages.ServiceDeclaration{{Spec: job, Items: lines}},
 	})
 	if err != nil {

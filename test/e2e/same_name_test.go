@@ -49,7 +49,8 @@ func TestARunDoesNotReplaceAnotherOfTheSameName(t *testing.T) {
 }
 
 func TestWhoeverWaitsForAJobDoesNotTakeItsSuccessorForIt(t *testing.T) {
-	const original = "troupe: 1\njobs:\n  work: {command: 'test -e began && exec echo second; touch began; sh gated.sh first'}\n"
+	const original = "troupe: 1\njobs:\n" +
+		"  work: {command: 'test -e began && exec echo second; touch began; sh gated.sh first'}\n"
 	for name, successor := range map[string]struct {
 		commands [][]string
 		words    string

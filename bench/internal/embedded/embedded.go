@@ -84,7 +84,7 @@ func actors(
 	spec := &messages.ServiceSpec{Name: "idlers", Count: proto.Uint32(uint32(count)), Template: &messages.TaskTemplate{
 		Actor: &messages.ActorSpec{Kind: "idler"},
 	}}
-	_, err := server.Call(ctx, &messages.ApplyRequest{
+	_, err = server.Call(ctx, &messages.ApplyRequest{
 		Services: []*messages.ServiceDeclaration{{Spec: spec}},
 	})
 	if err != nil {

@@ -42,7 +42,7 @@ func (l *Lab) Server(ctx context.Context, name string, flags ...string) (*Server
 	if err != nil {
 		return nil, err
 	}
-	err := Until(ctx, time.Millisecond, "server "+name, func() (bool, error) {
+	err = Until(ctx, time.Millisecond, "server "+name, func() (bool, error) {
 		text, err := os.ReadFile(filepath.Join(s.Dir, "admin.yaml"))
 		if errors.Is(err, fs.ErrNotExist) {
 			return false, s.Alive()

@@ -34,7 +34,7 @@ func Placement(ctx context.Context, l *lab.Lab, program string, nodes, services,
 		return 0, err
 	}
 	// Each listing costs the server time, and a tenth of a second between them adds little to the total.
-	err := lab.Until(ctx, 100*time.Millisecond, "the placements", func() (bool, error) {
+	err = lab.Until(ctx, 100*time.Millisecond, "the placements", func() (bool, error) {
 		placed, err := c.starting(ctx)
 		return placed >= services*each, errors.Join(err, server.Alive())
 	})

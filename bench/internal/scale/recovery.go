@@ -126,7 +126,7 @@ func (c *cluster) failOver(ctx context.Context) (time.Duration, error) {
 		servers = append(servers, joined)
 	}
 	var leader string
-	err := lab.Until(ctx, 100*time.Millisecond, "three voters", func() (bool, error) {
+	err = lab.Until(ctx, 100*time.Millisecond, "three voters", func() (bool, error) {
 		listing, err := servers[2].ListServers(ctx, &messages.ListServersRequest{})
 		voters := 0
 		for _, server := range listing.GetServers() {

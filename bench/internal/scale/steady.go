@@ -24,7 +24,7 @@ func backlog(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	spec := jobOf("queue", 180_000, takes)
 	spec.Template.Resources.CpuMillis = nodeCPU / slotsPerNode
 	slots := c.nodes * slotsPerNode
-	err := errors.Join(c.apply(ctx, spec), c.simNodes.Until(ctx, "full slots", func(counts lab.Counts) bool {
+	err = errors.Join(c.apply(ctx, spec), c.simNodes.Until(ctx, "full slots", func(counts lab.Counts) bool {
 		return counts.Running == slots
 	}))
 	if err != nil {
@@ -99,7 +99,7 @@ func (c *cluster) runAndRemove(ctx context.Context, job *messages.ServiceSpec) e
 	if err != nil {
 		return err
 	}
-	_, err := c.Act(ctx, &messages.ActRequest{
+	_, err = c.Act(ctx, &messages.ActRequest{
 		Actions: []*messages.Action{{Name: job.Name, Verb: messages.Verb_VERB_REMOVE}},
 	})
 	if err != nil {
