@@ -102,7 +102,7 @@ fuzz:
 
 # docs/performance.md lists the BENCH_FLAGS.
 bench: build
-	$(GO) build -o bin/crowd ./bench/crowd
+	$(GO) build -o bin/simnodes ./bench/simnodes
 	$(GO) build -o bin/bench ./bench
 	bin/bench $(BENCH_FLAGS)
 
