@@ -37,7 +37,7 @@ func (m conversion) check(t *testing.T, name string, others ...string) {
 		}
 		said := ""
 		for _, warning := range warnings {
-			said += warning.String() + "\n"
+			said += warning.Error() + "\n"
 		}
 		if !strings.Contains(said, m.warning) {
 			t.Errorf("no warning has %q:\n%s", m.warning, said)

@@ -120,7 +120,7 @@ func convertArchive(t *testing.T, archive *txtar.Archive, encode func(string) st
 			continue
 		}
 		for _, warning := range warnings {
-			out.WriteString("warning: " + warning.String() + "\n")
+			out.WriteString("warning: " + warning.Error() + "\n")
 		}
 		out.WriteString(text)
 		roundTrip(t, options, paths...)

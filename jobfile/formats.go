@@ -72,7 +72,7 @@ func detectFormat(path, text string, followsCompose bool) Format {
 }
 
 // Convert returns files of other formats as one job file, which Read has accepted.
-func Convert(paths []string, options Options) (string, []Warning, error) {
+func Convert(paths []string, options Options) (text string, warnings []error, _ error) {
 	r, err := read(paths, options)
 	if err != nil {
 		return "", nil, err
@@ -81,8 +81,8 @@ func Convert(paths []string, options Options) (string, []Warning, error) {
 		return "", nil, fmt.Errorf("%s: is a Troupe file already: if it is not, name its format with --format",
 			r.native)
 	}
-	text, err := foreign.Print(r.converted...)
-	return text, asWarnings(r.warnings), err
+	text, err = foreign.Print(r.converted...)
+	return text, r.warnings, err
 }
 
 // readAll reads Troupe's files one by one, and then those of each other format together.

@@ -64,33 +64,20 @@ func ParseState(text string) (State, error) {
 	return State(text), nil
 }
 
-// Warning is something that was accepted, but may not be what its author meant.
-type Warning struct{ cause error }
-
-// String returns the warning, after its file and line if it has them.
-func (w Warning) String() string { return w.cause.Error() }
-
-func asWarnings(causes []error) (warnings []Warning) {
-	for _, cause := range causes {
-		warnings = append(warnings, Warning{cause})
-	}
-	return warnings
-}
-
-// Read reads the files as one request, which is valid as far as can be told without a cluster.
-func Read(paths []string, options Options) (*messages.ApplyRequest, []Warning, error) {
+// Read reads the files as one request, which is valid as far as can be told without a cluster. A warning is about
+// something that was accepted, but may not be what its author meant.
+func Read(paths []string, options Options) (_ *messages.ApplyRequest, warnings []error, _ error) {
 	r, err := read(paths, options)
 	if err != nil {
 		return nil, nil, err
 	}
-	return r.request, asWarnings(r.warnings), nil
+	return r.request, r.warnings, nil
 }
 
 // ReadItems reads a list with one item on each line, from stdin if the path is "-". Blank lines,
 // and spaces around an item, are dropped. So are repeats, with a warning.
-func ReadItems(path string, stdin io.Reader) ([]string, []Warning, error) {
-	items, warnings, err := keys.ReadItems(path, stdin)
-	return items, asWarnings(warnings), err
+func ReadItems(path string, stdin io.Reader) (items []string, warnings []error, _ error) {
+	return keys.ReadItems(path, stdin)
 }
 
 // Schema returns the JSON Schema of a job file, for editors.
@@ -103,6 +90,8 @@ type reader struct {
 	request   *messages.ApplyRequest
 	size      int
 	warnings  []error
+	// byNoun has a reader of services and one of jobs.
+	byNoun map[string]*keys.ServiceReader
 	// Where each pool and service of the request was declared, by its index and by its name.
 	pools, services []tree.Field
 	declared        map[string]source.Position
@@ -120,6 +109,9 @@ func read(paths []string, options Options) (*reader, error) {
 		variables: &tree.Variables{Values: options.Vars, Used: map[string]bool{}},
 		request:   &messages.ApplyRequest{},
 		declared:  map[string]source.Position{},
+		byNoun: map[string]*keys.ServiceReader{
+			"service": keys.NewServiceReader(false), "job": keys.NewServiceReader(true),
+		},
 	}
 	if err := r.readAll(paths); err != nil {
 		return nil, err
@@ -183,7 +175,7 @@ func (r *reader) readDocument(root tree.Field, origin source.Origin) error {
 		if d.Noun == "pool" {
 			err = r.readPool(d.Body)
 		} else {
-			err = r.readService(keys.NewService(namespace, d.Body.Name, d.Noun == "job"), d.Body, origin)
+			err = r.readService(d.Noun, namespace, d.Body, origin)
 		}
 		if err != nil {
 			return err
@@ -203,8 +195,9 @@ func (r *reader) readPool(body tree.Field) error {
 	return r.declare(body, "pool "+body.Name, declaration)
 }
 
-func (r *reader) readService(s *keys.Service, body tree.Field, origin source.Origin) error {
-	if err := s.Read(body, origin); err != nil {
+func (r *reader) readService(noun, namespace string, body tree.Field, origin source.Origin) error {
+	s, err := r.byNoun[noun].Read(namespace, body, origin)
+	if err != nil {
 		return err
 	}
 	r.overrideState(s)

@@ -176,6 +176,23 @@ func TestSeveralFilesAreOneRequest(t *testing.T) {
 	same(t, fmt.Sprint(err), "sub: cannot be read: is a directory")
 }
 
+func TestAJobHasNothingOfTheOneBeforeIt(t *testing.T) {
+	const (
+		first = `a: {image: x, pull: always, schedule: "@daily", timezone: UTC, global: true, env: {A: b}, priority: 9}`
+		items = `b: {command: x, each: [p, p]}`
+		last  = `c: {image: y, schedule: "@hourly"}`
+	)
+	all, warnings := mustRead(t, "{troupe: 1, jobs: {"+first+", "+items+", "+last+"}}", Options{})
+	same(t, strings.Count(warnings, "repeated item"), 1)
+	for i, job := range []string{first, items, last} {
+		alone, _ := mustRead(t, "{troupe: 1, jobs: {"+job+"}}", Options{})
+		got, want := all.Services[i], alone.Services[0]
+		if !proto.Equal(got.Spec, want.Spec) || !slices.Equal(got.Items, want.Items) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	}
+}
+
 func TestItems(t *testing.T) {
 	for name, text := range encodings("007\nmy file, 1\n#2\nZürich 😀\n") {
 		items, warnings, err := ReadItems("-", strings.NewReader(text))
@@ -190,7 +207,9 @@ func TestItems(t *testing.T) {
 		"\n":                                 "standard input: has no items",
 		"a\nZ\xfcrich\n":                     "standard input:2: this line is not valid UTF-8",
 		"\x1b[32ma\x1b[0m":                   "standard input:1: has a terminal's colour codes",
-		inUTF16("a\nb", binary.LittleEndian): "standard input:1: has a NUL byte, so it is not text: save it as UTF-8",
+		inUTF16("a\nb", binary.LittleEndian): "with no byte-order mark: save it as UTF-8, as with iconv -f UTF-16LE",
+		inUTF16("a\nb", binary.BigEndian):    "with no byte-order mark: save it as UTF-8, as with iconv -f UTF-16BE",
+		"PK\x03\x04\x14\x00":                 "standard input: is an archive or a spreadsheet",
 		"ab\x00cd\x00":                       "standard input:1: has a NUL byte",
 		inUTF16(byteOrderMark+"a\nb", binary.BigEndian) + "\xd8\x3d": "standard input:2: this line is not valid",
 		"a\n\n" + strings.Repeat("x", maxItemBytes+1):                "standard input:3: an item has 16385 bytes",

@@ -58,7 +58,7 @@ func TestRefusalsThatCannotBeSeen(t *testing.T) {
 		{"troupe:\u00a01\njobs: {}", "FILE:1: has a no-break space"},
 		{"```yaml\ntroupe: 1\n```", "FILE:1: begins with a Markdown fence"},
 		{"// jobs\n{\"troupe\": 1}", "FILE:1: has a comment"},
-		{"\xff\xfe\x00\x00t\x00\x00\x00", "FILE:1: has a NUL byte, so it is not text: save it as UTF-8"},
+		{"\xff\xfe\x00\x00t\x00\x00\x00", "FILE: is UTF-32"},
 		{strings.Repeat("#", source.MaxFileBytes+1), "FILE: is too large (the limit is 16 MiB)"},
 		{strings.Repeat(",", maxSeparators+1), "FILE: has more than 2000000 values"},
 		{strings.Repeat("- - [[a: b]]\n", maxSeparators/5+1), "FILE: has more than 2000000 values"},

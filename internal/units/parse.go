@@ -168,3 +168,12 @@ func Quote(text string) string {
 	}
 	return strconv.Quote(text)
 }
+
+// ShellWord returns text as one word of a shell, in which nothing is expanded. It adds quotes only if they are needed.
+func ShellWord(text string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:,./-"
+	if text != "" && strings.Trim(text, plain) == "" {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/jobfile/internal/foreign"
 	"github.com/troupe/troupe/jobfile/internal/source"
 )
@@ -150,7 +151,7 @@ func (c command) line(prefix string) string {
 		case evaluated && wholeVariable().MatchString(word):
 			words[i] = `"$(words "` + word + `")"`
 		case evaluated:
-			words[i] = foreign.Quote(c.spell(word))
+			words[i] = units.ShellWord(c.spell(word))
 		default:
 			words[i] = c.spell(word)
 		}

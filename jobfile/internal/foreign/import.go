@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/jobfile/internal/source"
 	"github.com/troupe/troupe/jobfile/internal/tree"
 )
@@ -59,9 +60,9 @@ func (im *Import) Refuse(at source.Position, format string, args ...any) {
 
 // AskToStore warns that a secret is the user's to store.
 func (im *Import) AskToStore(secret Secret) {
-	command := "troupe secret set -n " + Quote(secret.Namespace) + " " + Quote(secret.Name)
+	command := "troupe secret set -n " + units.ShellWord(secret.Namespace) + " " + units.ShellWord(secret.Name)
 	if secret.File != "" {
-		command += " " + Quote(secret.File)
+		command += " " + units.ShellWord(secret.File)
 	}
 	im.Warn(secret.At, "tasks wait until the secret %s is stored: %s", secret.Name, command)
 }

@@ -4,24 +4,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/jobfile/internal/source"
 )
 
-var (
-	plainWord = source.Pattern(`^[\w@%+=:,./-]+$`)
-	// reference matches ${NAME}.
-	reference = source.Pattern(`\$\{[A-Za-z_]\w*\}`)
-)
+// reference matches ${NAME}.
+var reference = source.Pattern(`\$\{[A-Za-z_]\w*\}`)
 
-// Quote returns text as one word of a shell, in which nothing is expanded.
-func Quote(text string) string {
-	if plainWord().MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-}
-
-// QuoteAround is Quote, except that the shell fills in each ${NAME} whose name has one of the prefixes.
+// QuoteAround is [units.ShellWord], except that the shell fills in each ${NAME} whose name has one of the prefixes.
 func QuoteAround(text string, prefixes ...string) string {
 	word, from := "", 0
 	for _, span := range reference().FindAllStringIndex(text, -1) {
@@ -31,13 +21,13 @@ func QuoteAround(text string, prefixes ...string) string {
 			continue
 		}
 		if span[0] > from {
-			word += Quote(text[from:span[0]])
+			word += units.ShellWord(text[from:span[0]])
 		}
 		word += `"` + variable + `"`
 		from = span[1]
 	}
 	if from < len(text) || word == "" {
-		word += Quote(text[from:])
+		word += units.ShellWord(text[from:])
 	}
 	return word
 }

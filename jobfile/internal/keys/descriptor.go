@@ -4,7 +4,7 @@
 //
 //	key("grace", &p.Grace, duration, "The time from that signal to `KILL`. Default: `10s`.")
 //
-// Everything else is derived from the descriptors: reading a file (ReadService), the output of `troupe convert`
+// Everything else is derived from the descriptors: reading a file (ServiceReader), the output of `troupe convert`
 // (Service.Write), the differences that `troupe plan` shows (FlattenSpec), the JSON Schema (Schema), and the tables in
 // docs/job-file.md. `go generate ./jobfile/...` rewrites the schema and the tables in docs/.
 //
@@ -72,11 +72,15 @@ func (d descriptor) required() descriptor {
 	return d
 }
 
-// partOf is for a key whose field is in an optional message. Reading the key stores that message in its field.
+// partOf is for a key whose field is in an optional message. The first such key to be read clears that message, which
+// may have served an earlier service, and stores it in its field.
 func partOf[T any](field **T, message *T, d descriptor) descriptor {
 	read := d.read
 	d.read = func(f tree.Field) error {
-		*field = message
+		if *field == nil {
+			*message = *new(T)
+			*field = message
+		}
 		return read(f)
 	}
 	if *field == nil {

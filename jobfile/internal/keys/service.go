@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/jobfile/internal/source"
 	"github.com/troupe/troupe/jobfile/internal/tree"
 	"github.com/troupe/troupe/messages"
@@ -171,14 +173,31 @@ func NewService(namespace, name string, job bool) *Service {
 	return s
 }
 
-// Read sets the keys that a job file has for the service.
-func (s *Service) Read(body tree.Field, origin source.Origin) error {
-	s.origin = origin
-	if err := readKeys(body, "{command: ./program}", serviceKeys(s), misplacedKeys()...); err != nil {
-		return err
+// ServiceReader reads services, or else jobs. Binding the descriptors takes longer than reading a typical service, so
+// they are bound once, to a draft that is cleared before each service and copied afterwards.
+type ServiceReader struct {
+	draft *Service
+	keys  []descriptor
+}
+
+// NewServiceReader returns a reader of services, or of jobs.
+func NewServiceReader(job bool) *ServiceReader {
+	draft := NewService("", "", job)
+	return &ServiceReader{draft: draft, keys: serviceKeys(draft)}
+}
+
+// Read reads the keys of one service or job.
+func (r *ServiceReader) Read(namespace string, body tree.Field, origin source.Origin) (*Service, error) {
+	s := r.draft
+	spec, t := s.Spec, s.Spec.Template
+	s.SetMode(spec.IsJob(), false)
+	*t = messages.TaskTemplate{}
+	*spec = messages.ServiceSpec{Namespace: namespace, Name: body.Name, Mode: spec.Mode, Template: t}
+	*s = Service{Spec: spec, origin: origin}
+	if err := readKeys(body, "{command: ./program}", r.keys, misplacedKeys()...); err != nil {
+		return nil, err
 	}
 	// These depend on several keys, which may have come in any order.
-	t := s.Spec.Template
 	if t.Actor != nil {
 		t.Actor.KeepOnDisconnect = len(body.Select("on_disconnect")) > 0 && !t.Leased
 	}
@@ -190,7 +209,7 @@ func (s *Service) Read(body tree.Field, origin source.Origin) error {
 	if t.Container == nil && t.Actor == nil && len(t.ProcessMounts) == 0 {
 		t.SourceDir = origin.Dir
 	}
-	return nil
+	return &Service{Spec: proto.CloneOf(spec), Items: s.Items, Warnings: s.Warnings}, nil
 }
 
 // SetMode says whether it ends, and whether it has one slot on each node.

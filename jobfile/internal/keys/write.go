@@ -3,11 +3,11 @@ package keys
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"strconv"
 	"strings"
 	"time"
 
-	"go.yaml.in/yaml/v4"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -39,17 +39,18 @@ type pair struct {
 	value any
 }
 
-// MarshalYAML leaves the spelling of each pair to the library.
+// MarshalYAML returns a struct with a field for each pair, since the library would sort the keys of a map.
 func (m mapping) MarshalYAML() (any, error) {
-	whole := &yaml.Node{Kind: yaml.MappingNode}
-	for _, p := range m {
-		var one yaml.Node
-		if err := one.Encode(map[string]any{p.key: p.value}); err != nil {
-			return nil, err
-		}
-		whole.Content = append(whole.Content, one.Content...)
+	fields := make([]reflect.StructField, len(m))
+	for i, p := range m {
+		tag := reflect.StructTag(`yaml:"` + p.key + `"`)
+		fields[i] = reflect.StructField{Name: "Key" + strconv.Itoa(i), Type: reflect.TypeFor[any](), Tag: tag}
 	}
-	return whole, nil
+	ordered := reflect.New(reflect.StructOf(fields)).Elem()
+	for i, p := range m {
+		ordered.Field(i).Set(reflect.ValueOf(p.value))
+	}
+	return ordered.Interface(), nil
 }
 
 // Write returns the keys that are set, for package yaml to encode.

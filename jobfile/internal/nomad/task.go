@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/jobfile/internal/foreign"
 	"github.com/troupe/troupe/jobfile/internal/source"
 	"github.com/troupe/troupe/messages"
@@ -101,7 +102,7 @@ func (t *task) findProgram() {
 	for _, name := range []string{path.Join("local", program), path.Clean(strings.TrimPrefix(program, taskDir+"/"))} {
 		if slices.Contains(t.rendered, name) && !path.IsAbs(program) {
 			t.argv[0] = taskDir + "/" + name
-			t.writes = append(t.writes, "chmod +x "+foreign.Quote(name)+" || exit")
+			t.writes = append(t.writes, "chmod +x "+units.ShellWord(name)+" || exit")
 			return
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/dotenv"
 
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/jobfile/internal/foreign"
 	"github.com/troupe/troupe/jobfile/internal/source"
 	"github.com/troupe/troupe/messages"
@@ -73,7 +74,7 @@ func (t *task) template(b block) {
 			"and a container's files are fixed when they are applied: pass it in env or args")
 	default:
 		// The file is made empty, with its mode, and filled as the task starts.
-		write := "printf %s " + foreign.QuoteAround(text, "TROUPE_") + " >" + foreign.Quote(name)
+		write := "printf %s " + foreign.QuoteAround(text, "TROUPE_") + " >" + units.ShellWord(name)
 		t.writes = append(t.writes, write+" || exit")
 		text = ""
 	}

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/jobfile/internal/foreign"
 	"github.com/troupe/troupe/jobfile/internal/source"
 	"github.com/troupe/troupe/messages"
@@ -124,8 +125,8 @@ func (t *task) shipAs(name string) string {
 		return name
 	}
 	staged := path.Join(stagingDir, name)
-	t.writes = append(t.writes, "mkdir -p "+foreign.Quote(path.Dir(name))+
-		" && cp -fp "+foreign.Quote(staged)+" "+foreign.Quote(name)+" || exit")
+	t.writes = append(t.writes, "mkdir -p "+units.ShellWord(path.Dir(name))+
+		" && cp -fp "+units.ShellWord(staged)+" "+units.ShellWord(name)+" || exit")
 	return staged
 }
 

@@ -3,6 +3,7 @@
 package source
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -27,6 +28,8 @@ const (
 	MaxFileBytes = 16 << 20
 	// MaxRequestBytes leaves room for the rest of a request within the 64 MiB that the API takes.
 	MaxRequestBytes = 63 << 20
+	// unmarkedUTF16 is about a file in which one half of each of the first two characters is zero.
+	unmarkedUTF16 = "looks like UTF-16 with no byte-order mark: save it as UTF-8, as with iconv -f UTF-16%s -t UTF-8"
 )
 
 // ErrTooLarge is about a file that is over its limit.
@@ -43,6 +46,14 @@ func ReadText(path string, stdin io.Reader, limit int) (string, error) {
 		return "", at.Errorf("cannot be read: %w", Cause(err))
 	case len(data) > limit:
 		return "", at.Errorf("%w (the limit is %d MiB)", ErrTooLarge, limit>>20)
+	case bytes.HasPrefix(data, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(data, []byte("\x00\x00\xfe\xff")):
+		return "", at.Errorf("is UTF-32: save it as UTF-8")
+	case bytes.HasPrefix(data, []byte("PK\x03\x04")), bytes.HasPrefix(data, []byte("\x1f\x8b")):
+		return "", at.Errorf("is an archive or a spreadsheet, not text: unpack it, or save it as UTF-8 text")
+	case len(data) >= 4 && data[0] != 0 && data[1] == 0 && data[2] != 0 && data[3] == 0:
+		return "", at.Errorf(unmarkedUTF16, "LE")
+	case len(data) >= 4 && data[0] == 0 && data[1] != 0 && data[2] == 0 && data[3] != 0:
+		return "", at.Errorf(unmarkedUTF16, "BE")
 	}
 	decoded, _, err := transform.Bytes(utf.BOMOverride(transform.Nop), data)
 	if err != nil {

@@ -130,7 +130,7 @@ func (a *app) readJobFiles(paths []string) (work submission, err error) {
 	if err != nil {
 		return work, exit.Usage.Wrap(err)
 	}
-	a.Err.Warn(view.Map(warnings, jobfile.Warning.String)...)
+	a.Err.Warn(view.Map(warnings, error.Error)...)
 	request.AppliedBy = userAtHost()
 	work.request = request
 	return work, nil

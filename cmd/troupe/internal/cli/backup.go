@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/daemon"
 	"github.com/troupe/troupe/internal/atomicfile"
 	"github.com/troupe/troupe/internal/exit"
@@ -103,7 +102,7 @@ that it knows keep working. If it has secrets, their key is needed as well.`,
 				return err
 			}
 			a.Out.Linef("restored the backup of %s", backup.Taken.Local().Format(time.DateTime))
-			a.Err.Linef("now run: troupe server --data-dir %s --listen HOST:PORT", view.ShellWord(dataDir))
+			a.Err.Linef("now run: troupe server --data-dir %s --listen HOST:PORT", units.ShellWord(dataDir))
 			a.Err.Linef("at the address of one of the old servers, where running agents will find it; " +
 				"then join new servers to it")
 			return nil

@@ -30,7 +30,7 @@ func (a *app) withClient(
 ) *cobra.Command {
 	a.configFlag(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
-		client, err := a.dial()
+		client, err := a.dial(retryTime)
 		if err != nil {
 			return err
 		}
@@ -47,7 +47,7 @@ func (a *app) withClient(
 }
 
 // dial returns a client of the cluster that the flags or the environment name.
-func (a *app) dial() (*api.Client, error) {
+func (a *app) dial(retryTime time.Duration) (*api.Client, error) {
 	config, source, err := clientconfig.Find(a.configFile)
 	if err != nil {
 		return nil, err
@@ -72,17 +72,16 @@ func (a *app) withTimeout(ctx context.Context) (context.Context, context.CancelF
 	return context.WithTimeout(ctx, a.timeout)
 }
 
-// serviceCommands are those whose arguments begin with the names of services.
-var serviceCommands = []string{
-	"status", "tasks", "why", "logs", "events", "revisions", "endpoints", "rollback", "exec",
-	"wait", "start", "load", "stop", "rm", "restart", "rebalance", "rerun",
+// takesServices reports whether a command's arguments begin with the names of services or jobs.
+func takesServices(command *cobra.Command) bool {
+	return command.Parent() == command.Root() && strings.Contains(command.Use, "NAME")
 }
 
 // trimUnitSuffixes reads web@1.service as web@1, as fleetctl does, unless a service has the longer name.
 func (a *app) trimUnitSuffixes(
 	ctx context.Context, client *api.Client, command *cobra.Command, args []string,
 ) ([]string, error) {
-	if command.Parent() != command.Root() || !slices.Contains(serviceCommands, command.Name()) {
+	if !takesServices(command) {
 		return args, nil
 	}
 	args = slices.Clone(args)

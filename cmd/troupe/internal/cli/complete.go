@@ -12,7 +12,6 @@ import (
 	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
-	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
@@ -34,14 +33,10 @@ var flagWords = map[string][]string{
 func (a *app) registerCompletions(root *cobra.Command) {
 	anyService := a.completeFrom(a.serviceNames(nil))
 	services := a.completeFrom(a.serviceNames(func(s *messages.ServiceStatus) bool { return !view.IsJob(s) }))
-	oneService := firstOnly(anyService)
 	oneNode := firstOnly(a.completeFrom(nodeNames))
 	oneSecret := firstOnly(a.completeFrom(a.secretNames))
 	oneVolume := firstOnly(a.completeFrom(a.volumeNames))
 	byCommand := map[string]cobra.CompletionFunc{
-		"status": oneService, "tasks": oneService, "why": oneService, "logs": oneService, "events": oneService,
-		"revisions": oneService, "endpoints": oneService, "rollback": oneService, "exec": oneService,
-		"wait": anyService, "start": anyService, "load": anyService, "stop": anyService, "rm": anyService,
 		"restart": services, "rebalance": services,
 		"node drain": oneNode, "node resume": oneNode, "node label": oneNode, "node rm": oneNode,
 		"secret set": thenFile(oneSecret), "secret rm": oneSecret, "volume ls": oneVolume, "volume forget": oneVolume,
@@ -53,9 +48,15 @@ func (a *app) registerCompletions(root *cobra.Command) {
 	}
 	var visit func(*cobra.Command)
 	visit = func(command *cobra.Command) {
-		if complete, ok := byCommand[strings.TrimPrefix(command.CommandPath(), "troupe ")]; ok {
+		complete, listed := byCommand[strings.TrimPrefix(command.CommandPath(), "troupe ")]
+		switch {
+		case listed:
 			command.ValidArgsFunction = complete
-		} else if command.ValidArgsFunction == nil && !strings.Contains(command.Use, "FILE") {
+		case takesServices(command) && strings.Contains(command.Use, "NAME..."):
+			command.ValidArgsFunction = anyService
+		case takesServices(command):
+			command.ValidArgsFunction = firstOnly(anyService)
+		case command.ValidArgsFunction == nil && !strings.Contains(command.Use, "FILE"):
 			command.ValidArgsFunction = cobra.NoFileCompletions
 		}
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
@@ -90,12 +91,8 @@ type nameLister func(context.Context, *api.Client) []string
 // completeFrom offers the listed names that are not among the arguments already. It prints no error.
 func (a *app) completeFrom(list nameLister) cobra.CompletionFunc {
 	return func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-		config, _, err := clientconfig.Find(a.configFile)
-		if err != nil {
-			return nil, cobra.ShellCompDirectiveNoFileComp
-		}
 		// With the shortest retry time, each server is tried once.
-		client, err := newClient(config, time.Nanosecond)
+		client, err := a.dial(time.Nanosecond)
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}

@@ -238,6 +238,6 @@ func (a *app) printConfigHint(dataDir string) {
 	dir, _ := filepath.Abs(dataDir)
 	if dir != usual {
 		file := filepath.Join(dir, clientconfig.AdminFile)
-		a.Err.Linef("for other commands: export TROUPE_CONFIG=%s", view.ShellWord(file))
+		a.Err.Linef("for other commands: export TROUPE_CONFIG=%s", units.ShellWord(file))
 	}
 }

@@ -67,7 +67,7 @@ run as meant. apply, run, dev, plan and validate read these files as they are.`,
 			if err != nil {
 				return exit.Usage.Wrap(err)
 			}
-			a.Err.Warn(view.Map(warnings, jobfile.Warning.String)...)
+			a.Err.Warn(view.Map(warnings, error.Error)...)
 			_, err = io.WriteString(a.Out, text)
 			return err
 		},

@@ -143,7 +143,7 @@ func (a *app) run(ctx context.Context, flags *runFlags, work submission) error {
 	if flags.local {
 		return a.runLocally(ctx, forced, run, flags, work)
 	}
-	client, err := a.dial()
+	client, err := a.dial(retryTime)
 	if err != nil {
 		return err
 	}
@@ -277,7 +277,7 @@ func (a *app) commandJobRequest(job commandJob, argv []string, resumable bool) (
 		if err != nil {
 			return nil, exit.Usage.Wrap(err)
 		}
-		a.Err.Warn(view.Map(warnings, jobfile.Warning.String)...)
+		a.Err.Warn(view.Map(warnings, error.Error)...)
 		service.Items = items
 	}
 	request := &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{service}, AppliedBy: userAtHost()}

@@ -88,7 +88,7 @@ given a new token, which lasts 90 days.`,
 		}
 		if replaced {
 			// If the removal has to be sent again, it must not carry the token that it has just revoked.
-			client, err = a.dial()
+			client, err = a.dial(retryTime)
 			if err != nil {
 				return err
 			}

@@ -189,7 +189,7 @@ func (r *Run) whileDevRuns() string {
 	if r.Local == nil {
 		return ""
 	}
-	return fmt.Sprintf(", while `troupe dev --data-dir %s` runs", view.ShellWord(r.Local.DataDir))
+	return fmt.Sprintf(", while `troupe dev --data-dir %s` runs", units.ShellWord(r.Local.DataDir))
 }
 
 func (r *Run) printExitHint() {

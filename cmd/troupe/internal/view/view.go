@@ -6,7 +6,6 @@ package view
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -83,16 +82,6 @@ func NameArgs(namespace, name string) string {
 		return name
 	}
 	return name + " -n " + namespace
-}
-
-var shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-// ShellWord quotes a text, if it needs that, for a command that the user may paste.
-func ShellWord(text string) string {
-	if shellSafe.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 // maxSeries bounds how many things a sentence lists.
