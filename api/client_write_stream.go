@@ -17,8 +17,13 @@ import (
 	"github.com/troupe/troupe/internal/plumbing/plumbingconnect"
 )
 
-// maxWriteStreams is how many streams a client has to one server. Further writes at once are ordinary calls.
-const maxWriteStreams = 8
+const (
+	// maxWriteStreams is how many streams a client has to one server. Further writes at once are ordinary calls.
+	maxWriteStreams = 8
+	// streamOpenTimeout is for HTTP/1.1, where a server sends no refusal until the request's body has ended. It is
+	// longer than it takes to find that a server is frozen.
+	streamOpenTimeout = 5 * time.Second
+)
 
 // errNoStream says that nothing was sent, and that the request is to go as an ordinary call.
 var errNoStream = errors.New("no stream can take the request")
@@ -100,7 +105,9 @@ func (p *writeStreams) open(ctx context.Context, stream *writeStream) (err error
 	stream.expiry = time.AfterFunc(clientStreamIdle, stream.closeIfIdle)
 	stream.bidi, err = p.client.Write(streamCtx)
 	if err == nil {
-		_, err = stream.exchange(ctx, nil)
+		opening, stop := context.WithTimeout(ctx, streamOpenTimeout)
+		_, err = stream.exchange(opening, nil)
+		stop()
 	}
 	if err == nil {
 		return nil

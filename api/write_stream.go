@@ -29,35 +29,27 @@ func (h *handler) newWriteStreamHandler() http.Handler {
 	streams := connect.NewBidiStreamHandler(plumbingconnect.WriteServiceWriteProcedure, h.serveWriteStream,
 		connect.WithReadMaxBytes(maxStreamWriteBytes))
 	return http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
-		body := request.Body
-		timer := time.AfterFunc(serverStreamIdle, func() { _ = body.Close() })
-		defer timer.Stop()
-		timed := *request
-		timed.Body = idleBody{body, timer}
-		streams.ServeHTTP(writer, &timed)
+		ctx := context.WithValue(request.Context(), bodyKey{}, request.Body)
+		streams.ServeHTTP(writer, request.WithContext(ctx))
 	})
 }
 
-// idleBody is a request body with a timer that closes it when a read has waited for too long.
-type idleBody struct {
-	io.ReadCloser
-	timer *time.Timer
-}
-
-func (b idleBody) Read(buffer []byte) (int, error) {
-	b.timer.Reset(serverStreamIdle)
-	defer b.timer.Stop()
-	return b.ReadCloser.Read(buffer)
-}
+// bodyKey is the context key of a stream's request body. Closing that is the way to end a Receive.
+type bodyKey struct{}
 
 func (h *handler) serveWriteStream(
 	ctx context.Context, stream *connect.BidiStream[plumbing.WriteRequest, plumbing.WriteResponse],
 ) error {
+	// The time is for a whole message, so that a revoked token cannot keep a stream by sending a byte at a time.
+	idle := time.AfterFunc(serverStreamIdle, func() { _ = ctx.Value(bodyKey{}).(io.Closer).Close() })
+	defer idle.Stop()
 	for response := (&plumbing.WriteResponse{}); ; {
 		if err := stream.Send(response); err != nil || endsStream(response) {
 			return err
 		}
+		idle.Reset(serverStreamIdle)
 		request, err := stream.Receive()
+		idle.Stop()
 		if err != nil {
 			return err
 		}

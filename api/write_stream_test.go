@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"io"
 	"log"
 	"net"
@@ -197,18 +196,32 @@ func TestTheServerBoundsEachMessageOfAStreamAndNotTheirSum(t *testing.T) {
 	failsWith(t, err, connect.CodeResourceExhausted, "larger than")
 }
 
-func TestAnIdleBodyIsClosedOnlyWhileItIsRead(t *testing.T) {
+func TestTheServerWaitsALimitedTimeForAWholeMessageButNotForAWrite(t *testing.T) {
+	const slowWrite = 2 * serverStreamIdle
+	c := newCluster(t)
 	synctest.Test(t, func(t *testing.T) {
+		write := must(proto.Marshal(&plumbing.WriteRequest{Kind: &plumbing.WriteRequest_Apply{}}))
+		frame := append([]byte{0, 0, 0, 0, byte(len(write))}, write...)
 		reader, writer := io.Pipe()
-		body := idleBody{reader, time.AfterFunc(serverStreamIdle, func() { _ = reader.Close() })}
-		go func() { _, _ = writer.Write([]byte("ab")) }()
-		must(body.Read(make([]byte, 1)))
-		time.Sleep(2 * serverStreamIdle) // The server is at work on a slow write.
-		must(body.Read(make([]byte, 1)))
+		var client sync.WaitGroup
+		defer client.Wait()
+		client.Go(func() {
+			_, err := writer.Write(frame)
+			for i := 0; err == nil && i < len(frame); i++ {
+				_, err = writer.Write(frame[i : i+1])
+				time.Sleep(serverStreamIdle * 2 / 3)
+			}
+		})
+		request := jsonRequest(plumbingconnect.WriteServiceWriteProcedure, c.token.Encode(), nil)
+		request.Header.Set("Content-Type", "application/connect+proto")
+		request.ProtoMajor = 2
+		request.Body = reader
 		began := time.Now()
-		_, err := body.Read(make([]byte, 1))
-		equal(t, errors.Is(err, io.ErrClosedPipe), true)
-		equal(t, time.Since(began), serverStreamIdle)
+		c.handler(func(ctx context.Context, request proto.Message) (proto.Message, error) {
+			time.Sleep(slowWrite)
+			return echo(ctx, request)
+		}).ServeHTTP(httptest.NewRecorder(), request)
+		equal(t, time.Since(began), slowWrite+serverStreamIdle)
 	})
 }
 
@@ -237,6 +250,20 @@ func TestServerWithoutStreamsIsAskedForOneOnlyOnce(t *testing.T) {
 		equal(t, must(applyAs(t.Context(), client, "a")), "a")
 	}
 	equal(t, []int64{asked.Load(), calls.Load()}, []int64{1, 5})
+}
+
+func TestAWriteOverHTTP1FallsBackFromAServerWithoutStreams(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	routes := http.NewServeMux()
+	routes.Handle("/", c.handler(echo))
+	routes.HandleFunc(plumbingconnect.WriteServiceWriteProcedure, http.NotFound)
+	client, _ := c.streamingClient(routes)
+	client.transport.ForceAttemptHTTP2 = false
+	ctx, cancel := context.WithTimeout(t.Context(), 4*streamOpenTimeout)
+	defer cancel()
+	_, err := applyAs(ctx, client, "a")
+	equal(t, err, nil)
 }
 
 func TestStreamOutlastsASlowWrite(t *testing.T) {
