@@ -202,8 +202,8 @@ func bind(flag, address string, known int) (net.Listener, error) {
 		return nil, fmt.Errorf("the address %s is in use: stop what listens there, or give %s another", address, flag)
 	}
 	if errors.Is(err, syscall.EADDRNOTAVAIL) {
-		return nil, fmt.Errorf("this machine lacks the address of %s: wait for the network, or give another: "+
-			"%w", flag, err)
+		return nil, fmt.Errorf("this machine lacks the address of %s: wait for the network, or give another: %w",
+			flag, err)
 	}
 	return listener, err
 }

@@ -15,9 +15,9 @@ import (
 // the gateway authorizes, validates, forwards and dispatches by it. CONTRIBUTING.md says how to add a row.
 var methods = byRequest(
 	// TroupeService.
-	write(Admin, validate.ApplyRequest, commit[*messages.ApplyResponse]),
-	write(Admin, validate.ActRequest, commit[*messages.ActResponse]),
-	write(Admin, validate.RemovePoolRequest, commit[*messages.RemovePoolResponse]),
+	operation[*messages.ApplyResponse](Admin, validate.ApplyRequest),
+	operation[*messages.ActResponse](Admin, validate.ActRequest),
+	operation[*messages.RemovePoolResponse](Admin, validate.RemovePoolRequest),
 	read(Admin, (*gateway).preview),
 	read(Viewer, (*gateway).listServices).restrict(readsSpecs),
 	read(Viewer, (*gateway).why),
@@ -34,17 +34,17 @@ var methods = byRequest(
 
 	// ClusterService.
 	read(Viewer, (*gateway).listServers),
-	write(Admin, validate.RemoveServerRequest, commit[*messages.RemoveServerResponse]),
+	operation[*messages.RemoveServerResponse](Admin, validate.RemoveServerRequest),
 	write(Admin, validate.ChangeNodeRequest, (*gateway).changeNode),
 	external[*messages.CreateTokenRequest](Admin),
 	read(Admin, fromSnapshot(listTokens)),
-	write(Admin, validate.RevokeTokenRequest, commit[*messages.RevokeTokenResponse]),
+	operation[*messages.RevokeTokenResponse](Admin, validate.RevokeTokenRequest),
 	read(Viewer, fromSnapshot(listVolumes)),
-	write(Admin, validate.ForgetVolumeRequest, commit[*messages.ForgetVolumeResponse]),
+	operation[*messages.ForgetVolumeResponse](Admin, validate.ForgetVolumeRequest),
 	external[*messages.BackupRequest](Admin),
 	write(Admin, validate.SetSecretRequest, (*gateway).setSecret),
 	read(Admin, (*gateway).listSecrets),
-	write(Admin, validate.RemoveSecretRequest, commit[*messages.RemoveSecretResponse]),
+	operation[*messages.RemoveSecretResponse](Admin, validate.RemoveSecretRequest),
 	write(Admin, validate.StartExecRequest, (*gateway).startExec),
 	onLeader(Admin, validateStep, (*gateway).stepExec),
 
@@ -61,7 +61,7 @@ var methods = byRequest(
 	onLeader(Admin, validate.PutCredentialRequest, (*gateway).putCredential),
 	onLeader(Admin, validate.AdmitNodeRequest, (*gateway).admitNode),
 	onLeader(Admin, validate.RegisterServerRequest, (*gateway).registerServer),
-	write(Admin, validate.RefuseRequest, commit[*plumbing.RefuseResponse]),
+	operation[*plumbing.RefuseResponse](Admin, validate.RefuseRequest),
 )
 
 // Access says whose tokens may call a method. The tokens of agents and servers may call none.

@@ -222,8 +222,8 @@ func (s *snapshot) Scan(keys layout.Range, visit func(key string, value []byte) 
 func (s *snapshot) get(from, to string, option clientv3.OpOption) (*clientv3.GetResponse, error) {
 	got, err := s.kv.get(s.ctx, from, option, clientv3.WithRange(to), clientv3.WithRev(s.revision))
 	if errors.Is(err, rpctypes.ErrCompacted) {
-		return nil, fmt.Errorf("another server compacted the log while it was being read; load it again: "+
-			"%w", storage.ErrCompacted)
+		return nil, fmt.Errorf("another server compacted the log while it was being read; load it again: %w",
+			storage.ErrCompacted)
 	}
 	if err == nil && s.revision == 0 {
 		s.revision = got.Header.Revision
