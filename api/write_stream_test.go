@@ -316,6 +316,26 @@ func TestSilentStreamLeavesTheWriteInDoubt(t *testing.T) {
 	failsWith(t, err, connect.CodeUnavailable, maybeStored)
 }
 
+func TestAWriteWhoseStreamBreaksIsRepeatedAsARetryWithTheSameID(t *testing.T) {
+	c := newCluster(t)
+	seen := make(chan *messages.ApplyRequest, 8)
+	var first atomic.Pointer[http.Server]
+	first.Store(c.serve(func(ctx context.Context, request proto.Message) (proto.Message, error) {
+		seen <- request.(*messages.ApplyRequest)
+		_ = first.Load().Close()
+		return echo(ctx, request)
+	}))
+	c.serve(func(ctx context.Context, request proto.Message) (proto.Message, error) {
+		seen <- request.(*messages.ApplyRequest)
+		return echo(ctx, request)
+	})
+	equal(t, must(applyAs(t.Context(), c.client(ClientConfig{}), "a")), "a")
+	broken, repeated := <-seen, <-seen
+	equal(t, broken.RequestId != "" && repeated.RequestId == broken.RequestId, true)
+	equal(t, []bool{broken.Retry, repeated.Retry}, []bool{false, true})
+	equal(t, len(seen), 0)
+}
+
 func TestAnswerToACancelledWriteIsNotTakenForTheNext(t *testing.T) {
 	c := newCluster(t)
 	ctx, cancel := context.WithCancel(t.Context())

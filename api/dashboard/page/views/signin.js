@@ -13,7 +13,7 @@ export function signInView(error) {
     refresh();
   };
   const problem = h('p.notice.bad', { role: 'alert' }, `${sentence(error.message)}.`);
-  return h('main.door', { key: 'door' }, h('form.panel', { onsubmit: submit },
+  return h('main.signin', { key: 'signin' }, h('form.panel', { onsubmit: submit },
     h('img', { src: 'icon.svg', alt: '' }), h('h1', 'Sign in to Troupe'),
     error.byLink ? problem : [
       h('p.muted', 'Paste an admin’s or a viewer’s token. It is kept until this tab is closed.'),
