@@ -32,6 +32,32 @@ func (p *Placement) putInOrder() {
 	}
 	slices.SortFunc(p.Constraints, func(a, b *Constraint) int { return strings.Compare(a.Text(), b.Text()) })
 	p.Constraints = slices.CompactFunc(p.Constraints, func(a, b *Constraint) bool { return a.Text() == b.Text() })
-	p.With, p.Conflicts, p.Avoid, p.Replaces = sortedSet(p.With), sortedSet(p.Conflicts), sortedSet(
-		p.Avoid), sortedSet(p.Replaces)
+	p.With = sortedSet(p.With)
+	p.Conflicts = sortedSet(p.Conflicts)
+	p.Avoid = sortedSet(p.Avoid)
+	p.Replaces = sortedSet(p.Replaces)
+}
+
+// Text returns the constraint as a job file spells it.
+func (c *Constraint) Text() string {
+	values := make([]string, len(c.Values))
+	for i, value := range c.Values {
+		switch {
+		case strings.Contains(value, `"`):
+			value = "'" + value + "'"
+		case value == "" || strings.ContainsAny(value, " \t\r\n\f=!,()'"):
+			value = `"` + value + `"`
+		}
+		values[i] = value
+	}
+	switch list := strings.Join(values, ", "); {
+	case len(values) == 1 && c.Negated:
+		return c.Key + " != " + list
+	case len(values) == 1:
+		return c.Key + " == " + list
+	case c.Negated:
+		return c.Key + " not in (" + list + ")"
+	default:
+		return c.Key + " in (" + list + ")"
+	}
 }

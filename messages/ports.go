@@ -7,14 +7,13 @@ import (
 	"time"
 )
 
+// These bound the numbers for publications that ask for any.
 const (
-	// FirstAutomaticPort and LastAutomaticPort bound the numbers for publications that ask for any.
 	FirstAutomaticPort = 30000
-	// LastAutomaticPort is the last of them.
-	LastAutomaticPort = 32767
-
-	defaultDrain = 5 * time.Second
+	LastAutomaticPort  = 32767
 )
+
+const defaultDrain = 5 * time.Second
 
 // Word returns "tcp" or "udp".
 func (p Protocol) Word() string {
@@ -84,6 +83,17 @@ func (p *Port) fillDefaults() {
 func PortNamed(ports []*Port, name string) uint32 {
 	for _, port := range ports {
 		if port.Name == name {
+			return port.Number
+		}
+	}
+	return 0
+}
+
+// SharedPort returns a static port that both templates ask for, or zero.
+func (t *TaskTemplate) SharedPort(other *TaskTemplate) uint32 {
+	for _, port := range t.GetPorts() {
+		sameNumber := func(p *Port) bool { return p.GetNumber() == port.GetNumber() }
+		if port.GetNumber() != 0 && slices.ContainsFunc(other.GetPorts(), sameNumber) {
 			return port.Number
 		}
 	}

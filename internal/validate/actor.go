@@ -32,7 +32,7 @@ func validateKind(name, version string) *Error {
 		return invalid("actor.kind", "is needed")
 	}
 	if err := Name(name); err != nil {
-		return invalid("actor.kind", "%v", err)
+		return errorAt("actor.kind", err)
 	}
 	// A plus sign comes before the build in a semantic version.
 	if version != "" && Name(strings.ReplaceAll(version, "+", "-")) != nil {
@@ -54,7 +54,7 @@ func validateHosted(s *messages.ServiceSpec) *Error {
 		case custom.Name == "":
 			return invalid("driver.name", "is needed")
 		case err != nil:
-			return invalid("driver.name", "%v", err)
+			return errorAt("driver.name", err)
 		case slices.Contains(builtIn, custom.Name):
 			return invalid("driver.name", "%s is one of Troupe's own, which command, image or actor chooses",
 				custom.Name)

@@ -86,7 +86,7 @@ func validateContainer(s *messages.ServiceSpec) *Error {
 	}
 	if c.RegistryAuth != "" {
 		if err := Name(c.RegistryAuth); err != nil {
-			return invalid("registry_auth", "%v", err)
+			return errorAt("registry_auth", err)
 		}
 	}
 	return cmp.Or(validateImage(c.Image), validateSecretFiles(t))
@@ -100,7 +100,7 @@ func validateSecretFiles(t *messages.TaskTemplate) *Error {
 			name = path.Join(t.Workdir, name)
 		}
 		if err := SecretFile(t.Container, name); err != nil && file.GetSecret() != "" {
-			return invalid("files."+file.Name, "%v", err)
+			return errorAt("files."+file.Name, err)
 		}
 	}
 	return nil

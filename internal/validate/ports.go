@@ -18,7 +18,7 @@ func validateVariables(key, prefix string, names []string) *Error {
 	variables := make(map[string]string, len(names))
 	for _, name := range names {
 		if err := Name(name); err != nil {
-			return invalid(key, "%v", err)
+			return errorAt(key, err)
 		}
 		passedAs := syntax.Variable(prefix, name)
 		switch other, taken := variables[passedAs]; {

@@ -39,7 +39,7 @@ func validateSecretEnv(t *messages.TaskTemplate) *Error {
 			return invalid("env."+name, "is either text or a secret, not both")
 		}
 		if err := Name(t.SecretEnv[name]); err != nil {
-			return invalid("env."+name+".secret", "%v", err)
+			return errorAt("env."+name+".secret", err)
 		}
 	}
 	return validateEnv("env", t.SecretEnv)
@@ -101,17 +101,12 @@ func validateFile(f *messages.File, container bool) *Error {
 		return invalid(key+".mode", "is at most 0777")
 	}
 	if secret, ok := f.Source.(*messages.File_Secret); ok {
-		if err := Name(secret.Secret); err != nil {
-			return invalid(key+".secret", "%v", err)
-		}
+		return errorAt(key+".secret", Name(secret.Secret))
 	}
 	return nil
 }
 
 func validateHooks(t *messages.TaskTemplate) *Error {
-	if t.Hooks == nil {
-		return nil
-	}
 	for _, point := range t.Hooks.Points() {
 		key := "hooks." + point.Key
 		if len(point.Commands) > maxHooks {
@@ -132,12 +127,11 @@ func validateSidecars(t *messages.TaskTemplate) *Error {
 	}
 	for i, sidecar := range t.Sidecars {
 		if err := Name(sidecar.GetName()); err != nil {
-			return invalid("sidecars", "%v", err)
+			return errorAt("sidecars", err)
 		}
 		key := "sidecars." + sidecar.Name
-		if slices.ContainsFunc(t.Sidecars[:i], func(other *messages.Sidecar) bool {
-			return other.Name == sidecar.Name
-		}) {
+		sameName := func(other *messages.Sidecar) bool { return other.Name == sidecar.Name }
+		if slices.ContainsFunc(t.Sidecars[:i], sameName) {
 			return invalid(key, "is declared twice")
 		}
 		err := cmp.Or(validateRequiredCommand(sidecar.Command, key+".command"), validateEnv(key+".env", sidecar.Env))

@@ -37,14 +37,14 @@ var stopSignals = []string{"TERM", "INT", "QUIT", "HUP", "KILL", "USR1", "USR2",
 
 func validateSpec(s *messages.ServiceSpec) *Error {
 	if err := Name(s.GetName()); err != nil {
-		return invalid("", "%v", err)
+		return errorAt("", err)
 	}
 	if err := Name(cmp.Or(s.Namespace, messages.DefaultNamespace)); err != nil {
-		return invalid("namespace", "%v", err)
+		return errorAt("namespace", err)
 	}
 	for _, name := range s.After {
 		if err := Name(name); err != nil {
-			return invalid("after", "%v", err)
+			return errorAt("after", err)
 		}
 	}
 	if _, blank := s.Labels[""]; blank {
@@ -107,32 +107,6 @@ func validateGang(s *messages.ServiceSpec) *Error {
 	return nil
 }
 
-func validateRestartPolicy(p *messages.RestartPolicy) *Error {
-	if p == nil {
-		return nil
-	}
-	if _, known := messages.RestartCondition_name[int32(p.Condition)]; !known {
-		return invalid("restart.condition", "must be any, on-failure or none")
-	}
-	if p.GetMaxAttempts() > maxAttempts {
-		return invalid("restart.max_attempts", "is at most %d, or 0 for no limit", maxAttempts)
-	}
-	for _, code := range p.FatalExitCodes {
-		if code < 1 || code > maxExitCode {
-			return invalid("restart.fatal_exit_codes", "an exit code is from 1 to %d, not %d", maxExitCode, code)
-		}
-	}
-	if p.MaxDelay != nil && p.MaxDelay.AsDuration() < p.Delay.AsDuration() {
-		return invalid("restart.max_delay", "%v is less than the delay of %v", p.MaxDelay.AsDuration(),
-			p.Delay.AsDuration())
-	}
-	return cmp.Or(
-		validateDuration("restart.delay", p.Delay),
-		validateDuration("restart.max_delay", p.MaxDelay),
-		validateDuration("restart.window", p.Window),
-	)
-}
-
 func validateTemplate(t *messages.TaskTemplate) *Error {
 	argv, shell := t.GetArgv(), t.GetShell()
 	switch {
@@ -188,27 +162,4 @@ func MaxSlots(s *messages.ServiceSpec) int {
 		return MaxGang
 	}
 	return maxSlots
-}
-
-func validateUpdate(s *messages.ServiceSpec) *Error {
-	p := s.Update
-	_, order := messages.UpdateOrder_name[int32(p.GetOrder())]
-	_, failure := messages.UpdateFailure_name[int32(p.GetOnFailure())]
-	switch {
-	case p == nil:
-		return nil
-	case s.IsJob():
-		return invalid("update", "is only for services")
-	case s.Gang:
-		return invalid("update", "cannot be set with gang, whose tasks are all replaced together")
-	case !order:
-		return invalid("update.order", "must be start-first or stop-first")
-	case !failure:
-		return invalid("update.on_failure", "must be rollback, pause or continue")
-	case p.Order == messages.UpdateOrder_UPDATE_ORDER_START_FIRST && s.Template.Exclusive():
-		return invalid("update.order",
-			"cannot be start-first with a slot's own volume or on_disconnect: stop, which allow only one task of a "+
-				"slot at a time")
-	}
-	return cmp.Or(validatePositive("update.deadline", p.Deadline), validateDuration("update.min_healthy", p.MinHealthy))
 }

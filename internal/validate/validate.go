@@ -2,13 +2,11 @@ package validate
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/netip"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/syntax"
 	"github.com/troupe/troupe/messages"
 )
@@ -50,6 +48,14 @@ func invalid(key, format string, args ...any) *Error {
 	return &Error{Key: key, Problem: fmt.Sprintf(format, args...)}
 }
 
+// errorAt gives an error its key, and returns nil for none.
+func errorAt(key string, err error) *Error {
+	if err == nil {
+		return nil
+	}
+	return &Error{Key: key, Problem: err.Error()}
+}
+
 const notTextProblem = "contains a NUL byte, or is not UTF-8"
 
 // Name checks the name of a service, namespace, pool or node.
@@ -85,7 +91,7 @@ func validatePools(pools []*messages.PoolDeclaration) *Error {
 		name := declared.GetName()
 		err := validatePool(declared.GetPool())
 		if problem := Name(name); problem != nil {
-			err = invalid("", "%v", problem)
+			err = errorAt("", problem)
 		} else if seen[name] {
 			err = invalid("", "declared twice")
 		}
@@ -201,65 +207,6 @@ func validateItems(items []string) *Error {
 			return invalid("each", "item %d: an item has from 1 to %d bytes of UTF-8, and none is NUL", i+1,
 				maxItemBytes)
 		}
-	}
-	return nil
-}
-
-// ActRequest checks all that can be checked without a cluster.
-func ActRequest(r *messages.ActRequest) error {
-	if err := validateRequestID(r.GetRequestId()); err != nil {
-		return err
-	}
-	if len(r.GetAppliedBy()) > maxRecordBytes {
-		return fmt.Errorf("applied_by has at most %d bytes", maxRecordBytes)
-	}
-	if len(r.GetActions()) > maxDeclared {
-		return fmt.Errorf("a request has at most %d actions", maxDeclared)
-	}
-	for _, action := range r.GetActions() {
-		if err := validateNameIn(action.GetNamespace(), action.GetName()); err != nil {
-			return err
-		}
-		if _, known := messages.Verb_name[int32(action.Verb)]; !known || action.Verb == messages.Verb_VERB_UNSPECIFIED {
-			return fmt.Errorf("%s: the action has no known verb", action.Name)
-		}
-		if problem := validateItems(action.Items); problem != nil {
-			return fmt.Errorf("%s: %w", action.Name, problem)
-		}
-		if action.Count > maxSlots {
-			return fmt.Errorf("%s: %d is more than the limit of %d", action.Name, action.Count, maxSlots)
-		}
-	}
-	return nil
-}
-
-// RemovePoolRequest checks all that can be checked without a cluster.
-func RemovePoolRequest(r *messages.RemovePoolRequest) error {
-	return cmp.Or(validateRequestID(r.GetRequestId()), Name(r.GetName()))
-}
-
-// RefuseRequest checks all that can be checked without a cluster.
-func RefuseRequest(r *plumbing.RefuseRequest) error {
-	if r.GetRefusal() == nil || r.Refusal.Retryable() {
-		return errors.New("the request has no final refusal")
-	}
-	return validateRequestID(r.RequestId)
-}
-
-// PutCredentialRequest refuses a secret that could be guessed.
-func PutCredentialRequest(r *plumbing.PutCredentialRequest) error {
-	const minSecretBytes = 16
-	if len(r.GetSecret()) < minSecretBytes {
-		return fmt.Errorf("a secret has at least %d bytes", minSecretBytes)
-	}
-	if _, known := messages.Role_name[int32(r.Role)]; !known || r.Role == messages.Role_ROLE_UNSPECIFIED {
-		return errors.New("a token's role is admin, viewer, agent or server")
-	}
-	if problem := validateDuration("ttl", r.Ttl); problem != nil {
-		return problem
-	}
-	if r.Id == "" || len(r.Id) > maxRecordBytes || syntax.NotText(r.Id) {
-		return errors.New("a credential needs an ID")
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/troupe/troupe/internal/cron"
 	"github.com/troupe/troupe/internal/syntax"
 	"github.com/troupe/troupe/messages"
 )
@@ -79,4 +80,72 @@ func validatePositive(key string, d *durationpb.Duration) *Error {
 		return invalid(key, "must be more than zero; leave it out for the default")
 	}
 	return validateDuration(key, d)
+}
+
+func validateSchedule(s *messages.ServiceSpec) *Error {
+	switch {
+	case s.Schedule == nil:
+		return nil
+	case !s.IsJob():
+		return invalid("schedule", "is only for jobs")
+	case s.Schedule.Cron == "":
+		return invalid("schedule", "is needed beside timezone or overlap")
+	case s.Loaded:
+		return invalid("state", "cannot be loaded with a schedule, which has no tasks between its runs")
+	}
+	zone, err := cron.Zone(s.Schedule.Timezone)
+	if err != nil {
+		return errorAt("timezone", err)
+	}
+	_, err = cron.Parse(s.Schedule.Cron, zone)
+	return errorAt("schedule", err)
+}
+
+func validateRestartPolicy(p *messages.RestartPolicy) *Error {
+	if p == nil {
+		return nil
+	}
+	if _, known := messages.RestartCondition_name[int32(p.Condition)]; !known {
+		return invalid("restart.condition", "must be any, on-failure or none")
+	}
+	if p.GetMaxAttempts() > maxAttempts {
+		return invalid("restart.max_attempts", "is at most %d, or 0 for no limit", maxAttempts)
+	}
+	for _, code := range p.FatalExitCodes {
+		if code < 1 || code > maxExitCode {
+			return invalid("restart.fatal_exit_codes", "an exit code is from 1 to %d, not %d", maxExitCode, code)
+		}
+	}
+	if p.MaxDelay != nil && p.MaxDelay.AsDuration() < p.Delay.AsDuration() {
+		return invalid("restart.max_delay", "%v is less than the delay of %v", p.MaxDelay.AsDuration(),
+			p.Delay.AsDuration())
+	}
+	return cmp.Or(
+		validateDuration("restart.delay", p.Delay),
+		validateDuration("restart.max_delay", p.MaxDelay),
+		validateDuration("restart.window", p.Window),
+	)
+}
+
+func validateUpdate(s *messages.ServiceSpec) *Error {
+	p := s.Update
+	_, order := messages.UpdateOrder_name[int32(p.GetOrder())]
+	_, failure := messages.UpdateFailure_name[int32(p.GetOnFailure())]
+	switch {
+	case p == nil:
+		return nil
+	case s.IsJob():
+		return invalid("update", "is only for services")
+	case s.Gang:
+		return invalid("update", "cannot be set with gang, whose tasks are all replaced together")
+	case !order:
+		return invalid("update.order", "must be start-first or stop-first")
+	case !failure:
+		return invalid("update.on_failure", "must be rollback, pause or continue")
+	case p.Order == messages.UpdateOrder_UPDATE_ORDER_START_FIRST && s.Template.Exclusive():
+		return invalid("update.order",
+			"cannot be start-first with a slot's own volume or on_disconnect: stop, which allow only one task of a "+
+				"slot at a time")
+	}
+	return cmp.Or(validatePositive("update.deadline", p.Deadline), validateDuration("update.min_healthy", p.MinHealthy))
 }

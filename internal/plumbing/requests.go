@@ -3,14 +3,15 @@ package plumbing
 import (
 	"time"
 
-	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/messages"
 )
 
-const joinTokenLife = 24 * time.Hour
-
-const clientTokenLife = 90 * 24 * time.Hour
+const (
+	joinTokenLife   = 24 * time.Hour
+	clientTokenLife = 90 * 24 * time.Hour
+)
 
 // NewPutCredential returns the request that stores a new token's credential, with the default life filled in.
 func NewPutCredential(r *messages.CreateTokenRequest, id string, secret []byte) *PutCredentialRequest {
@@ -24,3 +25,6 @@ func NewPutCredential(r *messages.CreateTokenRequest, id string, secret []byte) 
 	}
 	return put
 }
+
+// VoterSection names the nested registry of a host's voter.
+func VoterSection(voter string) string { return "voter/" + voter }

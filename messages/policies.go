@@ -6,6 +6,10 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/troupe/troupe/internal/backoff"
+	"github.com/troupe/troupe/internal/cron"
 )
 
 const (
@@ -86,4 +90,45 @@ func (r *Rollout) Paused() bool { return r.GetState() == RolloutState_ROLLOUT_ST
 func (r *Rollout) Undone() bool {
 	return r.GetState() == RolloutState_ROLLOUT_STATE_ROLLING_BACK ||
 		r.GetState() == RolloutState_ROLLOUT_STATE_ROLLED_BACK
+}
+
+// DelayAfter returns the wait before a restart that follows so many short runs in a row.
+func (p *RestartPolicy) DelayAfter(streak uint32) time.Duration {
+	return backoff.Policy{First: p.GetDelay().AsDuration(), Cap: p.GetMaxDelay().AsDuration()}.Exact(int(streak))
+}
+
+// Steady reports whether a run was too long to be part of a crash loop, so that the delay starts again.
+func (p *RestartPolicy) Steady(ran time.Duration) bool { return ran > p.GetMaxDelay().AsDuration() }
+
+const (
+	defaultCheckInterval = 5 * time.Second
+	defaultCheckTimeout  = 3 * time.Second
+	defaultStartPeriod   = 30 * time.Second
+	defaultRetries       = 3
+)
+
+func (h *HealthCheck) fillDefaults(ports []*Port) {
+	if h == nil {
+		return
+	}
+	if h.GetCommand() == nil && !h.GetActor() && h.Port == "" && len(ports) == 1 {
+		h.Port = ports[0].Name
+	}
+	h.Interval = cmp.Or(h.Interval, durationpb.New(defaultCheckInterval))
+	h.Timeout = cmp.Or(h.Timeout, durationpb.New(defaultCheckTimeout))
+	h.StartPeriod = cmp.Or(h.StartPeriod, durationpb.New(defaultStartPeriod))
+	h.Retries = cmp.Or(h.Retries, defaultRetries)
+}
+
+// Next returns the first tick after a time, or the zero time if there is none.
+func (s *Schedule) Next(after time.Time) time.Time {
+	zone, err := cron.Zone(s.GetTimezone())
+	if err != nil {
+		return time.Time{}
+	}
+	schedule, err := cron.Parse(s.GetCron(), zone)
+	if err != nil {
+		return time.Time{}
+	}
+	return schedule.Next(after)
 }
