@@ -336,6 +336,16 @@ func TestAWriteWhoseStreamBreaksIsRepeatedAsARetryWithTheSameID(t *testing.T) {
 	equal(t, len(seen), 0)
 }
 
+func TestAWriteIsAnsweredJustAsItsIdleStreamExpires(t *testing.T) {
+	c := newCluster(t)
+	client, _ := c.streamingClient(c.handler(echo))
+	stream := &client.servers[0].writes.streams[0]
+	for delay := range time.Duration(300) {
+		equal(t, must(applyAs(t.Context(), client, "a")), "a")
+		stream.expiry.Reset(delay * time.Microsecond)
+	}
+}
+
 func TestAnswerToACancelledWriteIsNotTakenForTheNext(t *testing.T) {
 	c := newCluster(t)
 	ctx, cancel := context.WithCancel(t.Context())
