@@ -100,7 +100,7 @@ func TestEachRestoreIssuesNumbersAboveAllBeforeIt(t *testing.T) {
 	work := func(what string, h *host, name string) {
 		t.Helper()
 		applied := h.send(fmt.Sprintf(`apply {services {spec {name: %q template {shell: "true"}}}}`, name),
-			fmt.Sprintf(`admit_provider {name: %q node {}}`, name))
+			fmt.Sprintf(`register_node {name: %q node {}}`, name))
 		h.expect(applied, "ok ok")
 		h.expect(h.send(fmt.Sprintf(`reconcile {service: %d generation: 1 create: 0}`, applied[0].Changes[0].Id)), "ok")
 		meta := h.Snapshot().Meta()

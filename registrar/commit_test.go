@@ -31,7 +31,7 @@ func TestRepliesFollowDurability(t *testing.T) {
 	r := newFixture(t)
 	h := r.open()
 	r.stall("store")
-	replies := h.send(admitX, admitX, ``)
+	replies := h.send(admitX, `register_node {name: "x" node {key: "another"}}`, ``)
 	r.Advance(time.Second)
 	r.expect(replies, "waiting waiting waiting")
 	equal(t, "the provider in the handle", h.Snapshot().Provider(1), nil)

@@ -11,20 +11,22 @@ import (
 )
 
 const (
-	admitX           = `admit_provider {id: 1 name: "x" node {key: "x"}}`
+	// admitX is an agent that has no ID yet, and registerX is the same one once it has.
+	admitX           = `register_node {name: "x" node {key: "x"}}`
 	registerX        = `register_node {id: 1 name: "x" node {key: "x"}}`
 	markXUnreachable = `mark_unreachable: 1`
-	removeX          = `remove_provider: 1`
+	removeX          = `change_node {name: "x" verb: NODE_VERB_REMOVE}`
+	removeY          = `change_node {name: "y" verb: NODE_VERB_REMOVE}`
 )
 
 func TestRemovedProviderLeavesATombstone(t *testing.T) {
 	eachAccessPath(t, func(t *testing.T, r *fixture, f accessPath) {
 		h := f.open(r)
-		r.expect(h.send(admitX), "ok")
+		r.expect(h.send(registerX), "ok")
 		original := f.view(h).Provider(1)
-		r.expect(h.send(`admit_provider {id: 1 name: "x" pool {count: 1}}`), "EXISTS")
+		r.expect(h.send(`register_node {id: 1 name: "x" node {key: "another"}}`), "EXISTS")
 		r.expect(h.send(removeX), "ok")
-		r.expect(h.send(admitX), "REMOVED")
+		r.expect(h.send(registerX), "REMOVED")
 
 		h = f.open(r)
 		reopened := f.view(h)
@@ -33,7 +35,7 @@ func TestRemovedProviderLeavesATombstone(t *testing.T) {
 		if len(tombstones) != 1 || original == nil || !proto.Equal(tombstones[0].Provider, original) {
 			t.Errorf("tombstones %v, want one of %v", tombstones, original)
 		}
-		r.expect(h.send(admitX), "REMOVED")
+		r.expect(h.send(registerX), "REMOVED")
 	})
 }
 
@@ -49,8 +51,8 @@ func TestOperationsWaitForRecovery(t *testing.T) {
 			r.Unstall()
 			r.Settle()
 			r.expect(early, "ok ok ok ok")
-			r.expect(h.send(`admit_provider {name: "y" node {}}`, `mark_unreachable: 2`,
-				`register_node {name: "y" node {}}`, `remove_provider: 2`), "ok ok ok ok")
+			r.expect(h.send(`register_node {name: "y" node {}}`, `mark_unreachable: 2`,
+				`register_node {name: "y" node {}}`, removeY), "ok ok ok ok")
 		})
 	}
 }
@@ -58,8 +60,8 @@ func TestOperationsWaitForRecovery(t *testing.T) {
 func TestRemovedProviderStaysRemovedButItsNameIsFree(t *testing.T) {
 	r := newFixture(t)
 	h := r.open()
-	r.expect(h.send(admitX, removeX, removeX, admitX, registerX), "ok ok NOT_FOUND REMOVED REMOVED")
-	equal(t, "the name's next ID", h.send(`admit_provider {name: "x" node {}}`)[0].GetProvider(), 2)
+	r.expect(h.send(registerX, removeX, removeX, registerX), "ok ok NOT_FOUND REMOVED")
+	equal(t, "the name's next ID", h.send(`register_node {name: "x" node {}}`)[0].GetProvider(), 2)
 }
 
 func TestMarkingReachableIsHarmlessAndAdmitsAnUnknownNode(t *testing.T) {
@@ -68,7 +70,7 @@ func TestMarkingReachableIsHarmlessAndAdmitsAnUnknownNode(t *testing.T) {
 	r.expect(h.send(admitX, registerX, registerX, `register_node {id: 7 name: "y" node {key: "y"}}`), "ok ok ok ok")
 	equal(t, "both are ready", h.Snapshot().NodeResources(1).Schedulable && h.Snapshot().NodeResources(7).Schedulable,
 		true)
-	equal(t, "the next ID", h.send(`admit_provider {name: "z" node {}}`)[0].GetProvider(), 8)
+	equal(t, "the next ID", h.send(`register_node {name: "z" node {}}`)[0].GetProvider(), 8)
 }
 
 func TestRefusalsAreTypedAndTheBatchGoesOn(t *testing.T) {
@@ -76,8 +78,8 @@ func TestRefusalsAreTypedAndTheBatchGoesOn(t *testing.T) {
 	h := r.open()
 	r.stall("store")
 	h.send(put("a"))
-	replies := h.send(`admit_provider {name: "x"}`, markXUnreachable, admitX, `admit_provider {name: "x" node {}}`,
-		removeX, admitX, put("b"))
+	replies := h.send(`register_node {name: "x"}`, markXUnreachable, registerX, `register_node {name: "x" node {}}`,
+		removeX, registerX, put("b"))
 	r.Unstall()
 	r.Settle()
 	r.expect(replies, "INVALID NOT_FOUND ok EXISTS ok REMOVED ok")
@@ -89,7 +91,7 @@ func TestRefusalsAreTypedAndTheBatchGoesOn(t *testing.T) {
 func TestOperationThatRefusesMidwayLeavesNoTrace(t *testing.T) {
 	eachAccessPath(t, func(t *testing.T, r *fixture, f accessPath) {
 		h := f.open(r)
-		h.send(admitX)
+		h.send(registerX)
 		meta := f.view(h).Meta()
 		r.stall("store")
 		h.send(put("a"))
@@ -114,16 +116,16 @@ func TestOperationThatRefusesMidwayLeavesNoTrace(t *testing.T) {
 func TestOldTombstonesCollapseIntoTheFloor(t *testing.T) {
 	const kept, removals = 1024, 1030
 	r := newFixture(t)
-	ops := []string{admitX}
-	for id := 2; id < 2+removals; id++ {
-		ops = append(ops, `admit_provider {name: "y" node {}}`, fmt.Sprint(`remove_provider: `, id))
+	ops := []string{registerX}
+	for range removals {
+		ops = append(ops, `register_node {name: "y" node {}}`, removeY)
 	}
 	r.open().send(ops...)
 
 	h := r.open()
 	equal(t, "tombstones", len(slices.Collect(h.Snapshot().Tombstones())), kept)
 	equal(t, "floor", h.Snapshot().Meta().TombstoneFloor, 1+removals-kept)
-	admit := func(id int) string { return fmt.Sprintf(`admit_provider {id: %d name: "y" node {}}`, id) }
+	admit := func(id int) string { return fmt.Sprintf(`register_node {id: %d name: "y" node {}}`, id) }
 	r.expect(h.send(admit(2), admit(1+removals-kept), admit(1+removals), registerX, admit(2+removals)),
 		"REMOVED REMOVED REMOVED ok ok")
 }

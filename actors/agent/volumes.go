@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
 )
 
 // volumeRequestInterval is the pause between two requests for the volumes of an image.
@@ -26,7 +27,7 @@ func (r *record) lacksVolumes() bool {
 // markVolumesUsed journals that a task has run with its volumes. A server that learns of them from the journal
 // then knows that they have data.
 func (t *tasks) markVolumesUsed(r *record) {
-	ran := r.status.State == stateRunning || r.status.ExitCode != nil
+	ran := registry.HasRun(r.status.State, r.status.ExitCode)
 	if !ran || !slices.ContainsFunc(r.task.Volumes, func(volume *messages.Volume) bool { return !volume.Used }) {
 		return
 	}

@@ -135,7 +135,9 @@ func TestNodesAreSentEachEndpointOnce(t *testing.T) {
 	rig.Equal(l.Rig, "endpoints sent", watcher.endpoints, 5)
 	rig.Equal(l.Rig, "a latecomer has the same", proto.Equal(l.link().routes[web], want), true)
 
-	l.Submit(&plumbing.Operation{Kind: &plumbing.Operation_RemoveProvider{RemoveProvider: l.links[0].node}})
+	name := l.Snapshot().Provider(l.links[0].node).Name
+	remove := &messages.ChangeNodeRequest{Name: name, Verb: messages.NodeVerb_NODE_VERB_REMOVE}
+	l.Submit(&plumbing.Operation{Kind: &plumbing.Operation_ChangeNode{ChangeNode: remove}})
 	l.Advance(time.Second)
 	rig.Equal(l.Rig, "endpoints on a removed node", len(watcher.routes[web].Endpoints), 0)
 	rig.Equal(l.Rig, "it alone is removed",

@@ -76,9 +76,10 @@ func TestPlacementRefillsTheWindow(t *testing.T) {
 func TestGlobalServiceHearsOfNodes(t *testing.T) {
 	r := start(rig.New(t, 1))
 	logs := r.Job("logs", 0, rig.Mode(messages.Mode_MODE_GLOBAL))
-	node := r.Node("n1", 1)
+	r.Node("n1", 1)
 	rig.Equal(r, "tasks with a node", unplaced(r, logs), 1)
-	r.Submit(&plumbing.Operation{Kind: &plumbing.Operation_RemoveProvider{RemoveProvider: node}})
+	remove := &messages.ChangeNodeRequest{Name: "n1", Verb: messages.NodeVerb_NODE_VERB_REMOVE}
+	r.Submit(&plumbing.Operation{Kind: &plumbing.Operation_ChangeNode{ChangeNode: remove}})
 	rig.Equal(r, "tasks without", unplaced(r, logs), 0)
 }
 

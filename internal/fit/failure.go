@@ -66,7 +66,7 @@ func (r *Rules) FitFailure(node *ProjectedNode) (failure Failure) {
 		failure |= LacksDriver
 	}
 	note(LacksPartner, r.MissingPartner(node) != "")
-	note(HasConflict, r.conflicting.tasksOn(r.cluster, node) > 0)
+	note(HasConflict, r.Conflicting.TasksOn(node) > 0)
 	note(LacksDevices, r.MissingDevices(node) != DeviceNeed{})
 	free := node.Free()
 	note(LacksCPU, r.Need.CPU > 0 && r.Need.CPU > free.CPU)

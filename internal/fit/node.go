@@ -85,13 +85,6 @@ func (n *NodeResources) runs(driver string) bool {
 // Free is what no live task holds.
 func (n NodeResources) Free() Amount { return n.Total.Minus(n.Used) }
 
-// Allocate counts one more task, with the devices that were chosen for it.
-func (n *NodeResources) Allocate(need Need, devices []*messages.DeviceGrant) {
-	n.Used = n.Used.Plus(need.Amount)
-	n.Tasks++
-	n.DevicesAndPorts = n.DevicesAndPorts.plus(devices, need.Ports, 1)
-}
-
 // CountTask adds what a placed task holds, or with a sign of -1 takes it away.
 func (n *NodeResources) CountTask(task *messages.Task, sign int64) {
 	n.Used.CPU += sign * task.CpuMillis
@@ -129,7 +122,7 @@ type NodeCounts struct {
 type ProjectedNode struct {
 	NodeResources
 	// added has the services of the tasks that come, and removed the tasks that go.
-	added   []uint64
+	added   serviceSet
 	removed []*messages.Task
 }
 
@@ -139,9 +132,7 @@ func (n *ProjectedNode) AddTasks(service uint64, need Need, tasks int, devices [
 	n.Used.Memory += int64(tasks) * need.Memory
 	n.Tasks += int64(tasks)
 	n.DevicesAndPorts = n.DevicesAndPorts.plus(devices, slices.Repeat(need.Ports, tasks), 1)
-	if !slices.Contains(n.added, service) {
-		n.added = append(slices.Clip(n.added), service)
-	}
+	n.added.add(service)
 }
 
 // RemoveTasks takes away live tasks of the node.
@@ -167,5 +158,27 @@ func HasTaskOn(cluster Cluster, node *ProjectedNode, service uint64) bool {
 			staying--
 		}
 	}
-	return staying > 0 || slices.Contains(node.added, service)
+	return staying > 0 || node.added.has(service)
+}
+
+// serviceSet holds its first few IDs without allocating. A planner projects every node for every plan, and with four
+// other plans in flight a plain slice makes that take half as long again.
+type serviceSet struct {
+	// few has zero in the places that are not taken.
+	few  [4]uint64
+	more []uint64
+}
+
+func (s *serviceSet) has(service uint64) bool {
+	return service != 0 && slices.Contains(s.few[:], service) || slices.Contains(s.more, service)
+}
+
+func (s *serviceSet) add(service uint64) {
+	switch free := slices.Index(s.few[:], 0); {
+	case s.has(service):
+	case free >= 0:
+		s.few[free] = service
+	default:
+		s.more = append(slices.Clip(s.more), service)
+	}
 }

@@ -29,11 +29,12 @@ type Rules struct {
 	// Partners has the ID of each service under `with`, or zero for one that does not exist. Dependents
 	// are the services that name this one there, and Replaced those that it names under `replaces`.
 	Partners, Dependents, Replaced []uint64
+	// `conflicts` and `avoid` bind both ways, so Conflicting and Avoided include the services whose own rules name
+	// this one. Replacers are the services that name it under `replaces`.
+	Conflicting, Avoided, Replacers ServiceGroup
 
 	cluster Cluster
 	spec    *messages.ServiceSpec
-	// `conflicts` and `avoid` bind both ways, so these include the services whose own rules name this one.
-	conflicting, avoided, replacers serviceGroup
 	// externalVolumes names those that a node must have.
 	externalVolumes []string
 }
@@ -60,9 +61,9 @@ func NewRules(cluster Cluster, spec *messages.ServiceSpec) Rules {
 		replacers = appendIf(replacers, other, slices.Contains(theirs.Placement.Replaces, spec.Name))
 		dependents = appendIf(dependents, other, slices.Contains(theirs.Placement.With, spec.Name))
 	}
-	r.conflicting.members = sortedSet(conflicting)
-	r.avoided.members = sortedSet(avoided)
-	r.replacers.members = sortedSet(replacers)
+	r.Conflicting = ServiceGroup{cluster: cluster, members: sortedSet(conflicting)}
+	r.Avoided = ServiceGroup{cluster: cluster, members: sortedSet(avoided)}
+	r.Replacers = ServiceGroup{cluster: cluster, members: sortedSet(replacers)}
 	r.Dependents = sortedSet(dependents)
 	return r
 }
@@ -93,28 +94,7 @@ func (r *Rules) SetSpec(spec *messages.ServiceSpec) {
 
 // DependsOnOthers reports whether the rules of other services, or their tasks, can keep this one off a node.
 func (r *Rules) DependsOnOthers() bool {
-	return len(r.conflicting.members)+len(r.Partners)+len(r.spec.Placement.Replaces) > 0
-}
-
-// AvoidedTasksOn counts the tasks on a node that the service would rather not be beside.
-func (r *Rules) AvoidedTasksOn(node *ProjectedNode) int64 { return r.avoided.tasksOn(r.cluster, node) }
-
-// HasReplacerOn reports whether a node has a task of a service that replaces this one.
-func (r *Rules) HasReplacerOn(node *ProjectedNode) bool {
-	return r.replacers.tasksOn(r.cluster, node) > 0
-}
-
-// ConflictingOn names the services on a node that conflict with this one.
-func (r *Rules) ConflictingOn(node *ProjectedNode) []string {
-	return r.conflicting.namesOn(r.cluster, node)
-}
-
-// AvoidedOn names the services on a node that this one avoids, or that avoid it.
-func (r *Rules) AvoidedOn(node *ProjectedNode) []string { return r.avoided.namesOn(r.cluster, node) }
-
-// ReplacersOn names the services on a node that replace this one.
-func (r *Rules) ReplacersOn(node *ProjectedNode) []string {
-	return r.replacers.namesOn(r.cluster, node)
+	return len(r.Conflicting.members)+len(r.Partners)+len(r.spec.Placement.Replaces) > 0
 }
 
 // PreemptionGap is how much lower the priority of a victim must be.
@@ -125,8 +105,9 @@ func (r *Rules) MayPreempt(task *messages.Task) bool {
 	return r.spec.Preempt && r.cluster.SpecOf(task.Service).GetPriority()+PreemptionGap <= r.spec.Priority
 }
 
-// serviceGroup is the services whose tasks a rule is about.
-type serviceGroup struct {
+// ServiceGroup is the services whose tasks a rule is about.
+type ServiceGroup struct {
+	cluster Cluster
 	// members is in order.
 	members []uint64
 	// liveByNode counts their tasks. It is made after a few lookups, when it pays for itself.
@@ -134,42 +115,44 @@ type serviceGroup struct {
 	lookups    int
 }
 
-func (g *serviceGroup) has(service uint64) bool {
+func (g *ServiceGroup) has(service uint64) bool {
 	_, found := slices.BinarySearch(g.members, service)
 	return found
 }
 
-// tasksOn counts the group's tasks on a node, those that are stopping included. All the tasks that were added
+// TasksOn counts the group's tasks on a node, those that are stopping included. All the tasks that were added
 // for one service count as one.
-func (g *serviceGroup) tasksOn(cluster Cluster, node *ProjectedNode) int64 {
+func (g *ServiceGroup) TasksOn(node *ProjectedNode) int64 {
 	if len(g.members) == 0 {
 		return 0
 	}
-	tasks := g.liveOn(cluster, node.ID)
+	tasks := g.liveOn(node.ID)
 	for _, task := range node.removed {
 		if g.has(task.Service) {
 			tasks--
 		}
 	}
-	for _, service := range node.added {
-		if g.has(service) {
-			tasks++
+	for _, added := range [][]uint64{node.added.few[:], node.added.more} {
+		for _, service := range added {
+			if g.has(service) {
+				tasks++
+			}
 		}
 	}
 	return tasks
 }
 
-func (g *serviceGroup) liveOn(cluster Cluster, node uint64) (tasks int64) {
+func (g *ServiceGroup) liveOn(node uint64) (tasks int64) {
 	const lookupsBeforeCaching = 8
 	g.lookups++
-	if g.lookups == lookupsBeforeCaching && cluster.Version() != 0 {
-		g.liveByNode = countByNode(cluster, g.members)
+	if g.lookups == lookupsBeforeCaching && g.cluster.Version() != 0 {
+		g.liveByNode = countByNode(g.cluster, g.members)
 	}
 	if g.liveByNode != nil {
 		return g.liveByNode[node]
 	}
 	for _, service := range g.members {
-		tasks += cluster.CountsOn(service, node).Live
+		tasks += g.cluster.CountsOn(service, node).Live
 	}
 	return tasks
 }
@@ -184,11 +167,11 @@ func countByNode(cluster Cluster, services []uint64) map[uint64]int64 {
 	return live
 }
 
-// namesOn returns the names of the group's services that have tasks on a node.
-func (g *serviceGroup) namesOn(cluster Cluster, node *ProjectedNode) (names []string) {
+// NamesOn returns the names of the group's services that have tasks on a node.
+func (g *ServiceGroup) NamesOn(node *ProjectedNode) (names []string) {
 	for _, service := range g.members {
-		if cluster.CountsOn(service, node.ID).Live > 0 || slices.Contains(node.added, service) {
-			names = append(names, cluster.Service(service).GetName())
+		if g.cluster.CountsOn(service, node.ID).Live > 0 || node.added.has(service) {
+			names = append(names, g.cluster.Service(service).GetName())
 		}
 	}
 	return names

@@ -36,8 +36,6 @@ type Operation struct {
 	//	*Operation_Reconcile
 	//	*Operation_Place
 	//	*Operation_Report
-	//	*Operation_AdmitProvider
-	//	*Operation_RemoveProvider
 	//	*Operation_RegisterNode
 	//	*Operation_MarkUnreachable
 	//	*Operation_PutCredential
@@ -162,24 +160,6 @@ func (x *Operation) GetReport() *Report {
 		}
 	}
 	return nil
-}
-
-func (x *Operation) GetAdmitProvider() *Provider {
-	if x != nil {
-		if x, ok := x.Kind.(*Operation_AdmitProvider); ok {
-			return x.AdmitProvider
-		}
-	}
-	return nil
-}
-
-func (x *Operation) GetRemoveProvider() uint64 {
-	if x != nil {
-		if x, ok := x.Kind.(*Operation_RemoveProvider); ok {
-			return x.RemoveProvider
-		}
-	}
-	return 0
 }
 
 func (x *Operation) GetRegisterNode() *Provider {
@@ -417,15 +397,6 @@ type Operation_Report struct {
 	Report *Report `protobuf:"bytes,7,opt,name=report,proto3,oneof"`
 }
 
-type Operation_AdmitProvider struct {
-	// Admits a provider. An ID of zero asks for the next one.
-	AdmitProvider *Provider `protobuf:"bytes,8,opt,name=admit_provider,json=admitProvider,proto3,oneof"`
-}
-
-type Operation_RemoveProvider struct {
-	RemoveProvider uint64 `protobuf:"varint,9,opt,name=remove_provider,json=removeProvider,proto3,oneof"`
-}
-
 type Operation_RegisterNode struct {
 	// Marks a node ready and updates what it offers, admitting it if it is new.
 	RegisterNode *Provider `protobuf:"bytes,10,opt,name=register_node,json=registerNode,proto3,oneof"`
@@ -534,10 +505,6 @@ func (*Operation_Reconcile) isOperation_Kind() {}
 func (*Operation_Place) isOperation_Kind() {}
 
 func (*Operation_Report) isOperation_Kind() {}
-
-func (*Operation_AdmitProvider) isOperation_Kind() {}
-
-func (*Operation_RemoveProvider) isOperation_Kind() {}
 
 func (*Operation_RegisterNode) isOperation_Kind() {}
 
@@ -1800,7 +1767,7 @@ var File_troupe_plumbing_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"#troupe/plumbing/v1/operations.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/gateway.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x1etroupe/plumbing/v1/store.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"\xbe\x0f\n" +
+	"#troupe/plumbing/v1/operations.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/gateway.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x1etroupe/plumbing/v1/store.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"\xd8\x0e\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1809,9 +1776,7 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"removePool\x12=\n" +
 	"\treconcile\x18\x05 \x01(\v2\x1d.troupe.plumbing.v1.ReconcileH\x00R\treconcile\x120\n" +
 	"\x05place\x18\x06 \x01(\v2\x18.troupe.plumbing.v1.PlanH\x00R\x05place\x124\n" +
-	"\x06report\x18\a \x01(\v2\x1a.troupe.plumbing.v1.ReportH\x00R\x06report\x12E\n" +
-	"\x0eadmit_provider\x18\b \x01(\v2\x1c.troupe.plumbing.v1.ProviderH\x00R\radmitProvider\x12)\n" +
-	"\x0fremove_provider\x18\t \x01(\x04H\x00R\x0eremoveProvider\x12C\n" +
+	"\x06report\x18\a \x01(\v2\x1a.troupe.plumbing.v1.ReportH\x00R\x06report\x12C\n" +
 	"\rregister_node\x18\n" +
 	" \x01(\v2\x1c.troupe.plumbing.v1.ProviderH\x00R\fregisterNode\x12+\n" +
 	"\x10mark_unreachable\x18\v \x01(\x04H\x00R\x0fmarkUnreachable\x12G\n" +
@@ -1841,7 +1806,8 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\rremove_secret\x18G \x01(\v2\x1e.troupe.v1.RemoveSecretRequestH\x00R\fremoveSecret\x12A\n" +
 	"\vrecord_exec\x18H \x01(\v2\x1e.troupe.plumbing.v1.RecordExecH\x00R\n" +
 	"recordExecB\x06\n" +
-	"\x04kind\"\x88\x02\n" +
+	"\x04kindJ\x04\b\b\x10\tJ\x04\b\t\x10\n" +
+	"\"\x88\x02\n" +
 	"\aOutcome\x12,\n" +
 	"\afailure\x18\x01 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12+\n" +
@@ -2009,65 +1975,64 @@ var file_troupe_plumbing_v1_operations_proto_depIdxs = []int32{
 	2,  // 3: troupe.plumbing.v1.Operation.reconcile:type_name -> troupe.plumbing.v1.Reconcile
 	8,  // 4: troupe.plumbing.v1.Operation.place:type_name -> troupe.plumbing.v1.Plan
 	12, // 5: troupe.plumbing.v1.Operation.report:type_name -> troupe.plumbing.v1.Report
-	21, // 6: troupe.plumbing.v1.Operation.admit_provider:type_name -> troupe.plumbing.v1.Provider
-	21, // 7: troupe.plumbing.v1.Operation.register_node:type_name -> troupe.plumbing.v1.Provider
-	22, // 8: troupe.plumbing.v1.Operation.put_credential:type_name -> troupe.plumbing.v1.Credential
-	13, // 9: troupe.plumbing.v1.Operation.edit_entries:type_name -> troupe.plumbing.v1.EditEntries
-	14, // 10: troupe.plumbing.v1.Operation.edit_journal:type_name -> troupe.plumbing.v1.EditJournal
-	3,  // 11: troupe.plumbing.v1.Operation.evict:type_name -> troupe.plumbing.v1.Evict
-	23, // 12: troupe.plumbing.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
-	21, // 13: troupe.plumbing.v1.Operation.join_node:type_name -> troupe.plumbing.v1.Provider
-	24, // 14: troupe.plumbing.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
-	25, // 15: troupe.plumbing.v1.Operation.register_server:type_name -> troupe.plumbing.v1.Server
-	26, // 16: troupe.plumbing.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
-	7,  // 17: troupe.plumbing.v1.Operation.end_rebalance:type_name -> troupe.plumbing.v1.EndRebalance
-	27, // 18: troupe.plumbing.v1.Operation.refuse:type_name -> troupe.plumbing.v1.RefuseRequest
-	4,  // 19: troupe.plumbing.v1.Operation.connect_node:type_name -> troupe.plumbing.v1.ConnectNode
-	28, // 20: troupe.plumbing.v1.Operation.publish:type_name -> troupe.plumbing.v1.Publish
-	29, // 21: troupe.plumbing.v1.Operation.set_forwarding:type_name -> troupe.plumbing.v1.SetForwarding
-	5,  // 22: troupe.plumbing.v1.Operation.set_drivers:type_name -> troupe.plumbing.v1.SetDrivers
-	30, // 23: troupe.plumbing.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
-	6,  // 24: troupe.plumbing.v1.Operation.adopt_volumes:type_name -> troupe.plumbing.v1.AdoptVolumes
-	31, // 25: troupe.plumbing.v1.Operation.put_secret:type_name -> troupe.plumbing.v1.PutSecret
-	32, // 26: troupe.plumbing.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
-	33, // 27: troupe.plumbing.v1.Operation.record_exec:type_name -> troupe.plumbing.v1.RecordExec
-	34, // 28: troupe.plumbing.v1.Outcome.failure:type_name -> troupe.v1.Failure
-	35, // 29: troupe.plumbing.v1.Outcome.changes:type_name -> troupe.v1.Change
-	11, // 30: troupe.plumbing.v1.Outcome.refusals:type_name -> troupe.plumbing.v1.Refusal
-	36, // 31: troupe.plumbing.v1.Outcome.exec:type_name -> troupe.plumbing.v1.ExecSession
-	37, // 32: troupe.plumbing.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
-	38, // 33: troupe.plumbing.v1.Reconcile.stop:type_name -> troupe.v1.TaskStop
-	37, // 34: troupe.plumbing.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
-	37, // 35: troupe.plumbing.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
-	37, // 36: troupe.plumbing.v1.Reconcile.stop_and_hold:type_name -> troupe.v1.TaskRef
-	37, // 37: troupe.plumbing.v1.Reconcile.take_over:type_name -> troupe.v1.TaskRef
-	38, // 38: troupe.plumbing.v1.Reconcile.replace:type_name -> troupe.v1.TaskStop
-	38, // 39: troupe.plumbing.v1.Reconcile.overdue:type_name -> troupe.v1.TaskStop
-	38, // 40: troupe.plumbing.v1.Evict.stop:type_name -> troupe.v1.TaskStop
-	37, // 41: troupe.plumbing.v1.Evict.mark_lost:type_name -> troupe.v1.TaskRef
-	37, // 42: troupe.plumbing.v1.Evict.violators:type_name -> troupe.v1.TaskRef
-	21, // 43: troupe.plumbing.v1.ConnectNode.node:type_name -> troupe.plumbing.v1.Provider
-	39, // 44: troupe.plumbing.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
-	40, // 45: troupe.plumbing.v1.AdoptVolumes.volumes:type_name -> troupe.v1.Volume
-	10, // 46: troupe.plumbing.v1.Plan.placements:type_name -> troupe.plumbing.v1.TaskPlacement
-	9,  // 47: troupe.plumbing.v1.Plan.moves:type_name -> troupe.plumbing.v1.Move
-	10, // 48: troupe.plumbing.v1.Move.placement:type_name -> troupe.plumbing.v1.TaskPlacement
-	41, // 49: troupe.plumbing.v1.TaskPlacement.grants:type_name -> troupe.v1.Grant
-	37, // 50: troupe.plumbing.v1.TaskPlacement.victims:type_name -> troupe.v1.TaskRef
-	42, // 51: troupe.plumbing.v1.TaskPlacement.devices:type_name -> troupe.v1.DeviceGrant
-	34, // 52: troupe.plumbing.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	43, // 53: troupe.plumbing.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	44, // 54: troupe.plumbing.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	45, // 55: troupe.plumbing.v1.EditJournal.identity:type_name -> troupe.plumbing.v1.AgentIdentity
-	46, // 56: troupe.plumbing.v1.EditJournal.put:type_name -> troupe.plumbing.v1.JournalEntry
-	47, // 57: troupe.plumbing.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	48, // 58: troupe.plumbing.v1.Changes.effects:type_name -> troupe.plumbing.v1.Effects
-	34, // 59: troupe.plumbing.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	60, // [60:60] is the sub-list for method output_type
-	60, // [60:60] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	21, // 6: troupe.plumbing.v1.Operation.register_node:type_name -> troupe.plumbing.v1.Provider
+	22, // 7: troupe.plumbing.v1.Operation.put_credential:type_name -> troupe.plumbing.v1.Credential
+	13, // 8: troupe.plumbing.v1.Operation.edit_entries:type_name -> troupe.plumbing.v1.EditEntries
+	14, // 9: troupe.plumbing.v1.Operation.edit_journal:type_name -> troupe.plumbing.v1.EditJournal
+	3,  // 10: troupe.plumbing.v1.Operation.evict:type_name -> troupe.plumbing.v1.Evict
+	23, // 11: troupe.plumbing.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
+	21, // 12: troupe.plumbing.v1.Operation.join_node:type_name -> troupe.plumbing.v1.Provider
+	24, // 13: troupe.plumbing.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
+	25, // 14: troupe.plumbing.v1.Operation.register_server:type_name -> troupe.plumbing.v1.Server
+	26, // 15: troupe.plumbing.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
+	7,  // 16: troupe.plumbing.v1.Operation.end_rebalance:type_name -> troupe.plumbing.v1.EndRebalance
+	27, // 17: troupe.plumbing.v1.Operation.refuse:type_name -> troupe.plumbing.v1.RefuseRequest
+	4,  // 18: troupe.plumbing.v1.Operation.connect_node:type_name -> troupe.plumbing.v1.ConnectNode
+	28, // 19: troupe.plumbing.v1.Operation.publish:type_name -> troupe.plumbing.v1.Publish
+	29, // 20: troupe.plumbing.v1.Operation.set_forwarding:type_name -> troupe.plumbing.v1.SetForwarding
+	5,  // 21: troupe.plumbing.v1.Operation.set_drivers:type_name -> troupe.plumbing.v1.SetDrivers
+	30, // 22: troupe.plumbing.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
+	6,  // 23: troupe.plumbing.v1.Operation.adopt_volumes:type_name -> troupe.plumbing.v1.AdoptVolumes
+	31, // 24: troupe.plumbing.v1.Operation.put_secret:type_name -> troupe.plumbing.v1.PutSecret
+	32, // 25: troupe.plumbing.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
+	33, // 26: troupe.plumbing.v1.Operation.record_exec:type_name -> troupe.plumbing.v1.RecordExec
+	34, // 27: troupe.plumbing.v1.Outcome.failure:type_name -> troupe.v1.Failure
+	35, // 28: troupe.plumbing.v1.Outcome.changes:type_name -> troupe.v1.Change
+	11, // 29: troupe.plumbing.v1.Outcome.refusals:type_name -> troupe.plumbing.v1.Refusal
+	36, // 30: troupe.plumbing.v1.Outcome.exec:type_name -> troupe.plumbing.v1.ExecSession
+	37, // 31: troupe.plumbing.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
+	38, // 32: troupe.plumbing.v1.Reconcile.stop:type_name -> troupe.v1.TaskStop
+	37, // 33: troupe.plumbing.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
+	37, // 34: troupe.plumbing.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
+	37, // 35: troupe.plumbing.v1.Reconcile.stop_and_hold:type_name -> troupe.v1.TaskRef
+	37, // 36: troupe.plumbing.v1.Reconcile.take_over:type_name -> troupe.v1.TaskRef
+	38, // 37: troupe.plumbing.v1.Reconcile.replace:type_name -> troupe.v1.TaskStop
+	38, // 38: troupe.plumbing.v1.Reconcile.overdue:type_name -> troupe.v1.TaskStop
+	38, // 39: troupe.plumbing.v1.Evict.stop:type_name -> troupe.v1.TaskStop
+	37, // 40: troupe.plumbing.v1.Evict.mark_lost:type_name -> troupe.v1.TaskRef
+	37, // 41: troupe.plumbing.v1.Evict.violators:type_name -> troupe.v1.TaskRef
+	21, // 42: troupe.plumbing.v1.ConnectNode.node:type_name -> troupe.plumbing.v1.Provider
+	39, // 43: troupe.plumbing.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
+	40, // 44: troupe.plumbing.v1.AdoptVolumes.volumes:type_name -> troupe.v1.Volume
+	10, // 45: troupe.plumbing.v1.Plan.placements:type_name -> troupe.plumbing.v1.TaskPlacement
+	9,  // 46: troupe.plumbing.v1.Plan.moves:type_name -> troupe.plumbing.v1.Move
+	10, // 47: troupe.plumbing.v1.Move.placement:type_name -> troupe.plumbing.v1.TaskPlacement
+	41, // 48: troupe.plumbing.v1.TaskPlacement.grants:type_name -> troupe.v1.Grant
+	37, // 49: troupe.plumbing.v1.TaskPlacement.victims:type_name -> troupe.v1.TaskRef
+	42, // 50: troupe.plumbing.v1.TaskPlacement.devices:type_name -> troupe.v1.DeviceGrant
+	34, // 51: troupe.plumbing.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	43, // 52: troupe.plumbing.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	44, // 53: troupe.plumbing.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	45, // 54: troupe.plumbing.v1.EditJournal.identity:type_name -> troupe.plumbing.v1.AgentIdentity
+	46, // 55: troupe.plumbing.v1.EditJournal.put:type_name -> troupe.plumbing.v1.JournalEntry
+	47, // 56: troupe.plumbing.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	48, // 57: troupe.plumbing.v1.Changes.effects:type_name -> troupe.plumbing.v1.Effects
+	34, // 58: troupe.plumbing.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_troupe_plumbing_v1_operations_proto_init() }
@@ -2088,8 +2053,6 @@ func file_troupe_plumbing_v1_operations_proto_init() {
 		(*Operation_Reconcile)(nil),
 		(*Operation_Place)(nil),
 		(*Operation_Report)(nil),
-		(*Operation_AdmitProvider)(nil),
-		(*Operation_RemoveProvider)(nil),
 		(*Operation_RegisterNode)(nil),
 		(*Operation_MarkUnreachable)(nil),
 		(*Operation_PutCredential)(nil),

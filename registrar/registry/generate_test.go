@@ -111,7 +111,8 @@ func (a generator) provider() string {
 		pick(a, "k", "other", "third"))
 	return pick(a, register, register, register, join,
 		fmt.Sprintf(`evict {node: %d mark_lost %s}`, task.GetNode(), ref(task)),
-		fmt.Sprint(`mark_unreachable: `, a.anyProvider()), fmt.Sprint(`remove_provider: `, a.anyProvider()),
+		fmt.Sprint(`mark_unreachable: `, a.anyProvider()),
+		fmt.Sprintf(`change_node {name: %q verb: NODE_VERB_REMOVE}`, pick(a, "n1", "n2", "n3")),
 		`remove_pool {name: "p"}`)
 }
 

@@ -27,8 +27,9 @@ const (
 // One that the registry has never heard of passes: it joined after the backup that was restored.
 func (s *Snapshot) CheckNode(id uint64, agentKey string) *messages.Failure {
 	provider := s.Provider(id)
+	hasTombstone := id <= s.Meta().GetTombstoneFloor() || tombstoneTable.Get(s.db, key{a: id}) != nil
 	switch node := provider.GetNode(); {
-	case node.GetRemoved(), provider == nil && s.wasRemoved(id):
+	case node.GetRemoved(), provider == nil && hasTombstone:
 		return removedFailure("this node")
 	case provider != nil && (node == nil || node.Key != agentKey):
 		return messages.Failf(exists, "provider %d is not this agent", id)
@@ -52,7 +53,8 @@ func (w *Writer) claimName(offered *plumbing.Provider) (*plumbing.Provider, *mes
 	case sameName.GetNode().State != nodeUnreachable:
 		return nil, nameInUse(offered.Name)
 	default:
-		return nil, w.removeProvider(sameName.Id)
+		w.removeProvider(sameName)
+		return nil, nil
 	}
 }
 
@@ -78,7 +80,8 @@ func (w *Writer) joinNode(offered *plumbing.Provider, outcome *plumbing.Outcome)
 		return failure
 	}
 	node := &plumbing.Node{Key: agentKey, State: nodeJoining}
-	return w.admit(&plumbing.Provider{Name: offered.Name, Kind: &plumbing.Provider_Node{Node: node}}, outcome)
+	outcome.Provider = w.addProvider(&plumbing.Provider{Name: offered.Name, Kind: &plumbing.Provider_Node{Node: node}})
+	return nil
 }
 
 // identifyNode returns the stored node that an agent is, or nil if it is new.
@@ -113,7 +116,8 @@ func (w *Writer) registerNode(offered *plumbing.Provider, outcome *plumbing.Outc
 	node.VolumesUnlisted = node.VolumesUnlisted && (old == nil || was.VolumesUnlisted)
 	node.VolumesKnownUntil = was.GetVolumesKnownUntil()
 	if old == nil {
-		return w.admit(next, outcome)
+		outcome.Provider = w.addProvider(next)
+		return nil
 	}
 	next.Id = old.Id
 	if !proto.Equal(old, next) {
@@ -197,7 +201,8 @@ func (w *Writer) changeNode(request *messages.ChangeNodeRequest, outcome *plumbi
 	switch request.Verb {
 	case messages.NodeVerb_NODE_VERB_REMOVE:
 		change.Action = "removed"
-		return w.removeProvider(old.Id)
+		w.removeProvider(old)
+		return nil
 	case messages.NodeVerb_NODE_VERB_DRAIN:
 		// Draining again keeps the deadline, unless it names another.
 		if request.Deadline == nil && node.DrainDeadline != 0 {

@@ -136,7 +136,7 @@ func TestRemovedNodeLingersUntilItsLeasedTaskHasEnded(t *testing.T) {
 			const back = `register_node {id: 1 name: "n1" node {key: "n1"}}`
 			f.refuses(removed, "was removed", back)
 			f.refuses(removed, "was removed", `join_node {name: "n1" node {key: "n1"}}`)
-			f.refuses(notFound, "no provider", `remove_provider: 1`)
+			f.refuses(notFound, "no node", `change_node {name: "n1" verb: NODE_VERB_REMOVE}`)
 			equal(t, "the name's next ID", f.do(`join_node {name: "n1" node {key: "new"}}`).Provider, 2)
 
 			f.do(end, ref(f.task("leased", 0)))

@@ -49,7 +49,7 @@ func TestPlacementIsRefusedAfter(t *testing.T) {
 		"task 2 is no longer wanted":   func(f *fixture) { f.act("j", "RERUN") },
 		"j is at its concurrency of 1": func(f *fixture) { f.apply("j", spec(1), ``) },
 		"n1 is unreachable":            func(f *fixture) { f.do(`mark_unreachable: 1`) },
-		"there is no node 1":           func(f *fixture) { f.do(`remove_provider: 1`) },
+		"there is no node 1":           func(f *fixture) { f.changeNode("n1", "REMOVE") },
 	} {
 		f := newFixture(t)
 		f.apply("j", spec(2), ``)
@@ -114,7 +114,7 @@ func TestRefreshGrowsATaskOnlyIfItsNodeHasRoom(t *testing.T) {
 	}
 }
 
-func TestARestartDuringAHeldUpdateNeedsOnlyTheexistingVolumesItsOwnTemplate(t *testing.T) {
+func TestARestartDuringAHeldUpdateNeedsOnlyTheVolumesOfItsOwnTemplate(t *testing.T) {
 	f := newEngineFixture(t)
 	f.apply("db", ``, noData)
 	f.start("db", 0)

@@ -14,32 +14,12 @@ import (
 // maxTombstones is how many removals are kept whole. For older ones, Meta.TombstoneFloor stands in.
 const maxTombstones = 1024
 
-func (w *Writer) admit(provider *plumbing.Provider, outcome *plumbing.Outcome) *messages.Failure {
-	id := provider.GetId()
-	switch {
-	case provider.GetKind() == nil:
-		return messages.Failf(invalid, "a provider is a node or a pool")
-	case w.live.Provider(id) != nil:
-		return messages.Failf(exists, "provider %d is already admitted", id)
-	case id != 0 && w.live.wasRemoved(id):
-		return removedFailure(provider.Name)
-	case providerIDs.Get(w.live.db, providerName(provider)) != 0:
-		return messages.Failf(exists, "another %s is named %s", providerName(provider).scope, provider.Name)
-	}
-	outcome.Provider = w.addProvider(provider)
-	return nil
-}
-
-// wasRemoved is for the ID of a provider that is not present.
-func (s *Snapshot) wasRemoved(id uint64) bool {
-	return id <= s.Meta().GetTombstoneFloor() || tombstoneTable.Get(s.db, key{a: id}) != nil
-}
-
 func removedFailure(member string) *messages.Failure {
 	return messages.Failf(removed, "%s was removed from the cluster, and cannot return under the same identity: "+
 		"join again with an empty data directory", member)
 }
 
+// addProvider stores a new provider, whose name must be free. It gets the next ID unless it has one.
 func (w *Writer) addProvider(provider *plumbing.Provider) uint64 {
 	meta := w.editMeta()
 	admitted := proto.CloneOf(provider)
@@ -52,30 +32,10 @@ func (w *Writer) addProvider(provider *plumbing.Provider) uint64 {
 	return admitted.Id
 }
 
-func (w *Writer) removeProvider(id uint64) *messages.Failure {
-	provider := w.live.Provider(id)
-	if provider == nil || provider.GetNode().GetRemoved() {
-		return messages.Failf(notFound, "there is no provider %d", id)
-	}
-	if provider.GetPool() != nil {
-		if failure := w.live.checkUnclaimed(provider.Name); failure != nil {
-			return failure
-		}
-	}
-	lost := w.deleteProvider(provider)
-	tombstoneTable.Put(w.tx, &plumbing.Tombstone{Provider: provider, RemovedAt: w.now})
-	if tombstoneTable.Len(w.live.db) > maxTombstones {
-		oldest := tombstoneTable.First(w.live.db)
-		w.editMeta().TombstoneFloor = max(w.live.Meta().GetTombstoneFloor(), oldest.Provider.Id)
-		tombstoneTable.Delete(w.tx, oldest)
-	}
-	w.event(providerName(provider).scope+".removed", "", provider.Name, "%s lost", units.Count(lost, "task"))
-	return nil
-}
-
-// deleteProvider deletes a provider, and declares its tasks lost. A task with a lease may run for a while yet. So it
-// keeps its slot, and the node keeps its record, until the evictor has waited for the lease to end.
-func (w *Writer) deleteProvider(provider *plumbing.Provider) (lost int) {
+// removeProvider deletes a provider, leaves a tombstone, and declares its tasks lost. A task with a lease may run for a
+// while yet. So it keeps its slot, and the node keeps its record, until the evictor has waited for the lease to end.
+func (w *Writer) removeProvider(provider *plumbing.Provider) {
+	lost := 0
 	for _, task := range slices.Collect(w.live.TasksOn(provider.Id)) {
 		// The loss of one task may have changed another.
 		if task := w.live.taskAt(task.Ref()); task.Live() && !w.live.Leased(task) {
@@ -89,7 +49,14 @@ func (w *Writer) deleteProvider(provider *plumbing.Provider) (lost int) {
 	} else {
 		w.updateNode(provider, func(n *plumbing.Node) { n.State, n.Removed = nodeUnreachable, true })
 	}
-	return lost
+
+	tombstoneTable.Put(w.tx, &plumbing.Tombstone{Provider: provider, RemovedAt: w.now})
+	if tombstoneTable.Len(w.live.db) > maxTombstones {
+		oldest := tombstoneTable.First(w.live.db)
+		w.editMeta().TombstoneFloor = max(w.live.Meta().GetTombstoneFloor(), oldest.Provider.Id)
+		tombstoneTable.Delete(w.tx, oldest)
+	}
+	w.event(providerName(provider).scope+".removed", "", provider.Name, "%s lost", units.Count(lost, "task"))
 }
 
 // forgetGlobalSlots keeps a node that is gone from counting against a global service for ever. A
@@ -103,26 +70,23 @@ func (w *Writer) forgetGlobalSlots(node uint64) {
 	}
 }
 
-func (s *Snapshot) checkUnclaimed(pool string) *messages.Failure {
-	for service := range s.Services() {
-		if !service.Removed && slices.Contains(s.Spec(service).Template.Claims, pool) {
-			return messages.Failf(conflict, "pool %s is claimed by %s in namespace %s: remove that first", pool,
-				service.Name, service.Namespace)
-		}
-	}
-	if held := s.HeldCount(pool); held > 0 {
-		return messages.Failf(conflict, "pool %s is still held by %s: try again when they have ended", pool,
-			units.Count(held, "task"))
-	}
-	return nil
-}
-
 func (w *Writer) removePool(pool string) *messages.Failure {
 	provider := w.live.Pool(pool)
 	if provider == nil {
 		return messages.Failf(notFound, "there is no pool %q", pool)
 	}
-	return w.removeProvider(provider.Id)
+	for service := range w.live.Services() {
+		if !service.Removed && slices.Contains(w.live.Spec(service).Template.Claims, pool) {
+			return messages.Failf(conflict, "pool %s is claimed by %s in namespace %s: remove that first", pool,
+				service.Name, service.Namespace)
+		}
+	}
+	if held := w.live.HeldCount(pool); held > 0 {
+		return messages.Failf(conflict, "pool %s is still held by %s: try again when they have ended", pool,
+			units.Count(held, "task"))
+	}
+	w.removeProvider(provider)
+	return nil
 }
 
 // applyPool may shrink a pool below what is held. Holders keep their values, and nothing more is

@@ -65,7 +65,7 @@ func TestGlobalServiceForgetsARemovedNode(t *testing.T) {
 	f.apply("j", `mode: MODE_GLOBAL_JOB`, ``)
 	f.run("s", "FAILED", 1)
 	f.run("j", "FAILED", 1)
-	f.do(`remove_provider: 1`)
+	f.changeNode("n1", "REMOVE")
 	equal(t, "the service's trouble", f.service("s").Trouble(), NoTrouble)
 	equal(t, "its attempts", f.Attempts(1, 1), nil)
 	equal(t, "the job's failures", f.service("j").Failed, 1)

@@ -180,9 +180,15 @@ func (w *Writer) makeVolume(volume *messages.Volume, task *messages.Task, spec *
 	volumeTable.Put(w.tx, volume)
 }
 
+// HasRun reports whether a task that is in this state shows that it has run, so that its volumes may have data. An
+// agent's journal and the cluster's registry must agree on that.
+func HasRun(state messages.TaskState, exitCode *int32) bool {
+	return state == taskRunning || exitCode != nil
+}
+
 // markVolumesUsed notes that a task has run with its volumes.
 func (w *Writer) markVolumesUsed(task *messages.Task) {
-	if volumeTable.Len(w.live.db) == 0 || task.State != taskRunning && task.ExitCode == nil {
+	if volumeTable.Len(w.live.db) == 0 || !HasRun(task.State, task.ExitCode) {
 		return
 	}
 	for _, volume := range w.live.existingVolumes(task, w.live.taskSpec(task)) {

@@ -126,10 +126,6 @@ func (w *Writer) dispatch(op *plumbing.Operation, outcome *plumbing.Outcome) *me
 		w.report(kind.Report, outcome)
 		// A report may have been on its way when its node was removed.
 		w.deleteIfRemovedAndEmpty(kind.Report.GetNode())
-	case *plumbing.Operation_AdmitProvider:
-		return w.admit(kind.AdmitProvider, outcome)
-	case *plumbing.Operation_RemoveProvider:
-		return w.removeProvider(kind.RemoveProvider)
 	case *plumbing.Operation_RegisterNode:
 		return w.registerNode(kind.RegisterNode, outcome)
 	case *plumbing.Operation_ConnectNode:

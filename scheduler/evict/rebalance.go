@@ -159,7 +159,8 @@ func bestPair(loads []*nodeLoad, service *registry.ServiceRules) (from, to *node
 func nodeLoads(service *registry.ServiceRules, startFailures map[uint64]uint32) (loads []*nodeLoad) {
 	snapshot := service.Snapshot()
 	avoided := func(l *nodeLoad) int {
-		return len(slices.DeleteFunc(service.AvoidedOn(&l.node), func(s string) bool { return s == service.Name }))
+		names := service.Avoided.NamesOn(&l.node)
+		return len(slices.DeleteFunc(names, func(name string) bool { return name == service.Name }))
 	}
 	// No task moves beside more services that it avoids than the worst placed task is beside already.
 	tolerated := 0

@@ -21,8 +21,10 @@ import (
 // The stages at which a slot can wait. The stage of a task that a voter holds back is that voter's name.
 const (
 	StageAfter       = "after"
+	StageRestore     = "restore"
 	StagePools       = "pools"
 	StagePorts       = "ports"
+	StageSecrets     = "secrets"
 	StagePlacement   = "placement"
 	StageVolume      = "volume"
 	StageConcurrency = "concurrency"
@@ -33,16 +35,33 @@ const (
 	StageHealth      = "health"
 )
 
+// Stages lists them all. No voter of an embedding program may have one of these names.
+var Stages = []string{
+	StageAfter, StageRestore, StagePools, StagePorts, StageSecrets, StagePlacement, StageVolume, StageConcurrency,
+	StageRestart, StageUpdate, StageStopping, StageStarting, StageHealth,
+}
+
 const (
-	beingPlaced  = "is being placed"
-	onItsWay     = "is on its way to a node"
-	restartDelay = "waits out a restart delay"
+	beingPlaced     = "is being placed"
+	onItsWay        = "is on its way to a node"
+	restartDelay    = "waits out a restart delay"
+	resourceCPU     = "CPU"
+	detailSeparator = "; "
 )
 
 // IsTransient reports whether a wait ends by itself.
 func IsTransient(wait *messages.Wait) bool {
 	fits := wait.Stage == StagePlacement && strings.HasPrefix(wait.Reason, beingPlaced)
 	return fits || wait.Stage == StageStarting || wait.Stage == StageStopping || wait.Stage == StageUpdate
+}
+
+// LacksCPU reports whether a shortage of CPU is among the reasons for a wait.
+func LacksCPU(wait *messages.Wait) bool { return strings.Contains(wait.Reason, resourceCPU) }
+
+// WithoutSummary returns what the reason of a failed or stopped service says after its state and its counts.
+func WithoutSummary(reason string) string {
+	_, details, _ := strings.Cut(reason, detailSeparator)
+	return details
 }
 
 // Status fills in a status's waits, its readiness and the reason for that. Known is what the leader's
@@ -221,10 +240,10 @@ func failureDetail(service *registry.ServiceView) (detail string) {
 		}
 	}
 	if task := service.Snapshot().FirstFailure(service.Id); task != nil {
-		detail += fmt.Sprintf("; slot %d: %s", task.Slot, task.Reason)
+		detail += detailSeparator + fmt.Sprintf("slot %d: %s", task.Slot, task.Reason)
 	}
 	if stopping := service.All.Stopping; stopping > 0 {
-		detail += fmt.Sprintf("; %s told to stop and not yet ended, with a grace of %s",
+		detail += detailSeparator + fmt.Sprintf("%s told to stop and not yet ended, with a grace of %s",
 			units.Count(int(stopping), "task"), units.Duration(service.Spec.Template.Stop.Grace.AsDuration()))
 	}
 	return detail

@@ -173,14 +173,14 @@ func (r *report) describe(node *fit.ProjectedNode, failure fit.Failure) *obstacl
 		o.partner = r.MissingPartner(node)
 		return o
 	case fit.HasConflict:
-		others := units.List(r.ConflictingOn(node))
+		others := units.List(r.Conflicting.NamesOn(node))
 		return newObstacle(orderRule, "runs", others+" (conflicts)", "add a node, or free "+name+" of "+others)
 	case fit.LacksDevices:
 		want := r.MissingDevices(node)
 		total := int64(node.DeviceCount(want.Kind)) * messages.WholeDevice
 		return newShortage(orderDevices, want.Kind, units.CPU, want.Millis, node.UsableMillis(want), total)
 	case fit.LacksCPU:
-		return newShortage(orderCPU, "CPU", units.CPU, r.Need.CPU, node.Free().CPU, node.Total.CPU)
+		return newShortage(orderCPU, resourceCPU, units.CPU, r.Need.CPU, node.Free().CPU, node.Total.CPU)
 	case fit.LacksMemory:
 		return newShortage(orderMemory, "memory", units.Bytes, r.Need.Memory, node.Free().Memory, node.Total.Memory)
 	}

@@ -138,9 +138,10 @@ func (r *report) capacityIfEmpty(info fit.NodeResources, limit int) (tasks int) 
 	if r.Spec.Conflicts(r.Spec) || r.Spec.Template.SharedPort(r.Spec.Template) != 0 {
 		limit = 1
 	}
-	empty := fit.NodeResources{Provider: info.Provider, ID: info.ID, Total: info.Total}
+	var empty fit.ProjectedNode
+	empty.SetProvider(info.Provider)
 	for ; tasks < limit && empty.HasRoomFor(r.Need); tasks++ {
-		empty.Allocate(r.Need, empty.ChooseDevices(r.Need))
+		empty.AddTasks(r.Id, r.Need, 1, empty.ChooseDevices(r.Need))
 	}
 	return tasks
 }
@@ -255,7 +256,7 @@ func (r *report) verdicts() (verdicts []*messages.NodeVerdict) {
 		note(failures > 0, "has just failed "+units.Count(failures, "start")+" in a row")
 		note(slices.Contains(r.hints.GetUnreliableNodes(), info.ID), "has just failed the tasks of several services")
 		note(v.Fits && !r.Fits(&node), "has room only by preemption")
-		avoided, replacers := r.AvoidedOn(&node), r.ReplacersOn(&node)
+		avoided, replacers := r.Avoided.NamesOn(&node), r.Replacers.NamesOn(&node)
 		note(v.Fits && len(avoided) > 0, "runs "+units.List(avoided)+" (avoid)")
 		note(v.Fits && len(replacers) > 0, "runs "+units.List(replacers)+" (replaces)")
 		verdicts = append(verdicts, v)

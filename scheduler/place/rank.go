@@ -173,7 +173,7 @@ func (r *ranking) score(ranked *rankedNode) {
 	ranked.causesMove = CausesMove(d.ServiceRules, node)
 	ranked.dependents = -r.colocation.score(node)
 	ranked.blocksDependent = later != nil && !d.Fits(later)
-	ranked.avoidedTasks = d.AvoidedTasksOn(node)
+	ranked.avoidedTasks = d.Avoided.TasksOn(node)
 	_, ranked.unreliable = slices.BinarySearch(d.hints.GetUnreliableNodes(), node.ID)
 	ranked.fullness = fullness(&node.NodeResources, d.Need.Amount)
 	ranked.tasks = node.Tasks

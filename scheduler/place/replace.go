@@ -23,7 +23,7 @@ func CausesMove(service *registry.ServiceRules, node *fit.ProjectedNode) bool {
 			return true
 		}
 	}
-	return service.HasReplacerOn(node)
+	return service.Replacers.TasksOn(node) > 0
 }
 
 // replaceOlder has a new service take the place of tasks that were there before it, even if it has room

@@ -108,6 +108,6 @@ func using(node *fit.NodeResources, cpus, gibs int64, gpus ...int64) *fit.NodeRe
 	for index, millis := range gpus {
 		grants = append(grants, &messages.DeviceGrant{Kind: "gpu", Index: uint32(index), Millis: millis})
 	}
-	node.Allocate(fit.Need{Amount: fit.Amount{CPU: cpus * 1000, Memory: gibs * gib}}, grants)
+	node.CountTask(&messages.Task{CpuMillis: cpus * 1000, MemoryBytes: gibs * gib, Devices: grants}, 1)
 	return node
 }

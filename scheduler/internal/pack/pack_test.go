@@ -180,7 +180,8 @@ func TestRandomWork(t *testing.T) {
 			if len(fitting) > 0 {
 				node := fitting[random.IntN(len(fitting))]
 				checkGrants(t, node, s.need, s.Devices(node))
-				node.Allocate(s.need, s.Devices(node))
+				task := &messages.Task{CpuMillis: s.need.CPU, MemoryBytes: s.need.Memory, Devices: s.Devices(node)}
+				node.CountTask(task, 1)
 			}
 		}
 	}
