@@ -222,7 +222,7 @@ func TestTheRegistryHasACaseForEveryKindOfOperation(t *testing.T) {
 	for i := range kinds.Len() {
 		op := (&plumbing.Operation{}).ProtoReflect()
 		op.Set(kinds.Get(i), op.NewField(kinds.Get(i)))
-		outcome := registry.NewWriter().Apply(op.Interface().(*plumbing.Operation), time.Now())
+		outcome := registry.NewWriter().Apply(op.Interface().(*plumbing.Operation), time.Unix(1, 0))
 		if strings.Contains(outcome.Failure.GetMessage(), "has no case") {
 			t.Errorf("%v: add one to Writer.dispatch", outcome.Failure)
 		}
