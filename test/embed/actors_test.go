@@ -77,10 +77,10 @@ func TestActorsGoWhereTheirKindIsAndRollToANewVersion(t *testing.T) {
 	spec := service("s", "reporting")
 	spec.Template.Actor.Version = "2"
 	h.apply(spec)
-	h.same(h.waitsFor("s", "lacks the actor kind diarist version 2 (only version 1)").Waits[0].NeverFits, true)
+	h.same(h.waitsFor("s", "lacks the actor kind reporting version 2 (only version 1)").Waits[0].NeverFits, true)
 	why := call[*messages.WhyResponse](h, &messages.WhyRequest{Name: "s"})
-	h.same(why.Nodes[0].Reasons, "[lacks the actor kind diarist version 2]")
-	h.same(slices.Contains(why.Remedies, "start a host that registers the actor kind diarist version 2"), true)
+	h.same(why.Nodes[0].Reasons, "[lacks the actor kind reporting version 2]")
+	h.same(slices.Contains(why.Remedies, "start a host that registers the actor kind reporting version 2"), true)
 
 	h.node("new", reportingKind("2", reports))
 	h.reads(reports, "2 starts on new")
