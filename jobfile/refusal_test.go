@@ -3,6 +3,7 @@ package jobfile
 import (
 	"flag"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -41,6 +42,15 @@ func TestRefusals(t *testing.T) {
 	}
 	if *update {
 		save(t, refusalsFile, strings.Join(blocks, "\n"))
+	}
+}
+
+func TestAKeyLikeNoOtherGetsTheListOfKeys(t *testing.T) {
+	got := messageFor("troupe: 1\njobs:\n  a:\n    command: x\n    banana: 2")
+	want := regexp.MustCompile(`^FILE:5: job "a": unknown key "banana": the nearest is "\w+", ` +
+		`and the keys here are .*\bcommand, .*\bcompletions, `)
+	if !want.MatchString(got) || strings.Contains(got, "replicas") {
+		t.Errorf("got %s", got)
 	}
 }
 

@@ -175,8 +175,8 @@ func (v *service) otherKeys() {
 		case key == "build":
 			v.warn(key, "is ignored: the nodes must have %s, or be able to pull it", v.from.Image)
 		case slices.Contains(strings.Fields(essentialKeys), key):
-			v.refuse(key,
-				"is not supported, and the container would not work as meant without it: remove it if it would")
+			v.refuse(key, "is not supported, and the container would not work as meant without it: "+
+				"remove it only if the container does not need it")
 		default:
 			v.warn(key, "is ignored: Troupe has nothing like it")
 		}

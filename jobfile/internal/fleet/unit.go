@@ -316,8 +316,8 @@ func (u *unit) reportUnused() {
 			u.Refuse(o.at, "%s is not supported, and the unit would not run as meant without it: "+
 				"do that step in ExecStartPre", o.key)
 		case slices.Contains(strings.Fields(privilegeKeys), key) && !off:
-			u.Refuse(o.at, "%s is not supported, and the unit would not run as meant without it: remove it if it would",
-				o.key)
+			u.Refuse(o.at, "%s is not supported, and the unit would not run as meant without it: "+
+				"remove it only if the unit does not need it", o.key)
 		default:
 			u.Warn(o.at, "%s in [%s] is ignored: Troupe has nothing like it", o.key, o.section)
 		}

@@ -139,15 +139,15 @@ func (r *Run) logsRequest(s *messages.ServiceStatus) *messages.LogsRequest {
 	return request
 }
 
-// deciding returns the services on which the run's end and outcome depend.
-func (r *Run) deciding(statuses []*messages.ServiceStatus) []*messages.ServiceStatus {
+// awaited returns the jobs, or all if the run has only services. The run ends when these do, with their outcome.
+func (r *Run) awaited(statuses []*messages.ServiceStatus) []*messages.ServiceStatus {
 	if slices.ContainsFunc(r.initial, view.IsJob) {
 		return filter(statuses, view.IsJob)
 	}
 	return statuses
 }
 
-func (r *Run) unfinished() []*messages.ServiceStatus { return filter(r.deciding(r.latest), active) }
+func (r *Run) unfinished() []*messages.ServiceStatus { return filter(r.awaited(r.latest), active) }
 
 func (r *Run) watch(ctx context.Context) error {
 	progress := newProgress(r.Console)

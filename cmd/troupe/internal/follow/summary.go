@@ -47,15 +47,15 @@ func (r *Run) report(ctx context.Context, watchErr error) error {
 
 	ctx, cancel := context.WithTimeout(ctx, summaryTime)
 	defer cancel()
-	failed := r.expected.reportGone(r.Console.Err, r.deciding(r.initial), r.latest)
-	deciding := byID(r.deciding(r.latest))
+	failed := r.expected.reportGone(r.Console.Err, r.awaited(r.initial), r.latest)
+	awaited := byID(r.awaited(r.latest))
 	for _, status := range r.latest {
 		// What is loaded counts as ready, but it has not run, any more than what is stopped.
 		never := neverReady(status) || isLoaded(status)
-		if never || deciding[status.Id] != nil && (!r.Quiet || r.endedEarlier(status)) {
+		if never || awaited[status.Id] != nil && (!r.Quiet || r.endedEarlier(status)) {
 			r.summarise(ctx, status)
 		}
-		if deciding[status.Id] != nil && (never || r.expected.reportSuperseded(r.Console.Err, status)) {
+		if awaited[status.Id] != nil && (never || r.expected.reportSuperseded(r.Console.Err, status)) {
 			failed = true
 		}
 	}
