@@ -7,8 +7,8 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 )
 
-// operation declares a write whose request is itself a kind of Operation. If the response has a field named changes,
-// that gets the changes which the operation made.
+// operation declares a write whose request is itself a kind of Operation. The kind is found by the request's type, so
+// an ApplyRequest becomes an Operation_Apply, which the registry's Writer.dispatch takes from there.
 func operation[Response proto.Message, R writeRequest](access Access, check func(R) error) *Method {
 	m := write(access, check, func(g *gateway, c call, request R) {
 		op := &plumbing.Operation{}
@@ -21,6 +21,8 @@ func operation[Response proto.Message, R writeRequest](access Access, check func
 	return m
 }
 
+// responseOf returns a response that is empty, but for a field named changes, which gets the operation's. A write that
+// answers with anything else needs a handler of its own, as changeNode is.
 func responseOf[Response proto.Message](outcome *plumbing.Outcome) proto.Message {
 	var none Response
 	response := none.ProtoReflect().New()
