@@ -34,8 +34,8 @@ type arbiter struct {
 
 	queue    scheduler.Queue[*submission]
 	arrivals uint64
-	// judged is answered in order. A plan that was refused for the sake of one in flight waits for
-	// it, because its planner could learn nothing new before then.
+	// judged holds the plans that have been judged and not yet answered. They are answered in this order. So a plan
+	// that lost its room to one in flight is refused only once that is stored, and its planner can see why.
 	judged   []*submission
 	inFlight place.InFlight
 

@@ -106,7 +106,8 @@ func (b *broker) freePlanner(service uint64) {
 	}
 }
 
-// evaluated need not remove the tasks that were placed: their Changes have come first.
+// evaluated takes in a planner's result. The broker hears of a commit before it gets the result, so the tasks that
+// were placed are no longer among the candidates.
 func (b *broker) evaluated(c *kit.Context, e *entry, result *plumbing.Evaluated) {
 	b.evaluating.Delete(e.service)
 	b.evaluatingTasks -= e.evaluatingTasks

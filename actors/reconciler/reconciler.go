@@ -21,15 +21,17 @@ type reconciler struct {
 	service uint64
 
 	decider *reconcile.Reconciler
-	// busy is a pass that waits for its permit, is being stored, or waits to be made again after a failure.
+	// busy is a pass that waits for a permit, is being stored, or waits to be made again after a failure.
 	busy, wake *kit.Pending
 	failures   int
-	// awaitsPermit is the pass that waits for its permit, if one does.
+	// awaitsPermit is a pass that creates so many tasks that it needs a permit from the parent (see permits), and
+	// has none yet.
 	awaitsPermit *plumbing.Reconcile
 	first        firstTask
 }
 
-// Start also starts afresh, after a pass that was not stored.
+// Start examines the whole service. It is also called to discard what the reconciler remembers, after a pass that
+// was not stored.
 func (r *reconciler) Start(c *kit.Context) {
 	if r.awaitsPermit != nil {
 		r.busy.Cancel()

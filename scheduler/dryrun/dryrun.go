@@ -1,7 +1,8 @@
 // Package dryrun runs the real decisions on a private registry, with nodes that do as they are told.
 //
 // [Preview] says what an apply would do to a copy of a cluster's registry, and a [Simulation] places tasks on
-// imagined nodes. Of the voters, only pools and ports have a say.
+// imagined nodes. Of the voters, only pools and ports have a say. Secrets have none, since a job file may supply
+// values that are stored only after it is applied.
 package dryrun
 
 import (
