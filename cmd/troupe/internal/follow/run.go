@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -14,6 +13,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/scheduler/explain"
 )
 
 const (
@@ -187,7 +187,7 @@ func neverFits(statuses []*messages.ServiceStatus) (*messages.ServiceStatus, *me
 // cpuHint explains a need for CPU that the user may never have stated.
 func (r *Run) cpuHint(ctx context.Context, status *messages.ServiceStatus, wait *messages.Wait) string {
 	const oneCPU = 1000
-	if !view.IsJob(status) || !strings.Contains(wait.Reason, "CPU") {
+	if !view.IsJob(status) || !explain.LacksCPU(wait) {
 		return ""
 	}
 	reply, err := r.Client.ListServices(ctx, &messages.ListServicesRequest{Ids: []uint64{status.Id}, WithSpecs: true})

@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/scheduler/explain"
 )
 
 // Service is the status of a service or a job.
@@ -200,7 +201,7 @@ func (s Service) Explain(out *console.Stream) {
 	// The headline has said that it has failed or is stopped, and with what counts.
 	reason := s.Reason
 	if s.State == "failed" || s.State == "stopped" {
-		_, reason, _ = strings.Cut(reason, "; ")
+		reason = explain.WithoutSummary(reason)
 		if unrun := s.Desired - s.Succeeded - s.Failed; s.State == "failed" && unrun > 0 {
 			out.Linef("  it reached max_failures and gave up, with %s not run", units.Count(unrun, "slot"))
 		}
