@@ -23,6 +23,5 @@ func (*StartExecRequest) IgnoreDeadLetterLogging()      {}
 func (*StepExecRequest) IgnoreDeadLetterLogging()       {}
 func (*StepExecResponse) IgnoreDeadLetterLogging()      {}
 func (*SubscribeRequest) IgnoreDeadLetterLogging()      {}
-func (*TaskRef) IgnoreDeadLetterLogging()               {}
 func (*TaskStatus) IgnoreDeadLetterLogging()            {}
 func (*UnsubscribeRequest) IgnoreDeadLetterLogging()    {}

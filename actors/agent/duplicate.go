@@ -128,9 +128,9 @@ func (t *tasks) stayAway(c *kit.Context) {
 // ofPresentInstance reports whether the journal names the driver's present instance for a task.
 func (t *tasks) ofPresentInstance(r *record) bool {
 	if several, ok := t.Driver.(*router.Router); ok {
-		return several.IsPresent(r.instance, r.template().Driver())
+		return several.IsPresent(r.driverInstance, r.template().Driver())
 	}
-	return r.instance == t.Driver.Instance()
+	return r.driverInstance == t.Driver.Instance()
 }
 
 // mayRunElsewhere reports whether a status calls a task lost that may be running under another keeper. To a driver, a

@@ -44,7 +44,7 @@ func (w *journalWrites) delete(r *record) {
 
 // journalStart has a task journaled as one that the driver's present instance may start.
 func (t *tasks) journalStart(r *record) {
-	r.instance = t.Driver.Instance()
+	r.driverInstance = t.Driver.Instance()
 	if t.unwanted.usage != nil {
 		t.unwanted.usage.add(r)
 	}
@@ -93,7 +93,7 @@ func (t *tasks) writeJournal(c *kit.Context) {
 }
 
 func (r *record) addTo(edit *plumbing.EditJournal) {
-	entry := &plumbing.JournalEntry{Task: r.task, Instance: r.instance, Restarts: r.restarts}
+	entry := &plumbing.JournalEntry{Task: r.task, Instance: r.driverInstance, Restarts: r.restarts}
 	if r.ended() {
 		entry.Result = r.status
 	}

@@ -50,7 +50,7 @@ type record struct {
 	phase             phase
 	journaledRevision uint32
 	journaledVolumes  int
-	instance          string
+	driverInstance    string
 	// adopted is set if the driver had the task when this actor started, and startedHere if it was journaled since.
 	adopted, startedHere bool
 
@@ -215,11 +215,11 @@ func (t *tasks) instruct(c *kit.Context, r *record, mayStart bool) {
 func (t *tasks) instructionFor(r *record, mayStart bool) *plumbing.Assign {
 	assign := &plumbing.Assign{Task: r.task, Revision: r.revision}
 	if mayStart {
-		assign.Instance = r.instance
+		assign.Instance = r.driverInstance
 		assign.Secrets = r.secrets
 	} else if !t.ofPresentInstance(r) {
 		// An earlier instance can start nothing, and lets the driver tell whether the task has surely ended.
-		assign.Instance = r.instance
+		assign.Instance = r.driverInstance
 	}
 	if r.task.Desired != desiredStop && (r.unassigned || t.interrupt != nil) {
 		assign.Task = r.task.Edit()
@@ -247,7 +247,7 @@ func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) 
 		return
 	}
 	unknownToDriver := status.State == stateLost && status.StartedAt == 0
-	if unknownToDriver && r.startedHere && r.status == nil && r.instance == t.Driver.Instance() {
+	if unknownToDriver && r.startedHere && r.status == nil && r.driverInstance == t.Driver.Instance() {
 		// The driver that was to start it has never heard of it, so it was called off on its way there.
 		status = r.newStatus(stateStopped, neverStarted)
 		status.Restarts = r.restarts
@@ -308,8 +308,8 @@ func (t *tasks) updateForwarder(c *kit.Context, r *record) {
 	default:
 		t.Forwarder.Forget(r.task.Id)
 	}
-	// A task that the agent deregistered stays so until a server has its end, or it is started again.
+	// A task that the agent stopped gets no traffic until a server has stored its end, or it is started again.
 	if !r.live() && (r.unassigned || r.status == nil) {
-		c.Send(t.Routes, r.task.Ref())
+		c.Send(t.Routes, &plumbing.ForgetDeregistration{Task: r.task.Id})
 	}
 }

@@ -97,9 +97,8 @@ func (r *routes) Receive(c *kit.Context, message proto.Message) {
 		} else if d, ok := r.deregistering.Get(message.Task); ok {
 			r.drain(c, d)
 		}
-	case *messages.TaskRef:
-		// The task has been forgotten, or runs again.
-		r.stoppedByAgent.Delete(message.Id)
+	case *plumbing.ForgetDeregistration:
+		r.stoppedByAgent.Delete(message.Task)
 		r.report(c)
 	}
 }

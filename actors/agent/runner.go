@@ -52,7 +52,7 @@ func spawnRunner(c *kit.Context, config Config, r *record) *actor.PID {
 
 func (r *runner) template() *messages.TaskTemplate { return r.assign.Revision.GetSpec().GetTemplate() }
 
-func (r *runner) Start(c *kit.Context) { c.Send(c.Parent(), r.ref) }
+func (r *runner) Start(c *kit.Context) { c.Send(c.Parent(), &plumbing.RunnerStarted{Task: r.ref.Id}) }
 
 func (r *runner) Receive(c *kit.Context, message proto.Message) {
 	assign, ok := message.(*plumbing.Assign)

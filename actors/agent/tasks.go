@@ -58,7 +58,7 @@ type tasks struct {
 	records btree.Map[uint64, *record]
 	// outputKept holds the tasks that have left the journal, and whose output the driver still has.
 	outputKept btree.Map[uint64, *messages.TaskRef]
-	// unreported holds the statuses for the next flush. recheck has that advance every task first.
+	// unreported holds the statuses for the next flush. If recheck is set, that flush first advances every task.
 	unreported        []*messages.TaskStatus
 	flushing, recheck bool
 
@@ -120,9 +120,8 @@ func (t *tasks) handle(c *kit.Context, sender *actor.PID, message proto.Message)
 		if r, ok := t.records.Get(message.Task.Id); ok && message.Restarts == r.restarts {
 			t.observe(c, r, message)
 		}
-	case *messages.TaskRef:
-		// A runner has started, or restarted, and asks what is wanted.
-		if r, ok := t.records.Get(message.Id); ok {
+	case *plumbing.RunnerStarted:
+		if r, ok := t.records.Get(message.Task); ok {
 			r.sent = nil
 			t.advance(c, r)
 		}
@@ -145,7 +144,7 @@ func (t *tasks) recover(c *kit.Context, known []driver.Known) {
 		t.records.Set(task.Id, &record{
 			task: task, revision: journal.Revision(task.Service, task.Revision),
 			phase: journaled, journaledRevision: task.Revision, journaledVolumes: len(task.Volumes),
-			instance: entry.Instance, status: entry.Result, restarts: entry.Restarts,
+			driverInstance: entry.Instance, status: entry.Result, restarts: entry.Restarts,
 		})
 	}
 	for _, k := range known {

@@ -155,7 +155,7 @@ type pacer struct {
 	all, busy  *rate.Limiter
 	lastChange time.Time
 	timer      *kit.Pending
-	// reports counts those of the nodes that are waiting to be stored.
+	// reports is the number of the nodes' reports that are not yet stored.
 	reports int
 }
 

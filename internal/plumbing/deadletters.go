@@ -40,3 +40,5 @@ func (*SlotsChanged) IgnoreDeadLetterLogging()         {}
 func (*CreatePermit) IgnoreDeadLetterLogging()         {}
 func (*Votes) IgnoreDeadLetterLogging()                {}
 func (*Welcome) IgnoreDeadLetterLogging()              {}
+func (*RunnerStarted) IgnoreDeadLetterLogging()        {}
+func (*ForgetDeregistration) IgnoreDeadLetterLogging() {}

@@ -1673,6 +1673,96 @@ func (x *Assign) GetSecrets() map[string][]byte {
 	return nil
 }
 
+// RunnerStarted tells the tasks actor that a task's runner has started or restarted, and needs its Assign.
+type RunnerStarted struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          uint64                 `protobuf:"varint,1,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunnerStarted) Reset() {
+	*x = RunnerStarted{}
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunnerStarted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunnerStarted) ProtoMessage() {}
+
+func (x *RunnerStarted) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunnerStarted.ProtoReflect.Descriptor instead.
+func (*RunnerStarted) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *RunnerStarted) GetTask() uint64 {
+	if x != nil {
+		return x.Task
+	}
+	return 0
+}
+
+// ForgetDeregistration tells the routes actor that a task which it deregistered is gone, or is to run again.
+type ForgetDeregistration struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          uint64                 `protobuf:"varint,1,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetDeregistration) Reset() {
+	*x = ForgetDeregistration{}
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetDeregistration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetDeregistration) ProtoMessage() {}
+
+func (x *ForgetDeregistration) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetDeregistration.ProtoReflect.Descriptor instead.
+func (*ForgetDeregistration) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ForgetDeregistration) GetTask() uint64 {
+	if x != nil {
+		return x.Task
+	}
+	return 0
+}
+
 // Interrupt asks an agent to stop every task and start no more. It is sent back once their ends are
 // in the journal.
 type Interrupt struct {
@@ -1684,7 +1774,7 @@ type Interrupt struct {
 
 func (x *Interrupt) Reset() {
 	*x = Interrupt{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[18]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1696,7 +1786,7 @@ func (x *Interrupt) String() string {
 func (*Interrupt) ProtoMessage() {}
 
 func (x *Interrupt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[18]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1709,7 +1799,7 @@ func (x *Interrupt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Interrupt.ProtoReflect.Descriptor instead.
 func (*Interrupt) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{18}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Interrupt) GetReason() string {
@@ -1728,7 +1818,7 @@ type TreeRequest struct {
 
 func (x *TreeRequest) Reset() {
 	*x = TreeRequest{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[19]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1740,7 +1830,7 @@ func (x *TreeRequest) String() string {
 func (*TreeRequest) ProtoMessage() {}
 
 func (x *TreeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[19]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1753,7 +1843,7 @@ func (x *TreeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TreeRequest.ProtoReflect.Descriptor instead.
 func (*TreeRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{19}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{21}
 }
 
 var File_troupe_plumbing_v1_link_proto protoreflect.FileDescriptor
@@ -1885,6 +1975,10 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"#\n" +
+	"\rRunnerStarted\x12\x12\n" +
+	"\x04task\x18\x01 \x01(\x04R\x04task\"*\n" +
+	"\x14ForgetDeregistration\x12\x12\n" +
+	"\x04task\x18\x01 \x01(\x04R\x04task\"#\n" +
 	"\tInterrupt\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\"\r\n" +
 	"\vTreeRequest*X\n" +
@@ -1907,7 +2001,7 @@ func file_troupe_plumbing_v1_link_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_plumbing_v1_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_plumbing_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_troupe_plumbing_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_troupe_plumbing_v1_link_proto_goTypes = []any{
 	(LogControl)(0),                  // 0: troupe.plumbing.v1.LogControl
 	(*AgentFrame)(nil),               // 1: troupe.plumbing.v1.AgentFrame
@@ -1928,29 +2022,31 @@ var file_troupe_plumbing_v1_link_proto_goTypes = []any{
 	(*LogReply)(nil),                 // 16: troupe.plumbing.v1.LogReply
 	(*Disconnect)(nil),               // 17: troupe.plumbing.v1.Disconnect
 	(*Assign)(nil),                   // 18: troupe.plumbing.v1.Assign
-	(*Interrupt)(nil),                // 19: troupe.plumbing.v1.Interrupt
-	(*TreeRequest)(nil),              // 20: troupe.plumbing.v1.TreeRequest
-	nil,                              // 21: troupe.plumbing.v1.Hello.LabelsEntry
-	nil,                              // 22: troupe.plumbing.v1.Assign.SecretsEntry
-	(*Forwarding)(nil),               // 23: troupe.plumbing.v1.Forwarding
-	(*RoutesAck)(nil),                // 24: troupe.plumbing.v1.RoutesAck
-	(*Deregistration)(nil),           // 25: troupe.plumbing.v1.Deregistration
-	(*ExecAnswer)(nil),               // 26: troupe.plumbing.v1.ExecAnswer
-	(*messages.SupervisionTree)(nil), // 27: troupe.v1.SupervisionTree
-	(*messages.Failure)(nil),         // 28: troupe.v1.Failure
-	(*Routes)(nil),                   // 29: troupe.plumbing.v1.Routes
-	(*ExecCall)(nil),                 // 30: troupe.plumbing.v1.ExecCall
-	(*AgentIdentity)(nil),            // 31: troupe.plumbing.v1.AgentIdentity
-	(*messages.Resources)(nil),       // 32: troupe.v1.Resources
-	(*messages.DriverState)(nil),     // 33: troupe.v1.DriverState
-	(*messages.Volume)(nil),          // 34: troupe.v1.Volume
-	(*messages.TaskStatus)(nil),      // 35: troupe.v1.TaskStatus
-	(*messages.Task)(nil),            // 36: troupe.v1.Task
-	(*messages.Revision)(nil),        // 37: troupe.v1.Revision
-	(*messages.TaskRef)(nil),         // 38: troupe.v1.TaskRef
-	(*SecretValue)(nil),              // 39: troupe.plumbing.v1.SecretValue
-	(*messages.LogQuery)(nil),        // 40: troupe.v1.LogQuery
-	(*messages.LogBatch)(nil),        // 41: troupe.v1.LogBatch
+	(*RunnerStarted)(nil),            // 19: troupe.plumbing.v1.RunnerStarted
+	(*ForgetDeregistration)(nil),     // 20: troupe.plumbing.v1.ForgetDeregistration
+	(*Interrupt)(nil),                // 21: troupe.plumbing.v1.Interrupt
+	(*TreeRequest)(nil),              // 22: troupe.plumbing.v1.TreeRequest
+	nil,                              // 23: troupe.plumbing.v1.Hello.LabelsEntry
+	nil,                              // 24: troupe.plumbing.v1.Assign.SecretsEntry
+	(*Forwarding)(nil),               // 25: troupe.plumbing.v1.Forwarding
+	(*RoutesAck)(nil),                // 26: troupe.plumbing.v1.RoutesAck
+	(*Deregistration)(nil),           // 27: troupe.plumbing.v1.Deregistration
+	(*ExecAnswer)(nil),               // 28: troupe.plumbing.v1.ExecAnswer
+	(*messages.SupervisionTree)(nil), // 29: troupe.v1.SupervisionTree
+	(*messages.Failure)(nil),         // 30: troupe.v1.Failure
+	(*Routes)(nil),                   // 31: troupe.plumbing.v1.Routes
+	(*ExecCall)(nil),                 // 32: troupe.plumbing.v1.ExecCall
+	(*AgentIdentity)(nil),            // 33: troupe.plumbing.v1.AgentIdentity
+	(*messages.Resources)(nil),       // 34: troupe.v1.Resources
+	(*messages.DriverState)(nil),     // 35: troupe.v1.DriverState
+	(*messages.Volume)(nil),          // 36: troupe.v1.Volume
+	(*messages.TaskStatus)(nil),      // 37: troupe.v1.TaskStatus
+	(*messages.Task)(nil),            // 38: troupe.v1.Task
+	(*messages.Revision)(nil),        // 39: troupe.v1.Revision
+	(*messages.TaskRef)(nil),         // 40: troupe.v1.TaskRef
+	(*SecretValue)(nil),              // 41: troupe.plumbing.v1.SecretValue
+	(*messages.LogQuery)(nil),        // 42: troupe.v1.LogQuery
+	(*messages.LogBatch)(nil),        // 43: troupe.v1.LogBatch
 }
 var file_troupe_plumbing_v1_link_proto_depIdxs = []int32{
 	5,  // 0: troupe.plumbing.v1.AgentFrame.hello:type_name -> troupe.plumbing.v1.Hello
@@ -1958,49 +2054,49 @@ var file_troupe_plumbing_v1_link_proto_depIdxs = []int32{
 	13, // 2: troupe.plumbing.v1.AgentFrame.statuses:type_name -> troupe.plumbing.v1.Statuses
 	16, // 3: troupe.plumbing.v1.AgentFrame.log_reply:type_name -> troupe.plumbing.v1.LogReply
 	11, // 4: troupe.plumbing.v1.AgentFrame.lease:type_name -> troupe.plumbing.v1.Lease
-	23, // 5: troupe.plumbing.v1.AgentFrame.forwarding:type_name -> troupe.plumbing.v1.Forwarding
-	24, // 6: troupe.plumbing.v1.AgentFrame.routes_ack:type_name -> troupe.plumbing.v1.RoutesAck
-	25, // 7: troupe.plumbing.v1.AgentFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
+	25, // 5: troupe.plumbing.v1.AgentFrame.forwarding:type_name -> troupe.plumbing.v1.Forwarding
+	26, // 6: troupe.plumbing.v1.AgentFrame.routes_ack:type_name -> troupe.plumbing.v1.RoutesAck
+	27, // 7: troupe.plumbing.v1.AgentFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
 	6,  // 8: troupe.plumbing.v1.AgentFrame.drivers:type_name -> troupe.plumbing.v1.Drivers
-	26, // 9: troupe.plumbing.v1.AgentFrame.exec:type_name -> troupe.plumbing.v1.ExecAnswer
-	27, // 10: troupe.plumbing.v1.AgentFrame.tree:type_name -> troupe.v1.SupervisionTree
+	28, // 9: troupe.plumbing.v1.AgentFrame.exec:type_name -> troupe.plumbing.v1.ExecAnswer
+	29, // 10: troupe.plumbing.v1.AgentFrame.tree:type_name -> troupe.v1.SupervisionTree
 	7,  // 11: troupe.plumbing.v1.AgentFrame.volumes:type_name -> troupe.plumbing.v1.VolumeList
 	8,  // 12: troupe.plumbing.v1.AgentFrame.unwanted_tasks:type_name -> troupe.plumbing.v1.UnwantedTasks
 	3,  // 13: troupe.plumbing.v1.AgentFrame.part:type_name -> troupe.plumbing.v1.FramePart
 	4,  // 14: troupe.plumbing.v1.AgentFrame.read:type_name -> troupe.plumbing.v1.BytesRead
 	9,  // 15: troupe.plumbing.v1.ServerFrame.welcome:type_name -> troupe.plumbing.v1.Welcome
-	28, // 16: troupe.plumbing.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
+	30, // 16: troupe.plumbing.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
 	12, // 17: troupe.plumbing.v1.ServerFrame.heartbeat:type_name -> troupe.plumbing.v1.Heartbeat
 	14, // 18: troupe.plumbing.v1.ServerFrame.assignments:type_name -> troupe.plumbing.v1.Assignments
 	15, // 19: troupe.plumbing.v1.ServerFrame.log_request:type_name -> troupe.plumbing.v1.LogRequest
 	10, // 20: troupe.plumbing.v1.ServerFrame.directory:type_name -> troupe.plumbing.v1.Directory
 	11, // 21: troupe.plumbing.v1.ServerFrame.lease:type_name -> troupe.plumbing.v1.Lease
-	29, // 22: troupe.plumbing.v1.ServerFrame.routes:type_name -> troupe.plumbing.v1.Routes
-	25, // 23: troupe.plumbing.v1.ServerFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
-	30, // 24: troupe.plumbing.v1.ServerFrame.exec:type_name -> troupe.plumbing.v1.ExecCall
-	20, // 25: troupe.plumbing.v1.ServerFrame.tree:type_name -> troupe.plumbing.v1.TreeRequest
+	31, // 22: troupe.plumbing.v1.ServerFrame.routes:type_name -> troupe.plumbing.v1.Routes
+	27, // 23: troupe.plumbing.v1.ServerFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
+	32, // 24: troupe.plumbing.v1.ServerFrame.exec:type_name -> troupe.plumbing.v1.ExecCall
+	22, // 25: troupe.plumbing.v1.ServerFrame.tree:type_name -> troupe.plumbing.v1.TreeRequest
 	3,  // 26: troupe.plumbing.v1.ServerFrame.part:type_name -> troupe.plumbing.v1.FramePart
 	4,  // 27: troupe.plumbing.v1.ServerFrame.read:type_name -> troupe.plumbing.v1.BytesRead
-	31, // 28: troupe.plumbing.v1.Hello.identity:type_name -> troupe.plumbing.v1.AgentIdentity
-	32, // 29: troupe.plumbing.v1.Hello.resources:type_name -> troupe.v1.Resources
-	21, // 30: troupe.plumbing.v1.Hello.labels:type_name -> troupe.plumbing.v1.Hello.LabelsEntry
-	33, // 31: troupe.plumbing.v1.Hello.drivers:type_name -> troupe.v1.DriverState
-	33, // 32: troupe.plumbing.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
-	34, // 33: troupe.plumbing.v1.VolumeList.volumes:type_name -> troupe.v1.Volume
-	23, // 34: troupe.plumbing.v1.Welcome.forwarding:type_name -> troupe.plumbing.v1.Forwarding
-	35, // 35: troupe.plumbing.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
-	36, // 36: troupe.plumbing.v1.Assignments.tasks:type_name -> troupe.v1.Task
-	37, // 37: troupe.plumbing.v1.Assignments.revisions:type_name -> troupe.v1.Revision
-	38, // 38: troupe.plumbing.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
-	38, // 39: troupe.plumbing.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
-	39, // 40: troupe.plumbing.v1.Assignments.secrets:type_name -> troupe.plumbing.v1.SecretValue
-	40, // 41: troupe.plumbing.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
+	33, // 28: troupe.plumbing.v1.Hello.identity:type_name -> troupe.plumbing.v1.AgentIdentity
+	34, // 29: troupe.plumbing.v1.Hello.resources:type_name -> troupe.v1.Resources
+	23, // 30: troupe.plumbing.v1.Hello.labels:type_name -> troupe.plumbing.v1.Hello.LabelsEntry
+	35, // 31: troupe.plumbing.v1.Hello.drivers:type_name -> troupe.v1.DriverState
+	35, // 32: troupe.plumbing.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
+	36, // 33: troupe.plumbing.v1.VolumeList.volumes:type_name -> troupe.v1.Volume
+	25, // 34: troupe.plumbing.v1.Welcome.forwarding:type_name -> troupe.plumbing.v1.Forwarding
+	37, // 35: troupe.plumbing.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
+	38, // 36: troupe.plumbing.v1.Assignments.tasks:type_name -> troupe.v1.Task
+	39, // 37: troupe.plumbing.v1.Assignments.revisions:type_name -> troupe.v1.Revision
+	40, // 38: troupe.plumbing.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
+	40, // 39: troupe.plumbing.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
+	41, // 40: troupe.plumbing.v1.Assignments.secrets:type_name -> troupe.plumbing.v1.SecretValue
+	42, // 41: troupe.plumbing.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
 	0,  // 42: troupe.plumbing.v1.LogRequest.control:type_name -> troupe.plumbing.v1.LogControl
-	41, // 43: troupe.plumbing.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
-	28, // 44: troupe.plumbing.v1.LogReply.failure:type_name -> troupe.v1.Failure
-	36, // 45: troupe.plumbing.v1.Assign.task:type_name -> troupe.v1.Task
-	37, // 46: troupe.plumbing.v1.Assign.revision:type_name -> troupe.v1.Revision
-	22, // 47: troupe.plumbing.v1.Assign.secrets:type_name -> troupe.plumbing.v1.Assign.SecretsEntry
+	43, // 43: troupe.plumbing.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
+	30, // 44: troupe.plumbing.v1.LogReply.failure:type_name -> troupe.v1.Failure
+	38, // 45: troupe.plumbing.v1.Assign.task:type_name -> troupe.v1.Task
+	39, // 46: troupe.plumbing.v1.Assign.revision:type_name -> troupe.v1.Revision
+	24, // 47: troupe.plumbing.v1.Assign.secrets:type_name -> troupe.plumbing.v1.Assign.SecretsEntry
 	48, // [48:48] is the sub-list for method output_type
 	48, // [48:48] is the sub-list for method input_type
 	48, // [48:48] is the sub-list for extension type_name
@@ -2056,7 +2152,7 @@ func file_troupe_plumbing_v1_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_plumbing_v1_link_proto_rawDesc), len(file_troupe_plumbing_v1_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -29,7 +29,7 @@ func BuildOutside(dir, troupe, output string) error {
 	} {
 		cmd := exec.Command("go", args...)
 		cmd.Dir = scratch
-		cmd.Env = append(os.Environ(), "GOWORK="+filepath.Join(scratch, "go.work"))
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOWORK="+filepath.Join(scratch, "go.work"))
 		if text, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("go %v: %w\n%s", args, err, text)
 		}

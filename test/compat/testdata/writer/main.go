@@ -30,9 +30,8 @@ func main() {
 	}()
 	for written := 0; written < mostWrites && input.Err() == nil; written++ {
 		restart := &messages.Action{Name: "counted", Verb: messages.Verb_VERB_RESTART}
-		if _, err := client.Act(context.Background(), &messages.ActRequest{
-			Actions: []*messages.Action{restart},
-		}); err != nil {
+		_, err := client.Act(context.Background(), &messages.ActRequest{Actions: []*messages.Action{restart}})
+		if err != nil {
 			log.Fatal(err)
 		}
 		fmt.Println("restarted")
