@@ -59,7 +59,7 @@ func TestWhatIsSpelledReadsBackTheSame(t *testing.T) {
 	})
 	for _, declared := range request.Services {
 		want := declared.Spec.WithDefaults()
-		text := fmt.Sprintf("troupe: 1\nnamespace: shop\n%ss:\n %s:\n", want.Noun(), want.Name)
+		text := fmt.Sprintf("troupe: 1\nnamespace: shop\n%ss:\n %s:\n", want.KindName(), want.Name)
 		var previous []string
 		for _, d := range diff(nil, keys.FlattenSpec(want)) {
 			if d.Key == "(directory)" {

@@ -34,8 +34,8 @@ func (h *ActorHost) Offers(wanted *ActorSpec) bool {
 	})
 }
 
-// Lack names what the host lacks for a spec, and what it has in its place.
-func (h *ActorHost) Lack(wanted *ActorSpec) string {
+// DescribeMissing names what the host lacks for a spec, and what it has in its place.
+func (h *ActorHost) DescribeMissing(wanted *ActorSpec) string {
 	var versions []string
 	for _, kind := range h.GetKinds() {
 		if kind.Name == wanted.Kind {

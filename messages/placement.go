@@ -7,8 +7,8 @@ import (
 	"github.com/troupe/troupe/internal/syntax"
 )
 
-// NamesOthers reports whether the placement has rules about other services.
-func (p *Placement) NamesOthers() bool {
+// RefersToServices reports whether the placement has rules about other services.
+func (p *Placement) RefersToServices() bool {
 	return len(p.GetWith())+len(p.GetConflicts())+len(p.GetAvoid())+len(p.GetReplaces()) > 0
 }
 
@@ -26,7 +26,7 @@ func (s *ServiceSpec) Conflicts(other *ServiceSpec) bool {
 		(Matches(s.Placement.GetConflicts(), other.Name) || Matches(other.Placement.GetConflicts(), s.Name))
 }
 
-func (p *Placement) putInOrder() {
+func (p *Placement) normalize() {
 	for _, constraint := range p.Constraints {
 		constraint.Values = sortedSet(constraint.Values)
 	}

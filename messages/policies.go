@@ -17,16 +17,16 @@ const (
 	defaultMinHealthy = 10 * time.Second
 )
 
-// Slots returns how many slots are updated at once. Zero is all of them.
-func (p *UpdatePolicy) Slots() uint32 {
+// SlotsAtOnce returns how many slots are updated at once. Zero is all of them.
+func (p *UpdatePolicy) SlotsAtOnce() uint32 {
 	if p == nil || p.Parallelism == nil {
 		return 1
 	}
 	return *p.Parallelism
 }
 
-// Limit returns the time that each new task has to become healthy.
-func (p *UpdatePolicy) Limit() time.Duration {
+// DeadlineTime returns the time that each new task has to become healthy.
+func (p *UpdatePolicy) DeadlineTime() time.Duration {
 	return cmp.Or(p.GetDeadline().AsDuration(), defaultDeadline)
 }
 
@@ -38,8 +38,8 @@ func (p *UpdatePolicy) MinHealthyTime() time.Duration {
 	return p.MinHealthy.AsDuration()
 }
 
-// Failing returns what follows when a new task does not become healthy.
-func (p *UpdatePolicy) Failing() UpdateFailure {
+// FailureAction returns what follows when a new task does not become healthy.
+func (p *UpdatePolicy) FailureAction() UpdateFailure {
 	return cmp.Or(p.GetOnFailure(), UpdateFailure_UPDATE_FAILURE_ROLLBACK)
 }
 
@@ -48,10 +48,10 @@ func (p *UpdatePolicy) withoutDefaults() *UpdatePolicy {
 	if p == nil {
 		return nil
 	}
-	if p.Slots() == 1 {
+	if p.SlotsAtOnce() == 1 {
 		p.Parallelism = nil
 	}
-	if p.Limit() == defaultDeadline {
+	if p.DeadlineTime() == defaultDeadline {
 		p.Deadline = nil
 	}
 	if p.MinHealthyTime() == defaultMinHealthy {
@@ -86,8 +86,8 @@ func (r *Rollout) Active() bool {
 // Paused reports whether an update has failed, and waits for someone to act. The rollout may be nil.
 func (r *Rollout) Paused() bool { return r.GetState() == RolloutState_ROLLOUT_STATE_PAUSED }
 
-// Undone reports whether an update has failed, and is or has been rolled back. The rollout may be nil.
-func (r *Rollout) Undone() bool {
+// RolledBack reports whether an update has failed, and is or has been rolled back. The rollout may be nil.
+func (r *Rollout) RolledBack() bool {
 	return r.GetState() == RolloutState_ROLLOUT_STATE_ROLLING_BACK ||
 		r.GetState() == RolloutState_ROLLOUT_STATE_ROLLED_BACK
 }
@@ -97,8 +97,10 @@ func (p *RestartPolicy) DelayAfter(streak uint32) time.Duration {
 	return backoff.Policy{First: p.GetDelay().AsDuration(), Cap: p.GetMaxDelay().AsDuration()}.Exact(int(streak))
 }
 
-// Steady reports whether a run was too long to be part of a crash loop, so that the delay starts again.
-func (p *RestartPolicy) Steady(ran time.Duration) bool { return ran > p.GetMaxDelay().AsDuration() }
+// ResetsDelay reports whether a run was too long to be part of a crash loop, so that the delay starts again.
+func (p *RestartPolicy) ResetsDelay(ran time.Duration) bool {
+	return ran > p.GetMaxDelay().AsDuration()
+}
 
 const (
 	defaultCheckInterval = 5 * time.Second

@@ -15,8 +15,8 @@ const (
 
 const defaultDrain = 5 * time.Second
 
-// Word returns "tcp" or "udp".
-func (p Protocol) Word() string {
+// Text returns "tcp" or "udp".
+func (p Protocol) Text() string {
 	if p == Protocol_PROTOCOL_UDP {
 		return "udp"
 	}
@@ -24,7 +24,7 @@ func (p Protocol) Word() string {
 }
 
 // Text is the port as in "8080/tcp".
-func (p *PublishedPort) Text() string { return fmt.Sprintf("%d/%s", p.Number, p.Protocol.Word()) }
+func (p *PublishedPort) Text() string { return fmt.Sprintf("%d/%s", p.Number, p.Protocol.Text()) }
 
 // Scope returns "public" or "cluster".
 func (p *PublishedPort) Scope() string {
@@ -34,8 +34,8 @@ func (p *PublishedPort) Scope() string {
 	return "cluster"
 }
 
-// confined reports whether the port has a publication that must not be reached from outside.
-func (p *Port) confined() bool {
+// hasClusterScope reports whether the port has a publication that must not be reached from outside.
+func (p *Port) hasClusterScope() bool {
 	return slices.ContainsFunc(p.GetPublications(), func(p *Publication) bool { return !p.Public })
 }
 
@@ -55,7 +55,7 @@ func (s *ServiceSpec) Routed() bool {
 func (t *TaskTemplate) SamePorts(other *TaskTemplate) bool {
 	return slices.EqualFunc(t.GetPorts(), other.GetPorts(), func(a, b *Port) bool {
 		return a.Name == b.Name && a.Number == b.Number && a.Target == b.Target &&
-			(t.Container == nil || a.confined() == b.confined())
+			(t.Container == nil || a.hasClusterScope() == b.hasClusterScope())
 	})
 }
 

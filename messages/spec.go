@@ -31,8 +31,8 @@ func (s *ServiceSpec) IsGlobal() bool {
 	return s.GetMode() == Mode_MODE_GLOBAL || s.GetMode() == Mode_MODE_GLOBAL_JOB
 }
 
-// Noun returns "job" or "service".
-func (s *ServiceSpec) Noun() string {
+// KindName returns "job" or "service".
+func (s *ServiceSpec) KindName() string {
 	if s.IsJob() {
 		return "job"
 	}
@@ -61,7 +61,7 @@ func (s *ServiceSpec) WithDefaults() *ServiceSpec {
 	if s.Schedule != nil {
 		s.Schedule.Timezone = cmp.Or(s.Schedule.Timezone, "UTC")
 	}
-	s.Placement.putInOrder()
+	s.Placement.normalize()
 	s.Loaded = s.Loaded && !s.Stopped
 	s.Template.CpuAssumed = s.Template.CpuAssumed && s.IsJob() && s.Template.Resources.CpuMillis == oneCPU
 

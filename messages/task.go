@@ -14,8 +14,8 @@ func (t *Task) Ended() bool { return t.State.Ended() }
 // Live reports whether the task holds resources on a node.
 func (t *Task) Live() bool { return t.Node != 0 && !t.Ended() }
 
-// Staying reports whether the task is live, and has not been told to stop.
-func (t *Task) Staying() bool { return t.Live() && t.Desired != DesiredState_DESIRED_STATE_STOP }
+// LiveAndWanted reports whether the task is live, and has not been told to stop.
+func (t *Task) LiveAndWanted() bool { return t.Live() && t.Desired != DesiredState_DESIRED_STATE_STOP }
 
 // Healthy reports whether the task is running, and passes its health check if it has one.
 func (t *Task) Healthy() bool {
@@ -31,9 +31,9 @@ func (t *Task) Placeable() bool {
 	return t.State == TaskState_TASK_STATE_NEW && t.Desired == DesiredState_DESIRED_STATE_RUN
 }
 
-// Edit returns a shallow copy, whose fields may be replaced but not changed within. It keeps
+// ShallowCopy returns a shallow copy, whose fields may be replaced but not changed within. It keeps
 // unknown fields, and is many times faster than proto.Clone.
-func (t *Task) Edit() *Task {
+func (t *Task) ShallowCopy() *Task {
 	return &Task{
 		Service: t.Service, Slot: t.Slot, Id: t.Id,
 		Revision: t.Revision, Iteration: t.Iteration, Attempt: t.Attempt,

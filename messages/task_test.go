@@ -32,7 +32,7 @@ func TestEditCopiesEveryField(t *testing.T) {
 		default:
 			value.Set(reflect.ValueOf(1).Convert(field.Type))
 		}
-		if edited := task.Edit(); edited == task || proto.Size(edited) == 0 || !proto.Equal(edited, task) {
+		if edited := task.ShallowCopy(); edited == task || proto.Size(edited) == 0 || !proto.Equal(edited, task) {
 			t.Errorf("Edit does not copy %s", field.Name)
 		}
 	}
@@ -44,7 +44,7 @@ func TestEditKeepsUnknownFields(t *testing.T) {
 	if err := proto.Unmarshal(newer, task); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := proto.Marshal(task.Edit()); err != nil || !slices.Equal(got, newer) {
+	if got, err := proto.Marshal(task.ShallowCopy()); err != nil || !slices.Equal(got, newer) {
 		t.Errorf("got %x, %v; want %x", got, err, newer)
 	}
 }

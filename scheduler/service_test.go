@@ -116,7 +116,7 @@ func (s *testService) create(slots ...uint64) {
 
 func (s *testService) view() *registry.ServiceView { return s.c.ServiceView(s.id) }
 
-func (s *testService) rules() *registry.ServiceRules { return s.c.Rules(s.id) }
+func (s *testService) rules() *registry.ServiceRules { return s.c.PlacementRules(s.id) }
 
 func (s *testService) last(slot uint64) *messages.Task { return s.c.LastTask(s.id, slot) }
 
@@ -170,7 +170,7 @@ func (s *testService) launch() {
 		}
 	}
 	for _, task := range s.tasks(func(task *messages.Task) bool {
-		return task.Handover != nil && task.Staying() && task.Desired == run
+		return task.Handover != nil && task.LiveAndWanted() && task.Desired == run
 	}) {
 		s.c.report(running, nil, task)
 	}

@@ -153,7 +153,7 @@ func (a *Agent) InterruptTime() (time.Duration, error) {
 	}
 	journal := handle.Snapshot()
 	var longest time.Duration
-	for run := range journal.Runs() {
+	for run := range journal.JournalEntries() {
 		policy := journal.Revision(run.Task.Service, run.Task.Revision).GetSpec().GetTemplate().GetStop()
 		// The command, the sidecars and the post_stop hooks each get the grace in turn.
 		longest = max(longest, policy.DrainTime()+3*policy.GetGrace().AsDuration())

@@ -63,7 +63,7 @@ func (l *leader) serve(c *kit.Context) {
 	history := reconcile.History{PerSlot: config.History, PerService: endedPerService}
 	c.Spawn("services", func() kit.Actor { return reconciler.New(client, nodesPID, history) })
 	config.meter.Terms.Add(1)
-	c.Send(c.Parent(), &plumbing.Serving{Serving: true})
+	c.Send(c.Parent(), &plumbing.Serving{Leading: true})
 }
 
 // startRegistrar starts a registrar whose failure is its parent's, and calls recovered once it has

@@ -123,7 +123,7 @@ func (s *serverActor) onServing(c *kit.Context, message *plumbing.Serving) {
 		s.following = s.replica.running()
 		c.Send(s.uplink.pid, &plumbing.Resend{})
 	} else {
-		s.serving = message.Serving && s.leader.running()
+		s.serving = message.Leading && s.leader.running()
 		if s.serving {
 			s.aborts = 0
 		}
@@ -174,7 +174,7 @@ func (s *serverActor) updateChildren(c *kit.Context) {
 
 func (s *serverActor) tellGateway(c *kit.Context) {
 	s.server.leading.Store(s.serving)
-	c.Send(s.gateway, &plumbing.Serving{Serving: s.serving, Following: s.following})
+	c.Send(s.gateway, &plumbing.Serving{Leading: s.serving, Following: s.following})
 }
 
 func (s *serverActor) serveLink(c *kit.Context, conn link.Conn, peer link.Peer) {

@@ -6,13 +6,8 @@ import (
 
 	"github.com/troupe/troupe/actors/ballot/voter"
 	"github.com/troupe/troupe/internal/validate"
+	"github.com/troupe/troupe/scheduler/explain"
 )
-
-// stages are the words that the reasons of Troupe's own voters, and its other waits, are filed under.
-var stages = []string{
-	"after", "restore", "pools", "ports", "secrets", "placement", "concurrency", "restart", "stopping", "starting",
-	"update", "health", "volume",
-}
 
 func checkVoters(voters []voter.Voter) error {
 	for i, v := range voters {
@@ -23,7 +18,7 @@ func checkVoters(voters []voter.Voter) error {
 			return fmt.Errorf("a voter's name: %w", err)
 		case v.Vote == nil:
 			return fmt.Errorf("the voter %s has no Vote", v.Name)
-		case slices.Contains(stages, v.Name) || slices.ContainsFunc(voters[:i], sameName):
+		case slices.Contains(explain.Stages, v.Name) || slices.ContainsFunc(voters[:i], sameName):
 			return fmt.Errorf("the name %s is taken: give the voter another", v.Name)
 		}
 	}

@@ -88,7 +88,7 @@ func TestASimpleActorGetsARunnerOnlyOnceItIsToStop(t *testing.T) {
 		n.expectEachStartedOnce()
 		rig.Equal(r, "runners", n.runners(), 0)
 
-		task := n.assignments.Tasks[0].Edit()
+		task := n.assignments.Tasks[0].ShallowCopy()
 		task.Desired = desiredStop
 		change := &plumbing.Assignments{
 			From: 1, To: 2, Tasks: []*messages.Task{task}, Revisions: n.assignments.Revisions,

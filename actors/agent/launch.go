@@ -26,7 +26,7 @@ const (
 
 // launchOf turns an instruction into what the driver needs to start the task.
 func launchOf(assign *plumbing.Assign, restarts uint32, config Config) driver.Launch {
-	task, spec := assign.Task.Edit(), assign.Revision.GetSpec()
+	task, spec := assign.Task.ShallowCopy(), assign.Revision.GetSpec()
 	task.Attempt += restarts
 	template := spec.GetTemplate()
 	launch := driver.Launch{

@@ -89,7 +89,7 @@ func (r *record) lacksSecrets() bool { return r.secrets == nil && len(r.template
 
 // aheadOfServer reports whether the task's status has something that the server has not stored.
 func (r *record) aheadOfServer() bool {
-	return r.lacksVolumes() || r.status.GetState() > r.task.State || r.status.GetRestarts() > r.task.Restarts
+	return r.awaitsImageVolumes() || r.status.GetState() > r.task.State || r.status.GetRestarts() > r.task.Restarts
 }
 
 // changedInPlace reports whether the task has another revision, or more volumes, than the journal has.
@@ -222,7 +222,7 @@ func (t *tasks) instructionFor(r *record, mayStart bool) *plumbing.Assign {
 		assign.Instance = r.driverInstance
 	}
 	if r.task.Desired != desiredStop && (r.unassigned || t.interrupt != nil) {
-		assign.Task = r.task.Edit()
+		assign.Task = r.task.ShallowCopy()
 		assign.Task.Desired = desiredStop
 		assign.Task.Reason = "it is no longer assigned to this node"
 		if !r.unassigned {

@@ -44,7 +44,7 @@ func (t *tasks) considerRestart(c *kit.Context, r *record) {
 		return
 	}
 	policy := r.revision.Spec.Restart
-	if r.status.StartedAt != 0 && policy.Steady(time.Duration(r.status.EndedAt-r.status.StartedAt)) {
+	if r.status.StartedAt != 0 && policy.ResetsDelay(time.Duration(r.status.EndedAt-r.status.StartedAt)) {
 		r.restartsInARow = 0
 	}
 	r.restart = c.After(policy.DelayAfter(r.restartsInARow), func() {

@@ -113,8 +113,9 @@ func (r *routes) apply(c *kit.Context, update *plumbing.Routes) {
 	}
 	for _, difference := range update.Routes {
 		old, _ := r.table.Get(difference.Service)
-		socketsChanged = socketsChanged || old == nil || !proto.Equal(old.With(nil), difference.With(nil))
-		r.table.Set(difference.Service, old.After(difference))
+		socketsChanged = socketsChanged || old == nil ||
+			!proto.Equal(old.WithEndpoints(nil), difference.WithEndpoints(nil))
+		r.table.Set(difference.Service, old.Patched(difference))
 	}
 	r.removedNodes = cmp.Or(update.RemovedNodes, r.removedNodes)
 	if r.forwarder != nil {

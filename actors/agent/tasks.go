@@ -139,7 +139,7 @@ func (t *tasks) recover(c *kit.Context, known []driver.Known) {
 	journal := t.Journal.Snapshot()
 	t.version = journal.Identity().GetVersion()
 	t.duplicate.noteWelcome(c.Now(), nil)
-	for entry := range journal.Runs() {
+	for entry := range journal.JournalEntries() {
 		task := entry.Task
 		t.records.Set(task.Id, &record{
 			task: task, revision: journal.Revision(task.Service, task.Revision),

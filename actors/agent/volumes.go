@@ -15,8 +15,8 @@ import (
 // volumeRequestInterval is the pause between two requests for the volumes of an image.
 const volumeRequestInterval = time.Second
 
-// lacksVolumes reports whether a task's image has a volume that no server has assigned to it.
-func (r *record) lacksVolumes() bool {
+// awaitsImageVolumes reports whether a task's image has a volume that no server has assigned to it.
+func (r *record) awaitsImageVolumes() bool {
 	return slices.ContainsFunc(r.status.GetImageVolumes(), func(wanted *messages.Volume) bool {
 		return !slices.ContainsFunc(r.task.Volumes, func(given *messages.Volume) bool {
 			return given.ImagePath == path.Clean(wanted.ImagePath)
@@ -31,7 +31,7 @@ func (t *tasks) markVolumesUsed(r *record) {
 	if !ran || !slices.ContainsFunc(r.task.Volumes, func(volume *messages.Volume) bool { return !volume.Used }) {
 		return
 	}
-	r.task = r.task.Edit()
+	r.task = r.task.ShallowCopy()
 	r.task.Volumes = slices.Clone(r.task.Volumes)
 	for i, volume := range r.task.Volumes {
 		r.task.Volumes[i] = proto.CloneOf(volume)
@@ -45,7 +45,7 @@ func (t *tasks) markVolumesUsed(r *record) {
 // requestVolumes repeats the status of a task for as long as it waits for its image's volumes. After a restore
 // a server makes none until it has heard from every node, and it does not remember who asked.
 func (t *tasks) requestVolumes(c *kit.Context, r *record) {
-	waits := func() bool { return r.status.GetState() == stateStarting && !r.unassigned && r.lacksVolumes() }
+	waits := func() bool { return r.status.GetState() == stateStarting && !r.unassigned && r.awaitsImageVolumes() }
 	if r.volumeRequest.Waiting() || !waits() {
 		return
 	}

@@ -35,10 +35,10 @@ type voterSpec struct {
 func New(registry registrar.Client, broker *actor.PID, key *seal.Key, hostVoters []voter.Voter) kit.Actor {
 	voters := []voterSpec{
 		builtin(explain.StageAfter, registry, func() rule { return &after{} }),
-		builtin("restore", registry, func() rule { return &restore{} }),
+		builtin(explain.StageRestore, registry, func() rule { return &restore{} }),
 		builtin(explain.StagePools, registry, func() rule { return &pools{} }),
 		builtin(explain.StagePorts, registry, func() rule { return &ports{registry: registry} }),
-		builtin("secrets", registry, func() rule { return &secrets{key: key} }),
+		builtin(explain.StageSecrets, registry, func() rule { return &secrets{key: key} }),
 	}
 	for _, host := range hostVoters {
 		produce := func() kit.Actor { return &customVoter{host: host, registry: registry} }

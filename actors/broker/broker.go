@@ -239,7 +239,7 @@ func (b *broker) explain(c *kit.Context, question *plumbing.Explain) *plumbing.E
 		if !known && !explanation.Detailed || snapshot.Service(explanation.Service) == nil {
 			continue
 		}
-		service := snapshot.Rules(explanation.Service)
+		service := snapshot.PlacementRules(explanation.Service)
 		hints, _ := b.hints(c, service.ServiceView)
 		if explanation.Detailed {
 			explanation.Hints = hints

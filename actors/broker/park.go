@@ -16,7 +16,7 @@ import (
 // parkOrEnqueue parks an entry for which a planner found no room, unless room has appeared meanwhile. Later changes
 // are still to be delivered, so between the two no wake-up is lost.
 func (b *broker) parkOrEnqueue(c *kit.Context, snapshot *registry.Snapshot, e *entry) {
-	service := snapshot.Rules(e.service)
+	service := snapshot.PlacementRules(e.service)
 	if service == nil {
 		e.candidates.Clear()
 		e.returned = false
@@ -114,7 +114,7 @@ func (b *broker) wakeIfFits(c *kit.Context, s *registry.Snapshot, nodesOf func(*
 		if nodes == nil {
 			continue
 		}
-		if service := s.Rules(e.service); service != nil {
+		if service := s.PlacementRules(e.service); service != nil {
 			hints, until := b.hints(c, service.ServiceView)
 			fits := func(task *messages.Task) bool { return place.FitsAny(service.ForTask(task), hints, nodes) }
 			if !slices.ContainsFunc(e.samples, fits) {

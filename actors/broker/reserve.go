@@ -93,7 +93,7 @@ func (b *broker) chooseReservation(c *kit.Context, snapshot *registry.Snapshot) 
 	r := &b.reservation
 	now := c.Now()
 	reserve := func(id uint64, since time.Time, old *plumbing.Reservation, age time.Duration) *plumbing.Reservation {
-		service := snapshot.Rules(id)
+		service := snapshot.PlacementRules(id)
 		if service == nil || service.All.Unplaced == service.All.HeldUnplaced {
 			return nil
 		}

@@ -95,7 +95,7 @@ func execTarget(snapshot *registry.Snapshot, request *messages.StartExecRequest)
 		if task.State != messages.TaskState_TASK_STATE_RUNNING || request.Task != 0 && task.Id != request.Task {
 			continue
 		}
-		if task.Staying() {
+		if task.LiveAndWanted() {
 			return task, nil
 		}
 		leaving = cmp.Or(leaving, task)

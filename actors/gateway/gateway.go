@@ -89,10 +89,10 @@ func (g *gateway) Start(c *kit.Context) { c.SendAs(c.Self(), c.Parent(), &plumbi
 func (g *gateway) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *plumbing.Serving:
-		if g.leading != message.Serving || g.following != message.Following {
+		if g.leading != message.Leading || g.following != message.Following {
 			g.abandonQuestions(c)
 		}
-		g.leading, g.following = message.Serving, message.Following
+		g.leading, g.following = message.Leading, message.Following
 		if g.leading || g.following {
 			c.SendAs(c.Self(), g.source().PID, &plumbing.Subscribe{})
 		}

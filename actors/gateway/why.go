@@ -28,7 +28,7 @@ func (g *gateway) why(c call, request *messages.WhyRequest) {
 			}
 			now := c.Now()
 			compute(c, "why", func() proto.Message {
-				rules := snapshot.Rules(service.Id)
+				rules := snapshot.PlacementRules(service.Id)
 				status := statusOf(snapshot, rules.ServiceView, answer.Explanations[0], now)
 				return explain.Why(status, rules, answer.Explanations[0])
 			}, c.answer)

@@ -33,7 +33,7 @@ func (a *agentEnd) storeIdentity(c *kit.Context, identity *plumbing.AgentIdentit
 
 // journaledTasks lists the tasks that may be running, or that have ended by themselves.
 func (a *agentEnd) journaledTasks() (ids []uint64) {
-	for entry := range a.Journal.Snapshot().Runs() {
+	for entry := range a.Journal.Snapshot().JournalEntries() {
 		state := entry.Result.GetState()
 		if state != messages.TaskState_TASK_STATE_STOPPED && state != messages.TaskState_TASK_STATE_LOST {
 			ids = append(ids, entry.Task.Id)

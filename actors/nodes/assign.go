@@ -44,7 +44,8 @@ func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes
 	for _, task := range changes.Effects.Put.Tasks {
 		// A node need not be told that a task runs, since it said so itself. A task that was reinstated is in the
 		// assignments that follow the Welcome.
-		if task.Node == 0 || task.State == messages.TaskState_TASK_STATE_RUNNING && task.Staying() && !task.Refreshed {
+		if task.Node == 0 ||
+			task.State == messages.TaskState_TASK_STATE_RUNNING && task.LiveAndWanted() && !task.Refreshed {
 			continue
 		}
 		if frame := frameFor(task); frame != nil {
@@ -100,11 +101,11 @@ func addTask(frame *plumbing.Assignments, snapshot *registry.Snapshot, task *mes
 		return
 	}
 	if of.Spec.Gang {
-		task = task.Edit()
+		task = task.ShallowCopy()
 		task.GangPlacement = snapshot.GangPlacement(task.Service)
 	}
 	if volumes := snapshot.VolumesMountedBy(task, of.Spec); len(volumes) > 0 {
-		task = task.Edit()
+		task = task.ShallowCopy()
 		task.Volumes = volumes
 	}
 	frame.Tasks = append(frame.Tasks, task)

@@ -45,7 +45,7 @@ func (r *routes) checkListed(snapshot *registry.Snapshot, d *deregistration) {
 	}
 	shards, routed := r.table.Get(d.Service)
 	endpoint := routed && snapshot.IsEndpoint(snapshot.Task(d.Service, d.Slot, d.Task))
-	d.unlisted = !endpoint && !shards.shard(hashSlot(d.Slot)).Lists(d.Task)
+	d.unlisted = !endpoint && !shards.shard(hashSlot(d.Slot)).HasEndpoint(d.Task)
 	d.batch = r.batches
 }
 

@@ -62,7 +62,7 @@ func shardRoute(route *plumbing.Route, before shardedRoute) shardedRoute {
 	}
 	shards := make(shardedRoute, count)
 	for i := range shards {
-		shards[i] = route.With(nil)
+		shards[i] = route.WithEndpoints(nil)
 	}
 	for _, endpoint := range route.Endpoints {
 		shard := shards.shard(hashSlot(endpoint.Slot))
@@ -205,7 +205,7 @@ func (r *routes) nextBatch(snapshot *registry.Snapshot) *routeBatch {
 		before, _ := r.table.Get(service)
 		after := shardRoute(route, before)
 		b.endpoints += len(route.GetEndpoints())
-		if slices.EqualFunc(before, after, func(x, y *plumbing.Route) bool { return y.Since(x) == nil }) {
+		if slices.EqualFunc(before, after, func(x, y *plumbing.Route) bool { return y.DiffFrom(x) == nil }) {
 			continue
 		}
 		if after == nil {
@@ -240,7 +240,7 @@ func (b *routeBatch) frameFor(node uint64) *plumbing.ServerFrame {
 		if change.after == nil {
 			routes.Withdrawn = append(routes.Withdrawn, change.service)
 			routes.Batch = b.number
-		} else if difference := change.after.shard(node).Since(change.before.shard(node)); difference != nil {
+		} else if difference := change.after.shard(node).DiffFrom(change.before.shard(node)); difference != nil {
 			routes.Routes = append(routes.Routes, difference)
 			if len(difference.Gone) > 0 {
 				routes.Batch = b.number

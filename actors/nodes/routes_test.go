@@ -44,7 +44,7 @@ func (l *fakeLink) Receive(_ *kit.Context, message proto.Message) {
 	l.frames++
 	for _, difference := range routes.Routes {
 		l.endpoints += len(difference.Endpoints)
-		l.routes[difference.Service] = l.routes[difference.Service].After(difference)
+		l.routes[difference.Service] = l.routes[difference.Service].Patched(difference)
 	}
 	for _, service := range routes.Withdrawn {
 		delete(l.routes, service)

@@ -40,7 +40,7 @@ func (p *planner) Receive(c *kit.Context, message proto.Message) {
 	}
 	broker := c.Sender()
 	var plan *plumbing.Plan
-	if service := p.handle.Snapshot().Rules(request.Service); service != nil {
+	if service := p.handle.Snapshot().PlacementRules(request.Service); service != nil {
 		plan = p.decider.Plan(service, request.Candidates, request.Hints)
 	}
 	if plan == nil {

@@ -139,7 +139,7 @@ func (s *services) nodeChanged(c *kit.Context, snapshot *registry.Snapshot, node
 		return
 	}
 	for task := range snapshot.TasksOn(node.Id) {
-		if task.Staying() {
+		if task.LiveAndWanted() {
 			s.notify(c, task.Service, task.Slot)
 		}
 	}

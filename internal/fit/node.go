@@ -74,12 +74,12 @@ func (n *NodeResources) SetProvider(provider *plumbing.Provider) {
 	n.ID = provider.GetId()
 	n.Reachable = node.GetState() == messages.NodeState_NODE_STATE_READY
 	n.Schedulable = n.Reachable && node.DrainDeadline == 0
-	n.runsProcesses = node != nil && node.Runs(messages.ProcessDriver)
+	n.runsProcesses = node != nil && node.HasWorkingDriver(messages.ProcessDriver)
 	n.Total = AmountOf(node.GetResources())
 }
 
 func (n *NodeResources) runs(driver string) bool {
-	return n.runsProcesses && driver == messages.ProcessDriver || n.Provider.GetNode().Runs(driver)
+	return n.runsProcesses && driver == messages.ProcessDriver || n.Provider.GetNode().HasWorkingDriver(driver)
 }
 
 // Free is what no live task holds.
@@ -154,7 +154,7 @@ func (n *ProjectedNode) RestoreTask(task *messages.Task) {
 func HasTaskOn(cluster Cluster, node *ProjectedNode, service uint64) bool {
 	staying := cluster.CountsOn(service, node.ID).Staying
 	for _, task := range node.removed {
-		if task.Service == service && task.Staying() {
+		if task.Service == service && task.LiveAndWanted() {
 			staying--
 		}
 	}

@@ -32,7 +32,7 @@ func Violations(cluster Cluster, node uint64) (violations []Violation) {
 	}
 	var admitted []taskWithSpec
 	for task := range cluster.TasksOn(node) {
-		if !task.Staying() {
+		if !task.LiveAndWanted() {
 			continue
 		}
 		spec := cluster.SpecOf(task.Service)

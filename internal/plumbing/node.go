@@ -40,8 +40,11 @@ func (n *Node) ActorHost() *messages.ActorHost {
 // NotProbedYet is the problem of a driver until its agent has first found out whether it works.
 const NotProbedYet = "its agent has yet to try it"
 
-// Runs reports whether the node's driver of this name works now. A node that lists none runs processes.
-func (n *Node) Runs(driver string) bool {
+// NoEngine begins the docker driver's problem on a node where none of the engine's sockets exists.
+const NoEngine = "no engine answers at "
+
+// HasWorkingDriver reports whether the node's driver of this name works now. A node that lists none runs processes.
+func (n *Node) HasWorkingDriver(driver string) bool {
 	for _, state := range n.GetDrivers() {
 		if state.Name == driver {
 			return state.Problem == ""

@@ -1228,8 +1228,8 @@ func (x *Leadership) GetLeading() bool {
 // Serving tells a server, and then its gateway, whether the leader's actors can take requests.
 type Serving struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
-	Serving bool                   `protobuf:"varint,1,opt,name=serving,proto3" json:"serving,omitempty"`
-	// Set if it is not serving, but has a replica to read from.
+	Leading bool                   `protobuf:"varint,1,opt,name=leading,proto3" json:"leading,omitempty"`
+	// Set if it does not lead, but has a replica to read from.
 	Following     bool `protobuf:"varint,2,opt,name=following,proto3" json:"following,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1265,9 +1265,9 @@ func (*Serving) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_scheduling_proto_rawDescGZIP(), []int{21}
 }
 
-func (x *Serving) GetServing() bool {
+func (x *Serving) GetLeading() bool {
 	if x != nil {
-		return x.Serving
+		return x.Leading
 	}
 	return false
 }
@@ -1370,7 +1370,7 @@ const file_troupe_plumbing_v1_scheduling_proto_rawDesc = "" +
 	"Leadership\x12\x18\n" +
 	"\aleading\x18\x01 \x01(\bR\aleading\"A\n" +
 	"\aServing\x12\x18\n" +
-	"\aserving\x18\x01 \x01(\bR\aserving\x12\x1c\n" +
+	"\aleading\x18\x01 \x01(\bR\aleading\x12\x1c\n" +
 	"\tfollowing\x18\x02 \x01(\bR\tfollowing*U\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x0f\n" +

@@ -107,7 +107,7 @@ func validatePublications(t *messages.TaskTemplate) *Error {
 						"remove one of the two", p.Number, t.Ports[static].Name)
 			case taken[at] != "":
 				return invalid(key+".publish", "%d/%s is published by %s already", p.Number,
-					p.Protocol.Word(), taken[at])
+					p.Protocol.Text(), taken[at])
 			}
 			taken[at] = port.Name
 		}

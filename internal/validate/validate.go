@@ -151,7 +151,7 @@ func validateServices(services []*messages.ServiceDeclaration) *Error {
 	keys := make([]string, len(services))
 	locate := func(i int, err *Error) *Error {
 		spec := services[i].GetSpec()
-		err.Kind, err.Index, err.Name = spec.Noun(), i, spec.GetName()
+		err.Kind, err.Index, err.Name = spec.KindName(), i, spec.GetName()
 		return err
 	}
 	for i, declared := range services {

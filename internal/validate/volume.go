@@ -53,7 +53,7 @@ func validateMounts(s *messages.ServiceSpec) *Error {
 			return problem
 		}
 		if mount.Shared && s.IsGlobal() {
-			return invalid("volumes", "of a global %s cannot be shared, since each node has its own", s.Noun())
+			return invalid("volumes", "of a global %s cannot be shared, since each node has its own", s.KindName())
 		}
 	}
 	return nil

@@ -56,7 +56,7 @@ func (w *Writer) applyAction(action *messages.Action, by string) (*messages.Chan
 	done, detail := w.applyVerb(action, was, service, spec)
 	if done != "" {
 		w.storeService(service, was.Spec, spec, &messages.Revision{AppliedBy: by})
-		w.eventOf(service, spec.Noun()+"."+done, "%s", detail)
+		w.eventOf(service, spec.KindName()+"."+done, "%s", detail)
 	}
 	return changeOf(service, spec, cmp.Or(done, "unchanged")), nil
 }

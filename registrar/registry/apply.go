@@ -40,20 +40,20 @@ func (s *Snapshot) checkReferences(specs []*messages.ServiceSpec) *messages.Fail
 		for _, pool := range spec.Template.Claims {
 			if s.Pool(pool) == nil {
 				return messages.Failf(invalid, "%s %q: claims: there is no pool %q; declare it under pools",
-					spec.Noun(), spec.Name, pool)
+					spec.KindName(), spec.Name, pool)
 			}
 		}
 		for _, after := range spec.After {
 			if s.ServiceNamed(spec.Namespace, after) == nil {
 				return messages.Failf(invalid, "%s %q: after: there is no service or job %q in namespace %s",
-					spec.Noun(), spec.Name, after, spec.Namespace)
+					spec.KindName(), spec.Name, after, spec.Namespace)
 			}
 		}
 	}
 	specNamed := func(namespace, name string) *messages.ServiceSpec { return s.Spec(s.ServiceNamed(namespace, name)) }
 	first, problem := validate.Relations(s.withDependents(specs), specNamed)
 	if first != nil {
-		return messages.Failf(invalid, "%s %q: %v", first.Noun(), first.Name, problem)
+		return messages.Failf(invalid, "%s %q: %v", first.KindName(), first.Name, problem)
 	}
 	return nil
 }
@@ -128,13 +128,13 @@ func (w *Writer) storeSpec(
 		service.AppliedBy, service.Source = revision.AppliedBy, source
 	}
 	w.storeService(service, old, spec, revision)
-	w.eventOf(service, spec.Noun()+"."+action, "revision %d, %s", service.Revision, origin)
+	w.eventOf(service, spec.KindName()+"."+action, "revision %d, %s", service.Revision, origin)
 	return changeOf(service, spec, action)
 }
 
 func changeOf(service *plumbing.Service, spec *messages.ServiceSpec, action string) *messages.Change {
 	return &messages.Change{
-		Kind: spec.Noun(), Namespace: service.Namespace, Name: service.Name, Id: service.Id, Action: action,
+		Kind: spec.KindName(), Namespace: service.Namespace, Name: service.Name, Id: service.Id, Action: action,
 		Revision: service.Revision, Iteration: service.Iteration,
 	}
 }

@@ -91,7 +91,7 @@ func (w *Writer) recordEarlierEnd(service *ServiceView, task *messages.Task) {
 	switch {
 	case other.Iteration == service.Iteration && !gaveUp:
 		// The update has reached the slot.
-	case other.Staying() && other.Id < task.Id:
+	case other.LiveAndWanted() && other.Id < task.Id:
 		if service.failedAsSuccessor(task) {
 			w.backOffSuccessor(service, task)
 		}

@@ -72,7 +72,7 @@ func (w *Writer) breakGang(gang *ServiceView, task *messages.Task) {
 
 // stopGangOf stops the rest of the gang, if any, of a task that has just been told to stop.
 func (w *Writer) stopGangOf(task *messages.Task, reason string) {
-	if service := w.live.Service(task.Service); task.Staying() && w.live.Spec(service).Gang {
+	if service := w.live.Service(task.Service); task.LiveAndWanted() && w.live.Spec(service).Gang {
 		w.stopGang(service, fmt.Sprintf("%s of its gang was told to stop: %s", describe.Slot(task), reason))
 	}
 }

@@ -87,7 +87,7 @@ func deriveRevision(db *table.DB, old, next *messages.Revision) {
 		}
 	}
 	rules := spec.GetPlacement()
-	if !rules.NamesOthers() {
+	if !rules.RefersToServices() {
 		return
 	}
 	if len(rules.With)+len(rules.Replaces) > 0 {
@@ -148,7 +148,7 @@ func deriveTask(db *table.DB, old, next *messages.Task) {
 
 	wasPlaced, isPlaced := old.GetNode() != 0, next.GetNode() != 0
 	wasLive, isLive := wasPlaced && old.Live(), isPlaced && next.Live()
-	wasStaying, isStaying := wasLive && old.Staying(), isLive && next.Staying()
+	wasStaying, isStaying := wasLive && old.LiveAndWanted(), isLive && next.LiveAndWanted()
 	// A live task's devices and ports never change, and it is given grants only if it has none.
 	holdsSame := wasLive == isLive &&
 		(!isLive || fit.HeldBy(old) == fit.HeldBy(next) && len(old.Grants) == len(next.Grants))

@@ -26,7 +26,7 @@ func (w *Writer) editJournal(edit *plumbing.EditJournal) {
 	var released []*messages.Task
 	for _, entry := range edit.GetPut() {
 		// A result that comes after its entry was deleted has been stored by a server already.
-		old := w.live.Run(entry.Task.GetId())
+		old := w.live.JournalEntry(entry.Task.GetId())
 		if (old.GetResult() == nil || entry.Restarts > old.Restarts) && (old != nil || entry.Result == nil) {
 			journalTable.Put(w.tx, entry)
 			w.journalVolumes(entry.Task)
@@ -34,7 +34,7 @@ func (w *Writer) editJournal(edit *plumbing.EditJournal) {
 		}
 	}
 	for _, task := range edit.GetDelete() {
-		old := w.live.Run(task)
+		old := w.live.JournalEntry(task)
 		journalTable.Delete(w.tx, old)
 		w.journalVolumes(old.GetTask())
 		released = append(released, old.GetTask())

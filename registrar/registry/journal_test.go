@@ -27,11 +27,11 @@ func TestRunKeepsItsResultAndAResultAddsNoRun(t *testing.T) {
 	for _, extra := range []string{``, success, `result {state: TASK_STATE_FAILED}`, ``} {
 		f.do(`edit_journal {%s}`, putRun(1, 1, extra))
 	}
-	equal(t, "result", f.Run(1).Result.GetState(), taskSucceeded)
+	equal(t, "result", f.JournalEntry(1).Result.GetState(), taskSucceeded)
 	f.do(`edit_journal {delete: [1, 1, 2]}`)
 	f.do(`edit_journal {%s}`, putRun(1, 1, success))
 	equal(t, "a late result wrote", f.wrote, false)
-	equal(t, "runs", len(slices.Collect(f.Runs())), 0)
+	equal(t, "runs", len(slices.Collect(f.JournalEntries())), 0)
 }
 
 func TestJournalKeepsARevisionWhileARunRefersToIt(t *testing.T) {

@@ -153,7 +153,7 @@ func (w *Writer) evict(evict *plumbing.Evict) {
 		task := w.live.taskAt(stop.Task)
 		onDrainingNode := record.DrainDeadline != 0 && task.GetNode() == node.ID
 		// A task that has begun to serve since the evictor looked is now its reconciler's to replace.
-		if onDrainingNode && task.Staying() && !w.live.ServiceView(task.Service).ReplacedOnDrain(task) {
+		if onDrainingNode && task.LiveAndWanted() && !w.live.ServiceView(task.Service).ReplacedOnDrain(task) {
 			w.stopTask(task, stop.Reason)
 			w.stopGangOf(task, stop.Reason)
 			stopped++
@@ -257,7 +257,7 @@ func (w *Writer) stopViolators(node uint64, tasks []*messages.TaskRef) {
 	}
 	for _, violation := range fit.Violations(w.live, node) {
 		task := w.live.taskAt(violation.Task.Ref())
-		if task.Staying() && listsTask(tasks, task.Id) {
+		if task.LiveAndWanted() && listsTask(tasks, task.Id) {
 			w.stopTask(task, violation.Reason)
 			w.taskEvent("task.evicted", task, "is stopped: %s", violation.Reason)
 			w.stopGangOf(task, violation.Reason)
@@ -276,7 +276,7 @@ func (w *Writer) setDrivers(request *plumbing.SetDrivers) *messages.Failure {
 		return nil
 	}
 	for _, state := range request.Drivers {
-		switch ran := old.GetNode().Runs(state.Name); {
+		switch ran := old.GetNode().HasWorkingDriver(state.Name); {
 		case ran && state.Problem != "":
 			w.event("node.driver", "", old.Name, "it takes no tasks for %s: %s", state.Name, state.Problem)
 		case !ran && state.Problem == "":

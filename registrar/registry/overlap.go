@@ -171,7 +171,7 @@ func (f *overlapFinder) ofOwnService(task *messages.Task) *outgoingTasks {
 	if f.stopping == nil {
 		f.stopping = &outgoingTasks{}
 		for other := range v.snapshot.Tasks(v.Id, 0) {
-			if other.Live() && !other.Staying() {
+			if other.Live() && !other.LiveAndWanted() {
 				f.stopping.add(other, true, soleWriter)
 			}
 		}

@@ -13,7 +13,7 @@ import (
 // not against the operations of other actors that came before it in this batch.
 func (w *Writer) place(plan *plumbing.Plan, outcome *plumbing.Outcome) *messages.Failure {
 	for _, move := range plan.GetMoves() {
-		mover := w.live.Rules(move.Service)
+		mover := w.live.PlacementRules(move.Service)
 		if failure := mover.CheckMove(move, w.projectedNode(move.Placement.GetNode())); failure != nil {
 			return failure
 		}
@@ -72,7 +72,7 @@ func (v *ServiceView) wants(task *messages.Task) bool {
 // assign counts a task's resources at once, even while its victims still hold theirs, so that
 // nobody else can take what they free.
 func (w *Writer) assign(service *ServiceRules, placement *plumbing.TaskPlacement, overlaps *overlapFinder, hold bool) {
-	task := w.live.Task(service.Id, placement.Slot, placement.Task).Edit()
+	task := w.live.Task(service.Id, placement.Slot, placement.Task).ShallowCopy()
 	w.setNode(task, service.Need, placement)
 	for _, volume := range volumesFor(service.Spec, task) {
 		w.makeVolume(volume, task, service.Spec)
@@ -85,7 +85,7 @@ func (w *Writer) assign(service *ServiceRules, placement *plumbing.TaskPlacement
 	if old != nil {
 		stopsFirst := service.StopsFirst(old, task.Node)
 		if stopsFirst || listsTask(placement.Victims, old.Id) {
-			if !stopsFirst && old.Staying() {
+			if !stopsFirst && old.LiveAndWanted() {
 				w.taskEvent("task.replaced", old,
 					"stops before its successor starts, because no node has room for both")
 			}
@@ -120,7 +120,7 @@ func (w *Writer) preempt(victim, task *messages.Task, spec *messages.ServiceSpec
 		preemptor += " of namespace " + spec.Namespace
 	}
 	reason := "stopped to make room for " + preemptor
-	if victim.Staying() && w.live.LastTask(victim.Service, victim.Slot) == victim {
+	if victim.LiveAndWanted() && w.live.LastTask(victim.Service, victim.Slot) == victim {
 		w.taskEvent("task.preempted", victim, "is %s, whose priority is %d", reason, spec.Priority)
 	}
 	w.stopAndWaitFor(victim, task, reason)

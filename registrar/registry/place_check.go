@@ -18,8 +18,8 @@ type ServiceRules struct {
 	earlierRevision uint32
 }
 
-// Rules returns the rules of a service by ID, or nil.
-func (s *Snapshot) Rules(id uint64) *ServiceRules {
+// PlacementRules returns the rules of a service by ID, or nil.
+func (s *Snapshot) PlacementRules(id uint64) *ServiceRules {
 	service := s.ServiceView(id)
 	if service == nil {
 		return nil
@@ -43,7 +43,7 @@ func (r *ServiceRules) ForTask(task *messages.Task) *ServiceRules {
 
 // RulesOfPlan returns the rules for a plan's placements, whose tasks all have one template, or nil.
 func (s *Snapshot) RulesOfPlan(plan *plumbing.Plan) *ServiceRules {
-	rules := s.Rules(plan.Service)
+	rules := s.PlacementRules(plan.Service)
 	if len(plan.Placements) == 0 {
 		return rules
 	}
@@ -106,7 +106,7 @@ func (r *ServiceRules) CheckPlacement(
 			return messages.Failf(noRoom, "task %d is not there to be stopped", ref.Id)
 		}
 		moved := slices.ContainsFunc(plan.Moves, func(m *plumbing.Move) bool { return m.Placement.GetTask() == ref.Id })
-		if victim.Staying() && !moved && victim != r.snapshot.Predecessor(task) && !r.MayPreempt(victim) {
+		if victim.LiveAndWanted() && !moved && victim != r.snapshot.Predecessor(task) && !r.MayPreempt(victim) {
 			return messages.Failf(noRoom, "%s may not preempt task %d", r.Name, ref.Id)
 		}
 		node.RemoveTasks(victim)

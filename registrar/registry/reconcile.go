@@ -94,7 +94,7 @@ func (w *Writer) ownTask(service *plumbing.Service, ref *messages.TaskRef) *mess
 }
 
 func (w *Writer) setDesired(task *messages.Task, desired messages.DesiredState) {
-	next := task.Edit()
+	next := task.ShallowCopy()
 	next.Desired = desired
 	taskTable.Put(w.tx, next)
 }
@@ -105,7 +105,7 @@ func (w *Writer) stopTask(task *messages.Task, reason string) {
 	case task.Node == 0:
 		taskTable.Delete(w.tx, task)
 	default:
-		next := task.Edit()
+		next := task.ShallowCopy()
 		next.Desired, next.Reason = desireStop, reason
 		taskTable.Put(w.tx, next)
 	}

@@ -114,7 +114,7 @@ func (w *Writer) reinstate(service *ServiceView, lost *messages.Task) {
 			taskTable.Delete(w.tx, waiting)
 		}
 	}
-	task := lost.Edit()
+	task := lost.ShallowCopy()
 	task.State, task.Desired = w.live.stateBeforeLoss(lost), desireRun
 	task.EndedAt, task.Reason = 0, ""
 	if task.Handover == nil && !service.UpToDate(task) {

@@ -29,7 +29,7 @@ func (w *Writer) report(report *plumbing.Report, outcome *plumbing.Outcome) {
 			outcome.Refusals = append(outcome.Refusals, &plumbing.Refusal{Task: task.Id, Failure: failure})
 			continue
 		}
-		if len(status.ImageVolumes) > 0 && task.Staying() {
+		if len(status.ImageVolumes) > 0 && task.LiveAndWanted() {
 			status = w.keepImageVolumes(task, status)
 			task = w.live.taskAt(task.Ref())
 		}
@@ -55,13 +55,13 @@ func changesHealth(task *messages.Task, status *messages.TaskStatus) bool {
 	_, known := messages.Health_name[int32(status.Health)]
 	return known && task.Health != noHealthCheck && status.Health != noHealthCheck &&
 		status.State == taskRunning && status.Restarts == task.Restarts &&
-		(status.Health != task.Health || task.Staying() && reasonOf(status) != task.Reason)
+		(status.Health != task.Health || task.LiveAndWanted() && reasonOf(status) != task.Reason)
 }
 
 // changesStartReason reports whether a status says something new about how a task's start is going.
 func changesStartReason(task *messages.Task, status *messages.TaskStatus) bool {
 	early := status.State == taskAssigned || status.State == taskStarting
-	return early && task.Staying() && reasonOf(status) != task.Reason
+	return early && task.LiveAndWanted() && reasonOf(status) != task.Reason
 }
 
 func reasonOf(status *messages.TaskStatus) string {
@@ -71,7 +71,7 @@ func reasonOf(status *messages.TaskStatus) string {
 // applyStatus raises a task's state. If that ends it, its slot is updated in the same change, so that
 // there is no moment at which an exhausted slot looks free.
 func (w *Writer) applyStatus(old *messages.Task, status *messages.TaskStatus) {
-	task := old.Edit()
+	task := old.ShallowCopy()
 	task.State = status.State
 	task.StartedAt = cmp.Or(old.StartedAt, status.StartedAt)
 	if status.Restarts > old.Restarts {
@@ -86,7 +86,7 @@ func (w *Writer) applyStatus(old *messages.Task, status *messages.TaskStatus) {
 			task.Reason = reasonOf(status)
 		}
 	case task.State == taskRunning:
-		if old.State < taskRunning && task.Staying() {
+		if old.State < taskRunning && task.LiveAndWanted() {
 			task.Reason = ""
 		}
 		w.noteHealth(old, task, status)
@@ -109,7 +109,7 @@ func (w *Writer) noteHealth(old, task *messages.Task, status *messages.TaskStatu
 	}
 	if changesHealth(task, status) {
 		task.Health = status.Health
-		if task.Staying() {
+		if task.LiveAndWanted() {
 			task.Reason = reasonOf(status)
 		}
 	}
@@ -145,7 +145,7 @@ func (w *Writer) recordEnd(task *messages.Task) {
 	if finishes(task, service.Spec) || failsUpdate && service.continuesPastFailure() {
 		w.takeOver(task)
 	}
-	if other := w.live.LastTask(task.Service, task.Slot); !other.Staying() || other.Id > task.Id {
+	if other := w.live.LastTask(task.Service, task.Slot); !other.LiveAndWanted() || other.Id > task.Id {
 		w.recordSlotEnd(service, task)
 		if !other.Ended() && w.live.SlotOutcome(task.Service, task.Slot) != noOutcome {
 			w.stopTask(other, "its slot has finished")
@@ -206,7 +206,7 @@ func (w *Writer) spendAttempt(service *ServiceView, task *messages.Task) {
 func (w *Writer) backOff(
 	policy *messages.RestartPolicy, task *messages.Task, attempts *plumbing.Attempts,
 ) time.Duration {
-	if policy.Steady(time.Duration(task.EndedAt-task.StartedAt)) && task.StartedAt != 0 {
+	if policy.ResetsDelay(time.Duration(task.EndedAt-task.StartedAt)) && task.StartedAt != 0 {
 		attempts.Streak = 0
 	}
 	delay := policy.DelayAfter(attempts.Streak)

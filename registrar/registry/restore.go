@@ -65,7 +65,7 @@ func (w *Writer) BeginEpoch(version uint64, now time.Time) *Snapshot {
 		case taskNew:
 			taskTable.Delete(w.tx, task)
 		case taskAssigned:
-			next := task.Edit()
+			next := task.ShallowCopy()
 			next.State = taskStarting
 			taskTable.Put(w.tx, next)
 		}
@@ -94,7 +94,7 @@ func (w *Writer) journalVolumes(task *messages.Task) {
 func (s *Snapshot) JournaledVolumes() iter.Seq[*messages.Volume] {
 	volumes := slices.Collect(volumeTable.Values(s.db))
 	// A journal of format 1 has them only in its entries.
-	for entry := range s.Runs() {
+	for entry := range s.JournalEntries() {
 		volumes = append(volumes, entry.Task.Volumes...)
 	}
 	return slices.Values(volumes)

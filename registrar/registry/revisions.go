@@ -55,7 +55,7 @@ func withScaleOf(spec, like *messages.ServiceSpec) *messages.ServiceSpec {
 // markRevisionsFailed stores whether the revisions that an update leads to have failed. A restart or an automatic
 // rollback leads to none.
 func (w *Writer) markRevisionsFailed(service *ServiceView, failed bool) {
-	if service.Rollout.Undone() || service.TemplateRevision <= service.Rollout.GetFrom() {
+	if service.Rollout.RolledBack() || service.TemplateRevision <= service.Rollout.GetFrom() {
 		return
 	}
 	for _, revision := range slices.Collect(w.live.Revisions(service.Id)) {
@@ -232,11 +232,11 @@ func (v *ServiceView) UpToDate(task *messages.Task) bool {
 
 // refresh brings a live task up to date, if that can be done as it runs.
 func (w *Writer) refresh(service *ServiceView, task *messages.Task) {
-	if task == nil || !task.Staying() || service.UpToDate(task) || service.ReplaceReason(task) != "" {
+	if task == nil || !task.LiveAndWanted() || service.UpToDate(task) || service.ReplaceReason(task) != "" {
 		return
 	}
 	need := fit.AmountOf(service.Spec.Template.Resources)
-	next := task.Edit()
+	next := task.ShallowCopy()
 	next.Refreshed = true
 	next.Iteration, next.Revision = service.Iteration, service.TemplateRevision
 	next.CpuMillis, next.MemoryBytes = need.CPU, need.Memory

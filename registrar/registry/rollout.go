@@ -57,7 +57,7 @@ func (w *Writer) newRollout(service, was *plumbing.Service, spec *messages.Servi
 
 // continuesPastFailure reports whether the update that is under way goes on past a failure.
 func (v *ServiceView) continuesPastFailure() bool {
-	failing := v.Spec.Update.Failing()
+	failing := v.Spec.Update.FailureAction()
 	return v.Rollout.GetState() == updating && (failing == messages.UpdateFailure_UPDATE_FAILURE_CONTINUE ||
 		failing == messages.UpdateFailure_UPDATE_FAILURE_ROLLBACK && v.Rollout.From == 0)
 }
@@ -69,7 +69,7 @@ func (w *Writer) failRollout(was *ServiceView, cause string) {
 	switch {
 	case was.Rollout.State == rollingBack:
 		rollout.Reason = was.Rollout.Reason + "; the rollback failed too: " + cause
-	case was.Spec.Update.Failing() == messages.UpdateFailure_UPDATE_FAILURE_ROLLBACK && rollout.From != 0:
+	case was.Spec.Update.FailureAction() == messages.UpdateFailure_UPDATE_FAILURE_ROLLBACK && rollout.From != 0:
 		spec, failure := w.live.specForRollback(was, rollout.From)
 		if failure != nil {
 			rollout.Reason += "; it cannot be rolled back: " + failure.Message
@@ -112,7 +112,8 @@ func (w *Writer) endRollout(was *ServiceView) {
 
 // IsRollback reports whether the template is one that a rollback has brought back, which `after` does not hold up.
 func (v *ServiceView) IsRollback() bool {
-	return v.Rollout.Undone() || v.Rollout != nil && v.snapshot.Revision(v.Id, v.TemplateRevision).GetRestores() != 0
+	return v.Rollout.RolledBack() ||
+		v.Rollout != nil && v.snapshot.Revision(v.Id, v.TemplateRevision).GetRestores() != 0
 }
 
 // setProbation stores whether a service has started tasks that may be about to crash.
@@ -170,7 +171,7 @@ func (w *Writer) firstTaskInEmptySlot(task, ended *messages.Task) {
 	if service.FirstTask() != nil || service.All.Live > service.Current.Live || service.UpdateHeld() {
 		return
 	}
-	next := task.Edit()
+	next := task.ShallowCopy()
 	setPredecessor(next, ended, ReasonReplaced)
 	taskTable.Put(w.tx, next)
 	w.offerAsFirstTask(next)

@@ -301,7 +301,7 @@ func (s *Snapshot) checkSecretsOf(revision *messages.Revision) *messages.Failure
 		return s.SecretFor(revision, name).GetShape()
 	})
 	if err != nil {
-		return messages.Failf(invalid, "%s %q: %v", spec.Noun(), spec.Name, err)
+		return messages.Failf(invalid, "%s %q: %v", spec.KindName(), spec.Name, err)
 	}
 	return nil
 }

@@ -273,10 +273,12 @@ func (s *Snapshot) EntriesFrom(key string) iter.Seq[*messages.Entry] {
 // Identity returns the identity in an agent's journal.
 func (s *Snapshot) Identity() *plumbing.AgentIdentity { return identityTable.Get(s.db, key{}) }
 
-// Run returns a task's entry in an agent's journal.
-func (s *Snapshot) Run(task uint64) *plumbing.JournalEntry {
+// JournalEntry returns a task's entry in an agent's journal.
+func (s *Snapshot) JournalEntry(task uint64) *plumbing.JournalEntry {
 	return journalTable.Get(s.db, key{a: task})
 }
 
-// Runs visits an agent's journal, oldest first.
-func (s *Snapshot) Runs() iter.Seq[*plumbing.JournalEntry] { return journalTable.Values(s.db) }
+// JournalEntries visits an agent's journal, oldest first.
+func (s *Snapshot) JournalEntries() iter.Seq[*plumbing.JournalEntry] {
+	return journalTable.Values(s.db)
+}

@@ -165,7 +165,7 @@ func (v *ServiceView) blockedBy(seen map[uint64]bool) (first *Blocker) {
 		switch {
 		case other == nil:
 			blocker.Cause = BlockMissing
-		case other.Rollout.Undone() && other.Rollout.BeganAt == v.UpdatedAt:
+		case other.Rollout.RolledBack() && other.Rollout.BeganAt == v.UpdatedAt:
 			// The two were applied together, so this one may need what the other has given up.
 			blocker.Cause = BlockRolledBack
 		case seen[other.Id] || other.Ready():

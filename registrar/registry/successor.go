@@ -51,7 +51,7 @@ func (v *ServiceView) awaitsSuccessor(task *messages.Task, reason string) bool {
 		return false
 	}
 	old := v.snapshot.Predecessor(task)
-	return old == nil || !old.Staying()
+	return old == nil || !old.LiveAndWanted()
 }
 
 // Claims returns the pools from which a task needs grants of its own. It inherits the others from a
@@ -71,7 +71,7 @@ func (v *ServiceView) Claims(task *messages.Task) []string {
 
 // inheritGrants returns a successor with those of an ended task's grants that it claims and lacks.
 func (s *Snapshot) inheritGrants(successor, ended *messages.Task) *messages.Task {
-	next := successor.Edit()
+	next := successor.ShallowCopy()
 	next.Grants = slices.Clone(next.Grants)
 	for _, grant := range ended.Grants {
 		claimed := grant.Voter != "" || slices.Contains(s.taskSpec(next).Template.Claims, grant.Pool)
@@ -87,7 +87,7 @@ func (s *Snapshot) inheritGrants(successor, ended *messages.Task) *messages.Task
 // replace gives a task that is alone in its slot a successor, which goes to the ballot like any new task.
 func (w *Writer) replace(service *ServiceView, stop *messages.TaskStop) {
 	old := w.ownTask(service.Service, stop.Task)
-	if old == nil || !old.Staying() || !service.UsesSuccessors() || !service.IsOpen(old.Slot) ||
+	if old == nil || !old.LiveAndWanted() || !service.UsesSuccessors() || !service.IsOpen(old.Slot) ||
 		w.live.SharesSlot(old) {
 		return
 	}
@@ -118,7 +118,7 @@ func (w *Writer) takeOver(task *messages.Task) {
 		return
 	}
 	w.stopTask(w.live.taskAt(stop.Task), stop.Reason)
-	next := task.Edit()
+	next := task.ShallowCopy()
 	next.Handover = proto.CloneOf(task.Handover)
 	next.Handover.Predecessor = nil
 	taskTable.Put(w.tx, next)
@@ -143,7 +143,7 @@ func (w *Writer) handleOverdue(service *ServiceView, stop *messages.TaskStop) {
 	case ofUpdate && (task.Node == 0 || !service.continuesPastFailure()):
 		w.failRollout(service, describe.Slot(task)+" "+stop.Reason)
 	case service.Rollout.Paused() || task.Node == 0:
-	case ofUpdate || old == nil || !old.Staying():
+	case ofUpdate || old == nil || !old.LiveAndWanted():
 		w.taskEvent("task.overdue", task, "%s", stop.Reason)
 		w.takeOver(task)
 	default:
@@ -177,8 +177,8 @@ func (w *Writer) stopAndWaitFor(victim, successor *messages.Task, reason string)
 	successor.Handover = cmp.Or(proto.CloneOf(successor.Handover), &messages.Handover{})
 	successor.Handover.Victims = append(successor.Handover.Victims, victim.Ref())
 
-	next := victim.Edit()
-	if victim.Staying() {
+	next := victim.ShallowCopy()
+	if victim.LiveAndWanted() {
 		next.Desired, next.Reason = desireStop, reason
 	}
 	next.Handover = cmp.Or(proto.CloneOf(victim.Handover), &messages.Handover{})
@@ -200,7 +200,7 @@ func (s *Snapshot) LiveVictim(task *messages.Task) *messages.Task {
 func (w *Writer) releaseSuccessors(ended *messages.Task) {
 	for _, ref := range ended.Handover.GetSuccessors() {
 		successor := w.live.taskAt(ref)
-		if successor == nil || !successor.Staying() {
+		if successor == nil || !successor.LiveAndWanted() {
 			continue
 		}
 		if len(ended.Grants) > 0 && ref.Service == ended.Service && ref.Slot == ended.Slot {
@@ -236,7 +236,7 @@ func (w *Writer) releaseHeld(task *messages.Task) {
 // Movable reports whether a task can be given a successor on another node. A job's task is not, since
 // that would throw its work away, nor one whose data is on its node.
 func (v *ServiceView) Movable(task *messages.Task) bool {
-	if v.Spec.Mode != messages.Mode_MODE_REPLICATED || v.Spec.Gang || !task.Staying() || !v.wants(task) {
+	if v.Spec.Mode != messages.Mode_MODE_REPLICATED || v.Spec.Gang || !task.LiveAndWanted() || !v.wants(task) {
 		return false
 	}
 	// A move inherits its grants with no ballot, and just after a restore another task may still hold them.
@@ -283,7 +283,7 @@ func (w *Writer) stopAndHold(service *ServiceView, old *messages.Task) {
 	if old == nil || !old.Live() || old.Desired != desireRun || !service.Spec.Loaded {
 		return
 	}
-	reason := "its " + service.Spec.Noun() + " was set to loaded"
+	reason := "its " + service.Spec.KindName() + " was set to loaded"
 	node := w.live.NodeResources(old.Node)
 	if service.Spec.Gang || !service.wants(old) || w.live.SharesSlot(old) || !node.Schedulable {
 		w.stopTask(old, reason)

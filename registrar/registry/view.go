@@ -65,7 +65,7 @@ func (v *ServiceView) coversNode(resources fit.NodeResources) bool {
 	// A node that is restarting keeps its slot, or a job would end without it.
 	node := resources.Provider.GetNode()
 	driver := v.Spec.Template.Driver()
-	return node.Runs(driver) || node.DriverProblem(driver) == plumbing.ShuttingDown
+	return node.HasWorkingDriver(driver) || node.DriverProblem(driver) == plumbing.ShuttingDown
 }
 
 // IsOpen reports whether the slot is the service's, and has not finished.

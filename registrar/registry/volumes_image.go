@@ -59,7 +59,7 @@ func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStat
 	spec := w.live.taskSpec(task)
 	// A task that has started without waiting has volumes already, which the status names.
 	waits := status.State < taskRunning
-	if !spec.GetTemplate().KeepsImageVolumes() || waits && !task.Staying() {
+	if !spec.GetTemplate().KeepsImageVolumes() || waits && !task.LiveAndWanted() {
 		return status
 	}
 	if problem := imageVolumeProblem(spec, status.ImageVolumes); problem != "" {
@@ -106,7 +106,7 @@ func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStat
 	}
 	if changed && waits {
 		// Storing the task has it sent to its node again, now with the volumes.
-		taskTable.Put(w.tx, task.Edit())
+		taskTable.Put(w.tx, task.ShallowCopy())
 	}
 	return status
 }

@@ -77,7 +77,7 @@ func (c *cluster) commitPlan(plan *plumbing.Plan) bool {
 
 // placeTasks plans a service's waiting tasks from a slot on, and reports whether any was placed.
 func (c *cluster) placeTasks(id, fromSlot uint64) bool {
-	service := c.snapshot.Rules(id)
+	service := c.snapshot.PlacementRules(id)
 	if service == nil || service.All.Unplaced == service.All.HeldUnplaced {
 		return false
 	}
@@ -181,7 +181,7 @@ func (c *cluster) report(tasks []*messages.Task) {
 			Task: task.Ref(), State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: c.now.UnixNano(),
 			Restarts: task.Restarts, Health: messages.Health_HEALTH_HEALTHY,
 		}
-		if !task.Staying() {
+		if !task.LiveAndWanted() {
 			status.State = messages.TaskState_TASK_STATE_STOPPED
 		}
 		report := &plumbing.Report{Node: task.Node, Statuses: []*messages.TaskStatus{status}}
@@ -219,7 +219,7 @@ func Preview(
 		} else {
 			compareSpecs(forecast, before, applied)
 			compareTasks(forecast, before, c.snapshot)
-			forecast.Waits = explain.Forecast(c.snapshot.Rules(change.Id), response.Truncated)
+			forecast.Waits = explain.Forecast(c.snapshot.PlacementRules(change.Id), response.Truncated)
 		}
 		if change.Action == "created" {
 			change.Id = 0
@@ -259,9 +259,9 @@ func compareTasks(forecast *messages.Forecast, before, after *registry.Snapshot)
 	placed := make(map[string]uint64)
 	for task := range after.Tasks(forecast.Change.Id, 0) {
 		switch was := before.Task(task.Service, task.Slot, task.Id); {
-		case was != nil && was.Staying() && !task.Staying():
+		case was != nil && was.LiveAndWanted() && !task.LiveAndWanted():
 			forecast.Stopped++
-		case was.GetNode() == 0 && task.Staying():
+		case was.GetNode() == 0 && task.LiveAndWanted():
 			placed[after.Provider(task.Node).Name]++
 		}
 	}

@@ -20,7 +20,7 @@ const movesPerRound = 64
 // dropped until the next commit that changes them.
 func (w *RuleWatcher) rebalance(snapshot *registry.Snapshot, now time.Time) (ops []*plumbing.Operation) {
 	for _, id := range w.rebalancing.Keys() {
-		service := snapshot.Rules(id)
+		service := snapshot.PlacementRules(id)
 		if service == nil || !service.Rebalancing || isChanging(service.ServiceView) {
 			w.rebalancing.Delete(id)
 			continue
@@ -47,7 +47,7 @@ func isChanging(service *registry.ServiceView) bool {
 	}
 	snapshot := service.Snapshot()
 	for task := range snapshot.Tasks(service.Id, 0) {
-		if task.Staying() && snapshot.NodeResources(task.Node).Provider != nil && snapshot.SharesSlot(task) {
+		if task.LiveAndWanted() && snapshot.NodeResources(task.Node).Provider != nil && snapshot.SharesSlot(task) {
 			return true
 		}
 	}
@@ -173,7 +173,7 @@ func nodeLoads(service *registry.ServiceRules, startFailures map[uint64]uint32) 
 		loads = append(loads, byNode[info.ID])
 	}
 	for task := range snapshot.Tasks(service.Id, 0) {
-		if l := byNode[task.Node]; task.Staying() && l != nil {
+		if l := byNode[task.Node]; task.LiveAndWanted() && l != nil {
 			l.add(1)
 			if l.tasks == 1 {
 				tolerated = max(tolerated, avoided(l))

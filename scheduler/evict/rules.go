@@ -76,7 +76,7 @@ func (w *RuleWatcher) markService(snapshot *registry.Snapshot, id uint64) {
 		w.rebalancing.Insert(id)
 	}
 	rules := snapshot.SpecOf(id).GetPlacement()
-	if rules.NamesOthers() || rules.GetNode() != "" || len(rules.GetConstraints()) > 0 {
+	if rules.RefersToServices() || rules.GetNode() != "" || len(rules.GetConstraints()) > 0 {
 		for node, counts := range snapshot.CountsByNode(id) {
 			if counts.Staying > 0 {
 				w.dirty.Insert(node)
@@ -112,7 +112,7 @@ func (w *RuleWatcher) Observe(snapshot *registry.Snapshot, effects *plumbing.Eff
 			len(w.replacers[nameOf(service)])+len(snapshot.Spec(service).GetPlacement().GetReplaces()) > 0
 		partnersChanged = partnersChanged || isPartner
 		for _, task := range tasks {
-			if isPartner && task.Ended() || inReplacement && task.Staying() {
+			if isPartner && task.Ended() || inReplacement && task.LiveAndWanted() {
 				w.dirty.Insert(task.Node)
 			}
 		}
@@ -221,7 +221,7 @@ func (w *RuleWatcher) moveReplaced(s *registry.Snapshot, m *place.Mover, node ui
 // replacedReason names the services beside a task that replace it, if it is one that should then move.
 func (w *RuleWatcher) replacedReason(snapshot *registry.Snapshot, task *messages.Task) string {
 	spec := snapshot.SpecOf(task.Service)
-	if !task.Staying() || spec.Mode != messages.Mode_MODE_REPLICATED || spec.Gang {
+	if !task.LiveAndWanted() || spec.Mode != messages.Mode_MODE_REPLICATED || spec.Gang {
 		return ""
 	}
 	var names []string

@@ -83,7 +83,7 @@ func Status(status *messages.ServiceStatus, service *registry.ServiceView, known
 	case len(status.Waits) > 0:
 		status.Reason = status.Waits[0].Reason
 	}
-	if service.Rollout.Undone() && stuck == "" {
+	if service.Rollout.RolledBack() && stuck == "" {
 		status.Reason = "it " + rolloutFailure(service.Rollout)
 	}
 	// A service is not ready until it has its published ports.

@@ -159,7 +159,7 @@ func (r *report) describe(node *fit.ProjectedNode, failure fit.Failure) *obstacl
 		o.detail = fit.DescribeUnmet(r.Spec.Placement, node.Provider)
 		return o
 	case fit.LacksActorKind:
-		return newObstacle(orderRule, "lacks", state.ActorHost().Lack(template.Actor),
+		return newObstacle(orderRule, "lacks", state.ActorHost().DescribeMissing(template.Actor),
 			"start a host that registers the actor kind "+template.Actor.Text())
 	case fit.LacksDriver:
 		driver := template.Driver()

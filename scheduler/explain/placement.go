@@ -128,7 +128,7 @@ func (r *report) qualifies(info fit.NodeResources) bool {
 	node := info.Provider.GetNode()
 	template := r.Spec.Template
 	return plumbing.MeetsPlacement(r.Spec.Placement, info.Provider) &&
-		(node.Runs(template.Driver()) || node.DriverProblem(template.Driver()) == plumbing.NotProbedYet) &&
+		(node.HasWorkingDriver(template.Driver()) || node.DriverProblem(template.Driver()) == plumbing.NotProbedYet) &&
 		r.MissingVolume(&fit.ProjectedNode{NodeResources: info}) == "" &&
 		(template.Actor == nil || node.ActorHost().Offers(template.Actor))
 }

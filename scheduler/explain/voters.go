@@ -111,7 +111,7 @@ func PortRefused(snapshot *registry.Snapshot, service *plumbing.Service) string 
 		return ""
 	case port.Number == 0:
 		return fmt.Sprintf("too few of the %d %s ports from %d to %d are free: give publish a number",
-			place.AutomaticPorts, port.Protocol.Word(), messages.FirstAutomaticPort, messages.LastAutomaticPort)
+			place.AutomaticPorts, port.Protocol.Text(), messages.FirstAutomaticPort, messages.LastAutomaticPort)
 	}
 	holder := snapshot.Publisher(port.Number, port.Protocol)
 	return fmt.Sprintf("port %s is published by %s", port.Text(), relativeName(holder, service.Namespace))

@@ -70,7 +70,7 @@ func waitsOf(service *registry.ServiceView, known *plumbing.Explanation, now tim
 	if isGlobalWithoutSlots(service) {
 		wait := &messages.Wait{Stage: StagePlacement, Reason: "the cluster has no node that is ready"}
 		if service.Snapshot().NodeCount() > 0 {
-			wait = newReport(service.Snapshot().Rules(service.Id), nil).wait
+			wait = newReport(service.Snapshot().PlacementRules(service.Id), nil).wait
 		}
 		waits = append(waits, wait)
 	}
@@ -164,7 +164,7 @@ func firstObstacle(service *registry.ServiceRules) *messages.Wait {
 
 // Overdue is the reason of a successor that has not become healthy by its update's deadline.
 func Overdue(service *registry.ServiceView, task *messages.Task) string {
-	limit := units.Duration(service.Spec.Update.Limit())
+	limit := units.Duration(service.Spec.Update.DeadlineTime())
 	return "was not healthy within " + limit + ": " + whyNotHealthy(service.Snapshot(), task)
 }
 
@@ -179,7 +179,7 @@ func whyNotHealthy(snapshot *registry.Snapshot, task *messages.Task) string {
 	case !task.Placeable():
 		return "it " + restartDelay
 	}
-	service := snapshot.Rules(task.Service).ForTask(task)
+	service := snapshot.PlacementRules(task.Service).ForTask(task)
 	if pool := place.NewGranter().FirstShort(snapshot, service.Claims(task), 1); pool != "" {
 		return PoolExhausted(snapshot, pool, 1)
 	}
@@ -203,7 +203,7 @@ func firstProgress(service *registry.ServiceView, detailed bool) string {
 	const fewSlots = 256
 	if detailed || service.Spec.Template.Container != nil || service.Slots <= fewSlots {
 		for task := range service.Snapshot().Tasks(service.Id, 0) {
-			if task.State < messages.TaskState_TASK_STATE_RUNNING && task.Staying() && task.Reason != "" {
+			if task.State < messages.TaskState_TASK_STATE_RUNNING && task.LiveAndWanted() && task.Reason != "" {
 				return service.Snapshot().Provider(task.Node).GetName() + ": " + task.Reason
 			}
 		}
@@ -214,7 +214,7 @@ func firstProgress(service *registry.ServiceView, detailed bool) string {
 func firstUnhealthy(service *registry.ServiceView) string {
 	for task := range service.Snapshot().Tasks(service.Id, 0) {
 		running := task.State == messages.TaskState_TASK_STATE_RUNNING
-		if running && task.Staying() && !task.Healthy() && task.Reason != "" {
+		if running && task.LiveAndWanted() && !task.Healthy() && task.Reason != "" {
 			return fmt.Sprintf("slot %d: %s", task.Slot, task.Reason)
 		}
 	}

@@ -38,7 +38,7 @@ func newColocation(service *registry.ServiceRules, fromNode uint64) *colocation 
 	c := &colocation{snapshot: service.Snapshot(), service: service}
 	dependents := slices.Clone(service.Dependents)
 	for i := 0; i < len(dependents); i++ {
-		for _, indirect := range c.snapshot.Rules(dependents[i]).Dependents {
+		for _, indirect := range c.snapshot.PlacementRules(dependents[i]).Dependents {
 			if !slices.Contains(dependents, indirect) {
 				dependents = append(dependents, indirect)
 			}
@@ -53,7 +53,9 @@ func newColocation(service *registry.ServiceRules, fromNode uint64) *colocation 
 				continue
 			}
 			seen[id] = true
-			member := colocated{ServiceRules: c.snapshot.Rules(id), isDependent: slices.Contains(dependents, id)}
+			member := colocated{
+				ServiceRules: c.snapshot.PlacementRules(id), isDependent: slices.Contains(dependents, id),
+			}
 			member.tasks = int(min(member.TasksToPlace(), 1))
 			if member.isDependent {
 				member.tasks = c.dependentTasks(member.ServiceRules, fromNode)
@@ -151,7 +153,7 @@ func (d *Draft) nodesWithDependents() map[uint64]*fit.ProjectedNode {
 		if partner == nil || partner.All.Live == 0 {
 			continue
 		}
-		dependent := d.snapshot.Rules(id)
+		dependent := d.snapshot.PlacementRules(id)
 		tasks := tasksPerPartner(dependent.TasksToPlace(), partner.All.Live)
 		for node, counts := range d.snapshot.CountsByNode(partner.Id) {
 			if counts.Staying == 0 {

@@ -35,7 +35,7 @@ func newDraft(service *registry.ServiceRules, inFlight *InFlight, hints *plumbin
 		plan:    &plumbing.Plan{Service: service.Id, Priority: service.Spec.Priority, AllAtOnce: service.Spec.Gang},
 	}
 	if reserved := hints.GetReservation(); reserved != nil && !slices.Contains(service.Partners, reserved.Service) {
-		d.reservedFor = d.snapshot.Rules(reserved.Service)
+		d.reservedFor = d.snapshot.PlacementRules(reserved.Service)
 	}
 	return d
 }

@@ -16,7 +16,7 @@ func Judge(snapshot *registry.Snapshot, inFlight *InFlight, plan *plumbing.Plan)
 	accepted := &plumbing.Plan{Service: plan.Service, Priority: plan.Priority, AllAtOnce: plan.AllAtOnce}
 	var refusals []*plumbing.Refusal
 	for _, move := range plan.Moves {
-		service := snapshot.Rules(move.Service)
+		service := snapshot.PlacementRules(move.Service)
 		node := inFlight.project(snapshot.NodeResources(move.Placement.Node))
 		if failure := service.CheckMove(move, node); failure != nil {
 			refusals = append(refusals, &plumbing.Refusal{Task: move.Placement.Task, Failure: failure})
@@ -84,7 +84,7 @@ func (f *InFlight) add(plan *plumbing.Plan, service *registry.ServiceRules, plac
 
 func (f *InFlight) addPlan(service *registry.ServiceRules, plan *plumbing.Plan) {
 	for _, move := range plan.Moves {
-		f.add(plan, service.Snapshot().Rules(move.Service), move.Placement)
+		f.add(plan, service.Snapshot().PlacementRules(move.Service), move.Placement)
 	}
 	for _, placement := range plan.Placements {
 		f.add(plan, service, placement)

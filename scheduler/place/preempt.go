@@ -131,7 +131,7 @@ func (d *Draft) preemptible(node *fit.ProjectedNode, stopped preempted) (ending,
 		if !task.Live() {
 			continue
 		}
-		if !task.Staying() || stopped.tasks[task.Id] || stopped.gangs[task.Service] || d.inFlight.preempts(task) {
+		if !task.LiveAndWanted() || stopped.tasks[task.Id] || stopped.gangs[task.Service] || d.inFlight.preempts(task) {
 			ending = append(ending, victim{Task: task})
 			continue
 		}

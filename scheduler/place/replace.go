@@ -84,7 +84,7 @@ func (d *Draft) WithoutReplaced(node fit.ProjectedNode) (fit.ProjectedNode, []*m
 		return node, nil
 	}
 	old := RemoveTasks(d.snapshot, &node, func(task *messages.Task) bool {
-		return task.Staying() && slices.Contains(d.Replaced, task.Service)
+		return task.LiveAndWanted() && slices.Contains(d.Replaced, task.Service)
 	})
 	return node, old
 }
@@ -104,7 +104,7 @@ func NewMover(snapshot *registry.Snapshot) *Mover {
 // Move returns nil unless there is a node where the task qualifies, with its dependents, and would neither be
 // replaced again nor drive another away. It uses no node that has start failures.
 func (m *Mover) Move(task *messages.Task, failures map[uint64]uint32, reason string) *plumbing.Move {
-	service := m.snapshot.Rules(task.Service)
+	service := m.snapshot.PlacementRules(task.Service)
 	if !service.Movable(task) {
 		return nil
 	}

@@ -154,7 +154,8 @@ func (s *StartFailures) Hints(service *registry.ServiceView, now time.Time) (*pl
 		}
 	}
 	slices.Sort(hints.ExcludedNodes)
-	if len(hints.ExcludedNodes) > 0 && !hasAlternative(service.Snapshot().Rules(service.Id), hints.StartFailures) {
+	if len(hints.ExcludedNodes) > 0 &&
+		!hasAlternative(service.Snapshot().PlacementRules(service.Id), hints.StartFailures) {
 		hints.ExcludedNodes = nil
 		return hints, time.Time{}
 	}

@@ -102,14 +102,14 @@ func (p *pass) trackRollout(slot uint64) {
 		p.examineSuccessor(last)
 	}
 	drainEnds := p.drainDeadline(first)
-	outdatedIsStopping := !last.Staying() && last.Live() && !p.service.UpToDate(last)
+	outdatedIsStopping := !last.LiveAndWanted() && last.Live() && !p.service.UpToDate(last)
 	switch {
 	case first != last || isSuccessor && (last.Node != 0 || !isForDrain(last)) || outdatedIsStopping:
 		// What an update that is paused has left behind must not hold up a drain.
 		if !p.service.Rollout.Paused() || drainEnds != 0 {
 			r.changing.Insert(slot)
 		}
-	case first.Staying():
+	case first.LiveAndWanted():
 		switch reason, outdated := p.replaceReason(first); {
 		case outdated && (p.updatesWait() || drainEnds == 0):
 			r.outdated.Insert(slot)
@@ -118,7 +118,8 @@ func (p *pass) trackRollout(slot uint64) {
 		}
 	}
 
-	if drainEnds != 0 && first.Staying() && p.dueOrWait(slot, drainEnds) && (drainFailed || p.cannotMove(first, last)) {
+	if drainEnds != 0 && first.LiveAndWanted() && p.dueOrWait(slot, drainEnds) &&
+		(drainFailed || p.cannotMove(first, last)) {
 		p.stop(first, evict.ReasonDrainDeadline)
 	}
 }
@@ -129,7 +130,7 @@ func (p *pass) cannotMove(first, last *messages.Task) bool {
 		return p.rollout.outdated.Contains(first.Slot)
 	}
 	return last.Node == 0 && (p.dueOrWait(last.Slot, last.CreatedAt+int64(placementGrace)) ||
-		!place.FitsAny(p.snapshot.Rules(p.serviceID).ForTask(last), nil, p.snapshot.AllNodeResources()))
+		!place.FitsAny(p.snapshot.PlacementRules(p.serviceID).ForTask(last), nil, p.snapshot.AllNodeResources()))
 }
 
 // examineSuccessor decides whether a successor takes over, is overdue, or has more time.
@@ -138,7 +139,7 @@ func (p *pass) examineSuccessor(task *messages.Task) {
 	switch {
 	case !p.hasWantedRevision(task):
 		// A later change has overtaken it. If it is all that its slot has, it needs a successor of its own.
-		if old := p.snapshot.Predecessor(task); task.Serving() && (old == nil || !old.Staying()) {
+		if old := p.snapshot.Predecessor(task); task.Serving() && (old == nil || !old.LiveAndWanted()) {
 			p.changes.TakeOver = append(p.changes.TakeOver, task.Ref())
 			p.again = append(p.again, task.Slot)
 		}
@@ -169,7 +170,7 @@ func (p *pass) takeOverTime(task *messages.Task) int64 {
 // healthDeadline returns when a successor that is not healthy is overdue.
 func (p *pass) healthDeadline(task *messages.Task) int64 {
 	spec := p.service.Spec
-	limit := spec.Update.Limit()
+	limit := spec.Update.DeadlineTime()
 	at := task.CreatedAt + int64(limit)
 	for _, ref := range task.Handover.Victims {
 		// The time that they take to stop is not held against it, even once their records are pruned.
@@ -187,7 +188,7 @@ func (p *pass) healthDeadline(task *messages.Task) int64 {
 // replaceTasks gives the next slots their successors, as far as the parallelism allows.
 func (p *pass) replaceTasks() {
 	r := &p.rollout
-	limit := int(min(cmp.Or(p.service.Spec.Update.Slots(), maxUnplaced), maxUnplaced))
+	limit := int(min(cmp.Or(p.service.Spec.Update.SlotsAtOnce(), maxUnplaced), maxUnplaced))
 	if p.dryRun {
 		const batches = 16
 		limit = max(limit, (r.outdated.Len()+r.draining.Len())/batches)
@@ -208,7 +209,7 @@ func (p *pass) replaceTasks() {
 			return
 		}
 		task := p.snapshot.LastTask(p.serviceID, slot)
-		if task == nil || !task.Staying() || !p.service.IsOpen(slot) {
+		if task == nil || !task.LiveAndWanted() || !p.service.IsOpen(slot) {
 			continue
 		}
 		if reason, _ := p.replaceReason(task); reason != "" {
@@ -242,7 +243,7 @@ func (p *pass) endProbationAndRollout() {
 	case messages.RolloutState_ROLLOUT_STATE_UPDATING:
 		p.changes.EndRollout = done && idle
 	case messages.RolloutState_ROLLOUT_STATE_ROLLING_BACK:
-		timedOut := p.hasLasted(done, &r.doneSince, service.Spec.Update.Limit())
+		timedOut := p.hasLasted(done, &r.doneSince, service.Spec.Update.DeadlineTime())
 		p.changes.EndRollout = (timedOut || proven) && idle
 	case messages.RolloutState_ROLLOUT_STATE_PAUSED:
 		p.changes.EndRollout = proven && idle

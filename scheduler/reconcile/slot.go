@@ -127,9 +127,9 @@ func (p *pass) stopReason(task *messages.Task) string {
 	service := p.service
 	switch {
 	case service.Removed:
-		return "its " + service.Spec.Noun() + " was removed"
+		return "its " + service.Spec.KindName() + " was removed"
 	case service.Spec.Stopped:
-		return "its " + service.Spec.Noun() + " was stopped"
+		return "its " + service.Spec.KindName() + " was stopped"
 	case task.Iteration != service.Iteration && service.Spec.IsJob():
 		return "its job began again"
 	case !service.HasSlot(task.Slot) && (task.Node == 0 || !service.Spec.IsGlobal()):
@@ -143,7 +143,7 @@ func (p *pass) stopReason(task *messages.Task) string {
 	case !p.hasWantedRevision(task) || !p.inputs.mayStart || p.excessUnplaced > 0:
 		return reasonUnwanted
 	}
-	if old := p.snapshot.Predecessor(task); old != nil && old.Staying() {
+	if old := p.snapshot.Predecessor(task); old != nil && old.LiveAndWanted() {
 		if reason, _ := p.replaceReason(old); reason == "" || !service.UsesSuccessors() {
 			return reasonUnwanted
 		}
@@ -159,7 +159,7 @@ func (p *pass) outdatedReason(task *messages.Task) string {
 		return ""
 	}
 	old := p.snapshot.Predecessor(task)
-	superseded := old != nil && old.Staying() && !p.hasWantedRevision(task)
+	superseded := old != nil && old.LiveAndWanted() && !p.hasWantedRevision(task)
 	if !superseded && (p.keptByHeldUpdate(task) || p.service.UsesSuccessors() && task.Serving()) {
 		return ""
 	}

@@ -321,7 +321,7 @@ func (x *randomCluster) checkNothingThatFitsWaits(w *serviceModel) {
 		x.t.Errorf("%s has room for %d, and says: %v", w.name, room, status)
 	}
 	reason := status.Reason
-	if status.Rollout.Undone() && len(status.Waits) > 0 {
+	if status.Rollout.RolledBack() && len(status.Waits) > 0 {
 		// The summary tells of the rollback instead.
 		reason = status.Waits[0].Reason
 	}

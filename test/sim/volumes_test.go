@@ -286,7 +286,7 @@ func TestAProcessWithAVolumeIsNotGivenToAnAgentThatWouldIgnoreIt(t *testing.T) {
 	request := requestOf("", service("db", "", mounting(named("data"))))
 	db := writer.Apply(&plumbing.Operation{Kind: &plumbing.Operation_Apply{Apply: request}}, time.Time{}).Changes[0].Id
 	_, snapshot := writer.EndBatch(1)
-	why := explain.Why(&messages.ServiceStatus{}, snapshot.Rules(db), &plumbing.Explanation{})
+	why := explain.Why(&messages.ServiceStatus{}, snapshot.PlacementRules(db), &plumbing.Explanation{})
 	expect(t, "the reasons", fmt.Sprint(why.Nodes[0].Reasons),
 		"[has an agent or a keeper that is too old to give a process volumes]")
 }

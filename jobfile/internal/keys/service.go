@@ -34,7 +34,7 @@ func serviceKeys(s *Service) []descriptor {
 	schedule := cmp.Or(spec.Schedule, &messages.Schedule{})
 	inSchedule := func(d descriptor) descriptor { return partOf(&spec.Schedule, schedule, d) }
 
-	return forNoun(spec.Noun(), []descriptor{
+	return forNoun(spec.KindName(), []descriptor{
 		computed("state", State{spec.Loaded, spec.Stopped}, s.SetState, choice(States),
 			"`loaded` places its tasks without starting them. `stopped` only stores it. Default: `running`."),
 		inContainer(key("image", &container.Image, nonEmpty("an image, such as nginx:1.27"),

@@ -64,8 +64,8 @@ func FlattenSpec(spec *messages.ServiceSpec) map[string]string {
 	if p := spec.Update; !spec.IsJob() {
 		// An update policy is stored without its defaults.
 		spec.Update = &messages.UpdatePolicy{
-			Order: p.GetOrder(), Parallelism: new(p.Slots()), OnFailure: p.Failing(),
-			Deadline: durationpb.New(p.Limit()), MinHealthy: durationpb.New(p.MinHealthyTime()),
+			Order: p.GetOrder(), Parallelism: new(p.SlotsAtOnce()), OnFailure: p.FailureAction(),
+			Deadline: durationpb.New(p.DeadlineTime()), MinHealthy: durationpb.New(p.MinHealthyTime()),
 		}
 	}
 	if spec.Template.CpuAssumed && spec.Template.Resources != nil {

@@ -30,9 +30,9 @@ func Author(by string) string { return cmp.Or(by, "the API") }
 // Mode names a spec's mode, as in "global job".
 func Mode(spec *messages.ServiceSpec) string {
 	if spec.IsGlobal() {
-		return "global " + spec.Noun()
+		return "global " + spec.KindName()
 	}
-	return "replicated " + spec.Noun()
+	return "replicated " + spec.KindName()
 }
 
 // Offer says what a node or a pool offers.

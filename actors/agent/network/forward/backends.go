@@ -151,7 +151,7 @@ func (f *Forwarder) dialBackend(b *backend, port socket) (*taskConn, error) {
 	}
 	// A connection within one machine cannot die unnoticed, so it needs no keep-alive.
 	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
-	conn, err := dialer.DialContext(f.ctx, port.protocol.Word(), netip.AddrPortFrom(loopback, port.number).String())
+	conn, err := dialer.DialContext(f.ctx, port.protocol.Text(), netip.AddrPortFrom(loopback, port.number).String())
 	if err != nil {
 		release()
 		return nil, err

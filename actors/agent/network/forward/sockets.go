@@ -202,7 +202,7 @@ func (b binding) describeFailure(err error) string {
 	case b.dns:
 		return fmt.Sprintf("cannot answer DNS on %s: %s (see --dns-port)", b, reasonOf(err))
 	}
-	return fmt.Sprintf("cannot forward %s/%s: %s", b, b.protocol.Word(), reasonOf(err))
+	return fmt.Sprintf("cannot forward %s/%s: %s", b, b.protocol.Text(), reasonOf(err))
 }
 
 func reasonOf(err error) string {

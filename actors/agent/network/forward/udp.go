@@ -184,7 +184,7 @@ func (s *flows) stillRouted(task *taskConn) bool {
 		b := s.backends.findReady(task.id)
 		return published && task.ready.Err() == nil && b != nil && b.service == to.Service
 	}
-	return published && to.Lists(task.id)
+	return published && to.HasEndpoint(task.id)
 }
 
 // joinDatagrams carries datagrams both ways until either connection ends, and closes both.

@@ -103,7 +103,7 @@ func describeProgress(s *messages.ServiceStatus) string {
 
 func describeRollout(s *messages.ServiceStatus) string {
 	verb := "updated"
-	if s.Rollout.Undone() {
+	if s.Rollout.RolledBack() {
 		verb = "rolled back"
 	}
 	return fmt.Sprintf("%d of %d %s, %d healthy", s.Updated, s.Desired, verb, s.Healthy)

@@ -18,7 +18,7 @@ import (
 // Ready returns when each service is ready or never will be. It fails unless all are ready. A service
 // whose last update was rolled back counts as a failure too.
 func Ready(ctx context.Context, client query.Client, out *console.Console, services []*messages.ServiceStatus) error {
-	rolledBack := func(s *messages.ServiceStatus) bool { return s.Rollout.Undone() }
+	rolledBack := func(s *messages.ServiceStatus) bool { return s.Rollout.RolledBack() }
 	return awaitReady(ctx, client, out, services, expectCurrent(services), rolledBack)
 }
 
@@ -49,7 +49,7 @@ func Applied(ctx context.Context, client query.Client, out *console.Console, cha
 	// An update that is still under way is not among these: if it fails, it fails this write as well.
 	rolledBackEarlier := map[uint64]bool{}
 	for _, s := range statuses {
-		rolledBackEarlier[s.Id] = unchanged[s.Id] && s.Rollout.Undone()
+		rolledBackEarlier[s.Id] = unchanged[s.Id] && s.Rollout.RolledBack()
 		if s.NextRun == nil {
 			services = append(services, s)
 		} else {
@@ -58,7 +58,7 @@ func Applied(ctx context.Context, client query.Client, out *console.Console, cha
 	}
 	expected := expectChanges(services, changes)
 	return awaitReady(ctx, client, out, services, expected, func(s *messages.ServiceStatus) bool {
-		if s.Rollout.Undone() {
+		if s.Rollout.RolledBack() {
 			return !rolledBackEarlier[s.Id]
 		}
 		return expected.reportSuperseded(out.Err, s)

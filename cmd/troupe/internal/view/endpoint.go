@@ -38,7 +38,7 @@ type Published struct {
 }
 
 func newPublished(p *messages.PublishedPort) Published {
-	return Published{Name: p.Name, Port: p.Number, Protocol: p.Protocol.Word(), Scope: p.Scope()}
+	return Published{Name: p.Name, Port: p.Number, Protocol: p.Protocol.Text(), Scope: p.Scope()}
 }
 
 func formatPublished(ports []Published) string {

@@ -13,9 +13,6 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// noEngine begins the docker driver's problem on a node where none of the engine's sockets exists.
-const noEngine = "no engine answers at "
-
 // Node is a machine with an agent.
 type Node struct {
 	ID        string            `json:"id"`
@@ -112,7 +109,7 @@ func (n Node) note() string {
 	var notes []string
 	for _, driver := range slices.Sorted(maps.Keys(n.DriverProblems)) {
 		problem := n.DriverProblems[driver]
-		if problem != plumbing.NotProbedYet && !strings.HasPrefix(problem, noEngine) {
+		if problem != plumbing.NotProbedYet && !strings.HasPrefix(problem, plumbing.NoEngine) {
 			notes = append(notes, driver+" cannot be used: "+problem)
 		}
 	}

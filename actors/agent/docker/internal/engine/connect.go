@@ -15,6 +15,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 func (c *Client) dial(ctx context.Context) (net.Conn, error) {
@@ -39,7 +41,7 @@ func (c *Client) dial(ctx context.Context) (net.Conn, error) {
 			dead = cmp.Or(dead, fmt.Errorf("the engine at %s takes no connections: it may be frozen", socket))
 		}
 	}
-	return nil, cmp.Or(denied, dead, errors.New("no engine answers at "+strings.Join(sockets, " or ")))
+	return nil, cmp.Or(denied, dead, errors.New(plumbing.NoEngine+strings.Join(sockets, " or ")))
 }
 
 // deniedAt returns the error for a socket that the agent may not open, which says how to allow it.
