@@ -3,6 +3,7 @@ package api
 import (
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -67,13 +68,8 @@ func tooLarge(size string, limit int64) error {
 }
 
 func compressed(header http.Header) bool {
-	for _, key := range []string{"Content-Encoding", "Connect-Content-Encoding", "Grpc-Encoding"} {
-		values := header[key]
-		if len(values) > 0 && values[0] != "identity" {
-			return true
-		}
-	}
-	return false
+	named := func(key string) bool { return len(header[key]) > 0 && header[key][0] != "identity" }
+	return slices.ContainsFunc([]string{"Content-Encoding", "Connect-Content-Encoding", "Grpc-Encoding"}, named)
 }
 
 // countedBody charges what is read of a request to a budget.

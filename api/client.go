@@ -57,8 +57,6 @@ type Client struct {
 	preferred atomic.Int64
 }
 
-var _ messagesconnect.TroupeServiceClient = (*Client)(nil)
-
 // NewClient checks the config and returns a client, which connects when it is first used.
 func NewClient(config ClientConfig) (*Client, error) {
 	token, err := pki.ParseToken(config.Token)

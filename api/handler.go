@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/internal/guard"
@@ -184,4 +185,26 @@ func (h *handler) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
 func callerOf(ctx context.Context) guard.Caller {
 	caller, _ := guard.CallerFrom(ctx)
 	return caller
+}
+
+// newReflector describes the API alone, and not whatever else the program links.
+func newReflector() *grpcreflect.Reflector {
+	files := &protoregistry.Files{}
+	var add func(protoreflect.FileDescriptor)
+	add = func(file protoreflect.FileDescriptor) {
+		// It fails for a file that has been added already.
+		if files.RegisterFile(file) == nil {
+			for i := range file.Imports().Len() {
+				add(file.Imports().Get(i).FileDescriptor)
+			}
+		}
+	}
+	var names []string
+	for _, service := range services() {
+		add(service.ParentFile())
+		names = append(names, string(service.FullName()))
+	}
+	add(messages.File_troupe_v1_failure_proto)
+	return grpcreflect.NewReflector(grpcreflect.NamerFunc(func() []string { return names }),
+		grpcreflect.WithDescriptorResolver(files), grpcreflect.WithExtensionResolver(&protoregistry.Types{}))
 }

@@ -94,11 +94,8 @@ func logQuery(ctx context.Context, gateway Gateway, request *messages.LogsReques
 	// Sub saturates, where UnixNano would wrap around.
 	since := max(request.Since.AsTime().Sub(time.Unix(0, 0)), 0)
 	return &messages.LogQuery{
-		Service: listed.Services[0].Id,
-		Slots:   request.Slots,
-		Tasks:   request.Tasks,
-		Tail:    request.Tail,
-		Since:   int64(since),
+		Service: listed.Services[0].Id, Slots: request.Slots, Tasks: request.Tasks, Tail: request.Tail,
+		Since: int64(since),
 	}, nil
 }
 

@@ -35,10 +35,6 @@ type Etcd struct {
 	Quota           int64         `json:"quota,omitempty"`
 }
 
-func (e Etcd) electionTimeout() time.Duration {
-	return cmp.Or(e.ElectionTimeout, etcd.DefaultElectionTimeout)
-}
-
 func (e Etcd) outside() bool { return len(e.Endpoints) > 0 }
 
 // inherit fills in what was left out from an earlier start. How a registry is reached may change, but not which

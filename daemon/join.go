@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,7 +34,8 @@ func (s *server) loadKeys(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.prober = liveness.NewProber(s.ctx, pki.ClientTLS(s.authority.Fingerprint()), s.config.Etcd.electionTimeout())
+	electionTimeout := cmp.Or(s.config.Etcd.ElectionTimeout, etcd.DefaultElectionTimeout)
+	s.prober = liveness.NewProber(s.ctx, pki.ClientTLS(s.authority.Fingerprint()), electionTimeout)
 	s.secretsKey, err = pki.LoadOrCreateSecretsKey(dir)
 	return err
 }

@@ -18,8 +18,7 @@ func Start(ctx context.Context, config Config) (*Daemon, error) {
 	d := newDaemon(config)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stop := context.AfterFunc(d.ctx, cancel)
-	defer stop()
+	defer context.AfterFunc(d.ctx, cancel)()
 	if err := d.start(ctx); err != nil {
 		return nil, errors.Join(d.exitError(cmp.Or(context.Cause(d.ctx), err)), d.Close())
 	}

@@ -64,10 +64,6 @@ func (r *reader) adviseOn(env tree.Field, value string) string {
 
 // cameFromVar reports whether text is part of the value of a --var, which is only ever text.
 func (r *reader) cameFromVar(text string) bool {
-	for _, value := range r.Vars {
-		if strings.Contains(value, text) {
-			return true
-		}
-	}
-	return false
+	hasText := func(value string) bool { return strings.Contains(value, text) }
+	return slices.ContainsFunc(slices.Collect(maps.Values(r.Vars)), hasText)
 }

@@ -90,12 +90,8 @@ func (p *RestartPolicy) fillDefaults(job bool) {
 			p.MaxAttempts = proto.Uint32(1)
 		}
 	}
-	if p.MaxDelay == nil {
-		p.MaxDelay = durationpb.New(max(defaultMaxDelay, p.Delay.AsDuration()))
-	}
-	if p.Delay == nil {
-		p.Delay = durationpb.New(min(defaultDelay, p.MaxDelay.AsDuration()))
-	}
+	p.MaxDelay = cmp.Or(p.MaxDelay, durationpb.New(max(defaultMaxDelay, p.Delay.AsDuration())))
+	p.Delay = cmp.Or(p.Delay, durationpb.New(min(defaultDelay, p.MaxDelay.AsDuration())))
 	p.FatalExitCodes = sortedSet(p.FatalExitCodes)
 }
 
@@ -117,9 +113,7 @@ func (t *TaskTemplate) fillDefaults() {
 		// A container's default is the signal that its image names, which only its node can know.
 		t.Stop.Signal = cmp.Or(t.Stop.Signal, "TERM")
 	}
-	if t.Stop.Grace == nil {
-		t.Stop.Grace = durationpb.New(defaultGrace)
-	}
+	t.Stop.Grace = cmp.Or(t.Stop.Grace, durationpb.New(defaultGrace))
 }
 
 func sortedSet[T cmp.Ordered](values []T) []T {

@@ -146,7 +146,12 @@ func (g *ServiceGroup) liveOn(node uint64) (tasks int64) {
 	const lookupsBeforeCaching = 8
 	g.lookups++
 	if g.lookups == lookupsBeforeCaching && g.cluster.Version() != 0 {
-		g.liveByNode = countByNode(g.cluster, g.members)
+		g.liveByNode = make(map[uint64]int64)
+		for _, service := range g.members {
+			for id, counts := range g.cluster.CountsByNode(service) {
+				g.liveByNode[id] += counts.Live
+			}
+		}
 	}
 	if g.liveByNode != nil {
 		return g.liveByNode[node]
@@ -155,16 +160,6 @@ func (g *ServiceGroup) liveOn(node uint64) (tasks int64) {
 		tasks += g.cluster.CountsOn(service, node).Live
 	}
 	return tasks
-}
-
-func countByNode(cluster Cluster, services []uint64) map[uint64]int64 {
-	live := make(map[uint64]int64)
-	for _, service := range services {
-		for node, counts := range cluster.CountsByNode(service) {
-			live[node] += counts.Live
-		}
-	}
-	return live
 }
 
 // NamesOn returns the names of the group's services that have tasks on a node.

@@ -105,13 +105,7 @@ func (b *Bookmark) Advance(source Source, at int64) bool {
 
 // KeepNew advances over a batch, and removes from it the lines that are not new.
 func (b *Bookmark) KeepNew(lines []*messages.LogLine) []*messages.LogLine {
-	fresh := lines[:0]
-	for _, line := range lines {
-		if b.Advance(SourceOf(line), line.At) {
-			fresh = append(fresh, line)
-		}
-	}
-	return fresh
+	return slices.DeleteFunc(lines, func(line *messages.LogLine) bool { return !b.Advance(SourceOf(line), line.At) })
 }
 
 // SkipBefore counts every line before a time as read, by raising Since to it.

@@ -27,15 +27,18 @@ func (n *Node) EffectiveLabels() map[string]string {
 // AdminTokenID returns the ID of the token that the server with a key makes for its own admin.
 func AdminTokenID(serverKey string) string { return fmt.Sprintf("admin-%.12s", serverKey) }
 
-// ActorHost returns what the node says of its actors, or nil.
-func (n *Node) ActorHost() *messages.ActorHost {
+// driver returns what the node says of a driver, or nil.
+func (n *Node) driver(name string) *messages.DriverState {
 	for _, state := range n.GetDrivers() {
-		if state.Name == messages.ActorDriver {
-			return state.Actors
+		if state.Name == name {
+			return state
 		}
 	}
 	return nil
 }
+
+// ActorHost returns what the node says of its actors, or nil.
+func (n *Node) ActorHost() *messages.ActorHost { return n.driver(messages.ActorDriver).GetActors() }
 
 // NotProbedYet is the problem of a driver until its agent has first found out whether it works.
 const NotProbedYet = "its agent has yet to try it"
@@ -45,20 +48,16 @@ const NoEngine = "no engine answers at "
 
 // HasWorkingDriver reports whether the node's driver of this name works now. A node that lists none runs processes.
 func (n *Node) HasWorkingDriver(driver string) bool {
-	for _, state := range n.GetDrivers() {
-		if state.Name == driver {
-			return state.Problem == ""
-		}
+	if state := n.driver(driver); state != nil {
+		return state.Problem == ""
 	}
 	return len(n.GetDrivers()) == 0 && driver == messages.ProcessDriver
 }
 
 // DriverProblem says why a node does not run a driver's tasks.
 func (n *Node) DriverProblem(driver string) string {
-	for _, state := range n.GetDrivers() {
-		if state.Name == driver {
-			return state.Problem
-		}
+	if state := n.driver(driver); state != nil {
+		return state.Problem
 	}
 	return "its agent was started without it"
 }
@@ -77,15 +76,8 @@ func (n *Node) HasExternalVolume(driver, volume string) bool {
 
 // MeetsPlacement reports whether a node has the name and meets the constraints that the placement asks for.
 func MeetsPlacement(p *messages.Placement, node *Provider) bool {
-	if name := p.GetNode(); name != "" && name != node.GetName() {
-		return false
-	}
-	for _, constraint := range p.GetConstraints() {
-		if !MeetsConstraint(constraint, node) {
-			return false
-		}
-	}
-	return true
+	fails := func(c *messages.Constraint) bool { return !MeetsConstraint(c, node) }
+	return (p.GetNode() == "" || p.Node == node.GetName()) && !slices.ContainsFunc(p.GetConstraints(), fails)
 }
 
 // MeetsConstraint reports whether a node meets the constraint.
@@ -109,4 +101,34 @@ func (p *Provider) Attribute(key string) (value string, has bool) {
 		value, has = node.GetLabels()[label]
 	}
 	return value, has
+}
+
+// A driver's caveat is stored and sent as a sentence, which is all that agents and keepers of earlier releases and
+// the drivers of other programs give. One about limits begins with one of these. After SomeLimitsNotEnforced it
+// names the limits, as Troupe, the kernel or a container engine calls them.
+const (
+	NoLimitsEnforced      = "no limits are enforced"
+	SomeLimitsNotEnforced = "some limits are not enforced"
+)
+
+// UnenforcedLimits says which kinds of limit a driver does not enforce.
+type UnenforcedLimits struct{ CPU, Memory, Processes bool }
+
+// UnenforcedLimitsOf reads a driver's caveat. One that names no limit is taken to be about all of them.
+func UnenforcedLimitsOf(caveat string) UnenforcedLimits {
+	var named UnenforcedLimits
+	if detail, partial := strings.CutPrefix(strings.ToLower(caveat), "some limits"); partial {
+		named.CPU = strings.Contains(detail, "cpu")
+		named.Memory = strings.Contains(detail, "memory") || strings.Contains(detail, "swap")
+		named.Processes = strings.Contains(detail, "pids") || strings.Contains(detail, "processes")
+	}
+	if caveat != "" && named == (UnenforcedLimits{}) {
+		return UnenforcedLimits{CPU: true, Memory: true, Processes: true}
+	}
+	return named
+}
+
+// Affects reports whether any of the limits that are set would not be enforced.
+func (u UnenforcedLimits) Affects(limits messages.Limits) bool {
+	return u.CPU && limits.CPUMillis > 0 || u.Memory && limits.MemoryBytes > 0 || u.Processes && limits.Processes > 0
 }

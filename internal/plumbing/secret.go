@@ -12,9 +12,8 @@ func (s *Secret) Version() uint64 { return s.GetChanges() + 1 }
 
 // SecretAsVariable returns a secret's value without the line ending that a file or echo gave it.
 func SecretAsVariable(value []byte) []byte {
-	value, ended := bytes.CutSuffix(value, []byte("\n"))
-	if ended {
-		return bytes.TrimSuffix(value, []byte("\r"))
+	if line, ended := bytes.CutSuffix(value, []byte("\n")); ended {
+		return bytes.TrimSuffix(line, []byte("\r"))
 	}
 	return value
 }

@@ -2,10 +2,10 @@
 package release
 
 import (
+	"cmp"
 	"regexp"
 	"runtime/debug"
 	"strings"
-	"time"
 )
 
 // Next is the release that this source leads to, or is.
@@ -14,19 +14,13 @@ const Next = "v0.1.0"
 // pseudoVersion matches the end of what Go records for a commit that has no tag.
 var pseudoVersion = regexp.MustCompile(`[-.][0-9]{14}-([0-9a-f]{12})(\+dirty)?$`)
 
-// Source is what a program was built from. Commit and Time are zero if Go recorded none.
-type Source struct {
-	Version, Commit string
-	Time            time.Time
-}
+// Source is what a program was built from. Commit is empty if Go recorded none.
+type Source struct{ Version, Commit string }
 
 // Running describes the running program.
 func Running() Source {
-	info, ok := debug.ReadBuildInfo()
-	if !ok {
-		info = &debug.BuildInfo{}
-	}
-	return describe(info)
+	info, _ := debug.ReadBuildInfo()
+	return describe(cmp.Or(info, &debug.BuildInfo{}))
 }
 
 func describe(info *debug.BuildInfo) Source {
@@ -36,11 +30,8 @@ func describe(info *debug.BuildInfo) Source {
 		source.Commit = match[1]
 	}
 	for _, setting := range info.Settings {
-		switch setting.Key {
-		case "vcs.revision":
+		if setting.Key == "vcs.revision" {
 			source.Commit = setting.Value
-		case "vcs.time":
-			source.Time, _ = time.Parse(time.RFC3339, setting.Value)
 		}
 	}
 	// Go knows of no release where the checkout has no tags, and of nothing at all with -buildvcs=false.

@@ -98,10 +98,8 @@ func (a ancestor) hasRedirectedInput(input os.FileInfo) bool {
 	}
 	for _, entry := range entries {
 		descriptor, _ := strconv.Atoi(entry.Name())
-		if descriptor < firstSavedDescriptor || a.has(descriptor, input) {
-			continue
-		}
-		if a.maybeDisplacedInput(descriptor, input) {
+		saved := descriptor >= firstSavedDescriptor && !a.has(descriptor, input)
+		if saved && a.maybeDisplacedInput(descriptor, input) {
 			return true
 		}
 	}

@@ -27,9 +27,8 @@ const (
 func SecretFile(c *messages.Container, name string) error {
 	for _, mount := range c.GetMounts() {
 		if target := path.Clean(mount.GetTarget()); strings.HasPrefix(path.Clean(name)+"/", target+"/") {
-			return fmt.Errorf(
-				"a secret would stay in the volume at %s after its task has ended: give it a path outside, such as "+
-					"/run/secrets/NAME", target)
+			return fmt.Errorf("a secret would stay in the volume at %s after its task has ended: "+
+				"give it a path outside, such as /run/secrets/NAME", target)
 		}
 	}
 	return nil

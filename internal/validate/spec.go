@@ -36,11 +36,9 @@ const (
 var stopSignals = []string{"TERM", "INT", "QUIT", "HUP", "KILL", "USR1", "USR2", "WINCH", "ABRT", "ALRM"}
 
 func validateSpec(s *messages.ServiceSpec) *Error {
-	if err := Name(s.GetName()); err != nil {
-		return errorAt("", err)
-	}
-	if err := Name(cmp.Or(s.Namespace, messages.DefaultNamespace)); err != nil {
-		return errorAt("namespace", err)
+	namespace := cmp.Or(s.GetNamespace(), messages.DefaultNamespace)
+	if err := cmp.Or(errorAt("", Name(s.GetName())), errorAt("namespace", Name(namespace))); err != nil {
+		return err
 	}
 	for _, name := range s.After {
 		if err := Name(name); err != nil {

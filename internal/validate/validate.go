@@ -1,9 +1,13 @@
+// Package validate checks requests, specs and what agents say of themselves, as far as that can be done without a
+// cluster. The command line, the job file and the gateway all use it, so they refuse the same things in the same words.
+// Begin with [ApplyRequest].
 package validate
 
 import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -148,7 +152,7 @@ func validateValues(values []string) *Error {
 
 func validateServices(services []*messages.ServiceDeclaration) *Error {
 	index := make(map[string]int, len(services))
-	keys := make([]string, len(services))
+	specs := make([]*messages.ServiceSpec, len(services))
 	locate := func(i int, err *Error) *Error {
 		spec := services[i].GetSpec()
 		err.Kind, err.Index, err.Name = spec.KindName(), i, spec.GetName()
@@ -158,16 +162,12 @@ func validateServices(services []*messages.ServiceDeclaration) *Error {
 		if err := validateDeclaration(declared); err != nil {
 			return locate(i, err)
 		}
-		keys[i] = cmp.Or(declared.Spec.Namespace, messages.DefaultNamespace) + "/" + declared.Spec.Name
-		if _, twice := index[keys[i]]; twice {
+		specs[i] = declared.Spec
+		key := cmp.Or(specs[i].Namespace, messages.DefaultNamespace) + "/" + specs[i].Name
+		if _, twice := index[key]; twice {
 			return locate(i, invalid("", "declared twice: services and jobs share one set of names"))
 		}
-		index[keys[i]] = i
-	}
-
-	specs := make([]*messages.ServiceSpec, len(services))
-	for i, declared := range services {
-		specs[i] = declared.Spec
+		index[key] = i
 	}
 	first, err := Relations(specs, func(namespace, name string) *messages.ServiceSpec {
 		if i, ok := index[namespace+"/"+name]; ok {
@@ -176,7 +176,7 @@ func validateServices(services []*messages.ServiceDeclaration) *Error {
 		return nil
 	})
 	if err != nil {
-		return locate(index[cmp.Or(first.Namespace, messages.DefaultNamespace)+"/"+first.Name], err)
+		return locate(slices.Index(specs, first), err)
 	}
 	return nil
 }

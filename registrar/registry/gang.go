@@ -25,7 +25,6 @@ func (s *Snapshot) activeTasks(service uint64) []*messages.Task {
 	return slices.DeleteFunc(slices.Collect(s.Tasks(service, 0)), (*messages.Task).Ended)
 }
 
-// recordGangPlacement records where a gang has just been placed.
 func (w *Writer) recordGangPlacement(gang *ServiceView) {
 	members := w.live.activeTasks(gang.Id)
 	placed := &messages.GangPlacement{Service: gang.Id, Ports: members[0].Ports}

@@ -82,15 +82,12 @@ func (w *Writer) assign(service *ServiceRules, placement *plumbing.TaskPlacement
 		task.Desired = desireHold
 	}
 	old := w.live.Predecessor(task)
-	if old != nil {
-		stopsFirst := service.StopsFirst(old, task.Node)
-		if stopsFirst || listsTask(placement.Victims, old.Id) {
-			if !stopsFirst && old.LiveAndWanted() {
-				w.taskEvent("task.replaced", old,
-					"stops before its successor starts, because no node has room for both")
-			}
-			w.stopAndWaitFor(old, task, task.Handover.Predecessor.Reason)
+	stopsFirst := old != nil && service.StopsFirst(old, task.Node)
+	if stopsFirst || old != nil && listsTask(placement.Victims, old.Id) {
+		if !stopsFirst && old.LiveAndWanted() {
+			w.taskEvent("task.replaced", old, "stops before its successor starts, because no node has room for both")
 		}
+		w.stopAndWaitFor(old, task, task.Handover.Predecessor.Reason)
 	}
 	for _, ref := range placement.Victims {
 		if ref.Id != old.GetId() {

@@ -88,7 +88,6 @@ func (v *ServiceView) regainedSlot(task *messages.Task, reason string) bool {
 	return reason == ReasonSlotRemoved && v.Spec.IsGlobal() && task.GetNode() != 0
 }
 
-// ownTask finds a task among the service's own.
 func (w *Writer) ownTask(service *plumbing.Service, ref *messages.TaskRef) *messages.Task {
 	return w.live.Task(service.Id, ref.GetSlot(), ref.GetId())
 }

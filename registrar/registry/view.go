@@ -119,7 +119,6 @@ func (v *ServiceView) OpenSlotCount() int64 {
 	return open
 }
 
-// reachedMaxFailures reports whether a job has reached its max_failures.
 func (v *ServiceView) reachedMaxFailures() bool {
 	return v.Spec.MaxFailures > 0 && v.Failed >= int64(v.Spec.MaxFailures)
 }

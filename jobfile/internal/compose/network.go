@@ -53,13 +53,12 @@ func (v *service) networks() {
 		} else if v.Networks[name].Internal || len(v.Networks) > 1 {
 			v.Warn(v.at("networks"), "networks isolate nothing: a namespace has one, which reaches the outside")
 		}
-		if network != nil {
-			v.ignore("networks."+name, map[string]bool{
-				"aliases": len(network.Aliases) > 0, "driver_opts": len(network.DriverOpts) > 0,
-				"ipv4_address": network.Ipv4Address != "", "ipv6_address": network.Ipv6Address != "",
-				"mac_address": network.MacAddress != "",
-			})
-		}
+		own := orZero(network)
+		v.ignore("networks."+name, map[string]bool{
+			"aliases": len(own.Aliases) > 0, "driver_opts": len(own.DriverOpts) > 0,
+			"ipv4_address": own.Ipv4Address != "", "ipv6_address": own.Ipv6Address != "",
+			"mac_address": own.MacAddress != "",
+		})
 		if settings := v.Networks[name]; len(settings.DriverOpts) > 0 || len(settings.Ipam.Config) > 0 {
 			v.Warn(v.at("networks", name), "the options and addresses of the network %s are ignored", name)
 		}
@@ -253,10 +252,8 @@ func (v *service) checkHostNames() {
 	check("container_name", v.from.ContainerName, others, v.from.Name)
 	check("hostname", v.from.Hostname, others, v.from.Name)
 	for name, network := range v.from.Networks {
-		if network != nil {
-			for _, alias := range network.Aliases {
-				check("networks."+name+".aliases", alias, others, v.from.Name)
-			}
+		for _, alias := range orZero(network).Aliases {
+			check("networks."+name+".aliases", alias, others, v.from.Name)
 		}
 	}
 	for _, link := range v.from.Links {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"reflect"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -82,7 +83,7 @@ func (a *app) newWatchPrinter(draw func(*console.Stream, []view.Service)) query.
 	screen := console.NewScreen(a.Out)
 	same := view.Service.SameSummary
 	if a.json {
-		same = view.Service.Equal
+		same = func(was, now view.Service) bool { return reflect.DeepEqual(was, now) }
 	}
 	var before []view.Service
 	return func(statuses []*messages.ServiceStatus) bool {

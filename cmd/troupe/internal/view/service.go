@@ -3,7 +3,6 @@ package view
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -256,9 +255,6 @@ func ServiceChanges(before, now []Service, same func(a, b Service) bool) []Servi
 	}
 	return append(removed, others...)
 }
-
-// Equal reports whether two statuses agree in every field.
-func (s Service) Equal(other Service) bool { return reflect.DeepEqual(s, other) }
 
 // SameSummary reports whether two statuses agree in all that a line says of them.
 func (s Service) SameSummary(other Service) bool { return slices.Equal(s.summary(), other.summary()) }

@@ -35,12 +35,10 @@ type Column[T any] struct {
 
 // Table prints a list.
 func Table[T any](out *console.Stream, columns []Column[T], list []T) {
-	out.Table(
-		Map(columns, func(column Column[T]) string { return column.Title }),
-		Map(list, func(element T) []console.Span {
-			return Map(columns, func(column Column[T]) console.Span { return column.Cell(element) })
-		}),
-	)
+	titles := Map(columns, func(column Column[T]) string { return column.Title })
+	out.Table(titles, Map(list, func(element T) []console.Span {
+		return Map(columns, func(column Column[T]) console.Span { return column.Cell(element) })
+	}))
 }
 
 // Scoped leaves out the column of namespaces, if there is one, unless the listing is of them all.
