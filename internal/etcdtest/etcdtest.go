@@ -37,6 +37,8 @@ func Start(t testing.TB, options ...func(*embed.Config)) (endpoint string, files
 		CertFile: files.CertFile, KeyFile: files.KeyFile, TrustedCAFile: files.CAFile, ClientCertAuth: true,
 	}
 	c.EnableGRPCGateway = false
+	// This is the least cost. At the default, and under the race detector, checking a password takes seconds.
+	c.BcryptCost = 4
 	for _, option := range options {
 		option(c)
 	}

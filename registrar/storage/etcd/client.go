@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -60,6 +61,8 @@ type Client struct {
 	mu         sync.Mutex
 	candidates sync.WaitGroup
 	closeOnce  sync.Once
+	// fullUntil is how long etcd counts as full if it gives no other answer. It is nil if etcd last said that it is not.
+	fullUntil atomic.Pointer[time.Time]
 }
 
 var _ storage.Shared = (*Client)(nil)

@@ -46,9 +46,16 @@ func spaceAlarms(alarms []*etcdserverpb.AlarmMember) []*etcdserverpb.AlarmMember
 }
 
 // Full returns an error that wraps [ErrFull] and says what to do, if etcd answers that it is full. Otherwise it is nil.
+// A busy etcd may not answer in time, so its last answer stands for a while.
 func (c *Client) Full(ctx context.Context) error {
+	const answerLife = 15 * time.Second
 	listed, err := c.client.AlarmList(ctx)
 	if err == nil && len(spaceAlarms(listed.Alarms)) > 0 {
+		c.fullUntil.Store(new(time.Now().Add(answerLife)))
+	} else if err == nil {
+		c.fullUntil.Store(nil)
+	}
+	if until := c.fullUntil.Load(); until != nil && time.Now().Before(*until) {
 		return errOutsideFull
 	}
 	return nil

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"context"
 	"crypto/rand"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 
 	"github.com/troupe/troupe/internal/etcdtest"
@@ -114,4 +116,12 @@ func TestAFullOutsideEtcdSaysWhatToDo(t *testing.T) {
 	err := c.Append(longContext(t), 0, storage.Head{Version: 1}, make([]byte, 1<<20))
 	expectIs(t, err, ErrFull)
 	expectError(t, c.Full(longContext(t)), "alarm disarm")
+
+	tooLate, cancel := context.WithCancel(t.Context())
+	cancel()
+	expectError(t, c.Full(tooLate), "alarm disarm")
+	_, err = c.client.AlarmDisarm(longContext(t), &clientv3.AlarmMember{})
+	succeed(t, err)
+	succeed(t, c.Full(longContext(t)))
+	succeed(t, c.Full(tooLate))
 }
