@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -19,12 +21,15 @@ import (
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/meter"
+	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/seal"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/memory"
+	"github.com/troupe/troupe/scheduler/explain"
 )
 
 const (
@@ -105,9 +110,7 @@ type Server struct {
 // storage, after Stop.
 func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error) {
 	config.Key = cmp.Or(config.Key, config.Name, "server")
-	if config.Storage == nil {
-		config.Storage = memory.New()
-	}
+	config.Storage = cmp.Or[storage.Storage](config.Storage, memory.New())
 	if config.Runtime == nil {
 		config.Runtime = kit.RealRuntime()
 	}
@@ -226,4 +229,43 @@ func (d localDialer) Dial(context.Context, string) (link.Conn, error) {
 	near, far := link.Pipe()
 	d.server.Accept(far, link.Peer{Role: messages.Role_ROLE_AGENT})
 	return near, nil
+}
+
+func checkVoters(voters []voter.Voter) error {
+	for i, v := range voters {
+		err := validate.Name(v.Name)
+		sameName := func(other voter.Voter) bool { return other.Name == v.Name }
+		switch {
+		case err != nil:
+			return fmt.Errorf("a voter's name: %w", err)
+		case v.Vote == nil:
+			return fmt.Errorf("the voter %s has no Vote", v.Name)
+		case slices.Contains(explain.Stages, v.Name) || slices.ContainsFunc(voters[:i], sameName):
+			return fmt.Errorf("the name %s is taken: give the voter another", v.Name)
+		}
+	}
+	return nil
+}
+
+// Operator answers the requests that need a cluster's certificate authority or its etcd. It is for Troupe's
+// own daemons, and may gain methods. Without one, the Server answers them itself.
+type Operator interface {
+	Call(ctx context.Context, request proto.Message) (proto.Message, error)
+	WriteBackup(ctx context.Context, to io.Writer) error
+}
+
+// WriteBackup is Backup for a server that has no certificate authority. With it, the API serves backups.
+func (s *Server) WriteBackup(ctx context.Context, to io.Writer) error { return s.Backup(ctx, to, nil) }
+
+// createToken makes a token for an API that the host serves, under a certificate of its own.
+func (s *Server) createToken(ctx context.Context, request *messages.CreateTokenRequest) (proto.Message, error) {
+	if request.Role == messages.Role_ROLE_AGENT || request.Role == messages.Role_ROLE_SERVER {
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT,
+			"nothing can join this server with a token: its host must use the package member for that")
+	}
+	token := pki.NewBareToken()
+	if _, err := s.Call(ctx, plumbing.NewPutCredential(request, token.ID, token.Secret)); err != nil {
+		return nil, err
+	}
+	return &messages.CreateTokenResponse{Id: token.ID, Token: token.Encode()}, nil
 }

@@ -62,8 +62,7 @@ func (l *logsActor) Receive(c *kit.Context, message proto.Message) {
 	case request.Query != nil:
 		l.open(c, request)
 	case s == nil:
-		l.reply(c, request.Stream, nil,
-			messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "the log stream has expired"))
+		l.reply(c, request.Stream, nil, messages.Failf(notFound, "the log stream has expired"))
 	default:
 		l.read(c, s)
 	}

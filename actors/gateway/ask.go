@@ -72,6 +72,17 @@ func (g *gateway) submit(c call, op *plumbing.Operation, done func(*plumbing.Out
 	})
 }
 
+// store submits an operation, and answers the call with its failure or with the response that respond makes.
+func (g *gateway) store(c call, op *plumbing.Operation, respond func(*plumbing.Outcome) proto.Message) {
+	g.submit(c, op, func(outcome *plumbing.Outcome) {
+		if outcome.Failure != nil {
+			c.answer(outcome.Failure)
+		} else {
+			c.answer(respond(outcome))
+		}
+	})
+}
+
 // leaderActor returns the address of one of the leader's actors. On a follower that is the link to the leader.
 func (g *gateway) leaderActor(pid *actor.PID) *actor.PID {
 	if g.leading {

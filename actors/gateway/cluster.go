@@ -157,3 +157,56 @@ func checkSubject(snapshot *registry.Snapshot, namespace, name string) *messages
 	_, failure := snapshot.FindService(namespace, name)
 	return failure
 }
+
+func listVolumes(snapshot *registry.Snapshot, request *messages.ListVolumesRequest) proto.Message {
+	namespace := cmp.Or(request.Namespace, messages.DefaultNamespace)
+	if request.AllNamespaces {
+		namespace = ""
+	}
+	response := &messages.ListVolumesResponse{}
+	var last *messages.VolumeInfo
+	for volume := range snapshot.Volumes(namespace) {
+		info := &messages.VolumeInfo{Volume: volume}
+		resources := snapshot.NodeResources(volume.Node)
+		if resources.Provider != nil && !resources.Provider.GetNode().Removed {
+			info.NodeState = stateOf(resources)
+		}
+		if last != nil && last.Volume.Namespace == volume.Namespace && last.Volume.Name == volume.Name {
+			info.Services = last.Services
+		} else {
+			for service := range snapshot.ServicesMounting(volume.Namespace, volume.Name) {
+				info.Services = append(info.Services, service.Name)
+			}
+		}
+		response.Volumes = append(response.Volumes, info)
+		last = info
+	}
+	return response
+}
+
+func getVoterState(snapshot *registry.Snapshot, request *messages.GetVoterStateRequest) proto.Message {
+	const overhead = 8
+	response := &messages.GetVoterStateResponse{}
+	size := 0
+	for entry := range snapshot.Section(plumbing.VoterSection(request.Voter)).EntriesFrom(request.From) {
+		size += len(entry.Key) + len(entry.Value) + overhead
+		if size > maxMessageBytes {
+			response.Next = entry.Key
+			break
+		}
+		response.Entries = append(response.Entries, entry)
+	}
+	return response
+}
+
+func (g *gateway) editVoterState(c call, request *messages.EditVoterStateRequest) {
+	// The registry keeps the entries, so they must not be the caller's.
+	request = proto.CloneOf(request)
+	op := &plumbing.Operation{
+		Section: []string{plumbing.VoterSection(request.Voter)},
+		Kind: &plumbing.Operation_EditEntries{EditEntries: &plumbing.EditEntries{
+			RequestId: request.RequestId, Retry: request.Retry, Put: request.Put, Delete: request.Delete,
+		}},
+	}
+	g.store(c, op, func(*plumbing.Outcome) proto.Message { return &messages.EditVoterStateResponse{} })
+}

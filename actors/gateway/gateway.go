@@ -16,6 +16,9 @@ import (
 // maxActive bounds the active requests, and with them what clients can add to any queue behind the gateway.
 const maxActive = 4096
 
+// maxMessageBytes keeps a message well below the 4 MB that Proto.Actor's remote can carry.
+const maxMessageBytes = 1 << 20
+
 const (
 	invalid     = messages.FailureCode_FAILURE_CODE_INVALID
 	conflict    = messages.FailureCode_FAILURE_CODE_CONFLICT

@@ -9,6 +9,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -69,11 +70,7 @@ func (p pipe) Close() { p.close(errClosed) }
 
 func (p pipe) close(reason error) {
 	for _, direction := range []*queue{p.in, p.out} {
-		direction.change(func() {
-			if direction.closed == nil {
-				direction.closed = reason
-			}
-		})
+		direction.change(func() { direction.closed = cmp.Or(direction.closed, reason) })
 	}
 }
 

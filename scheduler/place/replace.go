@@ -18,12 +18,8 @@ func movesOthers(service *registry.ServiceRules) bool {
 
 // CausesMove reports whether a node has a task that the service replaces, or one that replaces the service.
 func CausesMove(service *registry.ServiceRules, node *fit.ProjectedNode) bool {
-	for _, other := range service.Replaced {
-		if fit.HasTaskOn(service.Snapshot(), node, other) {
-			return true
-		}
-	}
-	return service.Replacers.TasksOn(node) > 0
+	isThere := func(other uint64) bool { return fit.HasTaskOn(service.Snapshot(), node, other) }
+	return slices.ContainsFunc(service.Replaced, isThere) || service.Replacers.TasksOn(node) > 0
 }
 
 // replaceOlder has a new service take the place of tasks that were there before it, even if it has room

@@ -74,11 +74,7 @@ func (t *task) updateLimits(ctx context.Context, id string, out *output) {
 	if next == old {
 		return
 	}
-	var warnings []string
-	_, err := t.retryWhileAway(ctx, func() (err error) {
-		warnings, err = t.engine.Update(ctx, id, next)
-		return err
-	})
+	warnings, _, err := retryWhileAway(ctx, t, func() ([]string, error) { return t.engine.Update(ctx, id, next) })
 	if err != nil {
 		if ctx.Err() == nil {
 			out.notice("it keeps its old limits until its next start: " + err.Error())

@@ -53,11 +53,7 @@ func (t *task) interruption(ctx context.Context, found *engine.Inspection, engin
 	if record.Boot != t.store.boot {
 		return "its node was restarted"
 	}
-	var info *engineInfo
-	waited, err := t.retryWhileAway(ctx, func() (err error) {
-		info, err = t.engineInfo(ctx)
-		return err
-	})
+	info, waited, err := retryWhileAway(ctx, t, func() (*engineInfo, error) { return t.engineInfo(ctx) })
 	if err != nil {
 		return away
 	}

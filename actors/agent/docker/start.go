@@ -21,11 +21,7 @@ func permanentErrorf(format string, args ...any) error {
 // start returns nil if the container may have started, and otherwise the task's end.
 func (t *task) start(launch *driver.Launch, out *output) *result {
 	ctx := t.untilStop
-	var image engine.Image
-	_, err := t.retryWhileAway(ctx, func() (err error) {
-		image, err = t.ensureImage(ctx, launch, out)
-		return err
-	})
+	image, _, err := retryWhileAway(ctx, t, func() (engine.Image, error) { return t.ensureImage(ctx, launch, out) })
 	if err == nil {
 		err = t.awaitImageVolumes(ctx, &image, launch)
 	}
@@ -38,10 +34,7 @@ func (t *task) start(launch *driver.Launch, out *output) *result {
 	}
 	var id string
 	if err == nil {
-		_, err = t.retryWhileAway(ctx, func() (err error) {
-			id, err = t.create(ctx, &image, launch, out)
-			return err
-		})
+		id, _, err = retryWhileAway(ctx, t, func() (string, error) { return t.create(ctx, &image, launch, out) })
 	}
 	end := t.recordStart(id, err)
 	if end != nil {

@@ -219,12 +219,12 @@ func (t *task) deactivate(containerLeft bool) {
 func (t *task) shortTimeout() time.Duration { return t.config.engineTimeout / 6 }
 
 // retryWhileAway repeats a call while the engine cannot be reached, up to a timeout. It reports whether it had to.
-func (t *task) retryWhileAway(ctx context.Context, call func() error) (waited bool, err error) {
+func retryWhileAway[T any](ctx context.Context, t *task, call func() (T, error)) (answer T, waited bool, err error) {
 	var firstFailure time.Time
 	for ; ; waited = true {
-		err = call()
+		answer, err = call()
 		if !engine.IsUnreachable(err) {
-			return waited, err
+			return answer, waited, err
 		}
 		timeout := t.config.engineTimeout
 		if t.snapshot().record.Stop != nil {
@@ -233,10 +233,11 @@ func (t *task) retryWhileAway(ctx context.Context, call func() error) (waited bo
 		if !waited {
 			firstFailure = time.Now()
 		} else if time.Since(firstFailure) > timeout && !t.isMonitor {
-			return true, fmt.Errorf("the container engine has been away for %s: %w", units.Duration(timeout), err)
+			err = fmt.Errorf("the container engine has been away for %s: %w", units.Duration(timeout), err)
+			return answer, true, err
 		}
 		if !retry.Sleep(ctx, retryInterval) {
-			return true, context.Cause(ctx)
+			return answer, true, context.Cause(ctx)
 		}
 	}
 }

@@ -36,8 +36,7 @@ func (d *Driver) ExternalVolumes(ctx context.Context) ([]string, error) {
 }
 
 // uncoveredPaths returns the paths at which an image declares a volume and the launch mounts nothing, in order.
-func uncoveredPaths(image *engine.Image, launch *driver.Launch) []string {
-	var paths []string
+func uncoveredPaths(image *engine.Image, launch *driver.Launch) (paths []string) {
 	for declared := range image.Config.Volumes {
 		target := path.Join("/", declared)
 		given := slices.ContainsFunc(launch.Volumes, func(v *messages.Volume) bool { return v.ImagePath == target })
@@ -94,8 +93,7 @@ func (t *task) setVolumes(volumes []*messages.Volume) {
 }
 
 // unknownVolumes leaves out those that the task has been given. The caller holds taskMu.
-func (t *task) unknownVolumes(found []imageVolume) []*messages.Volume {
-	var unknown []*messages.Volume
+func (t *task) unknownVolumes(found []imageVolume) (unknown []*messages.Volume) {
 	for _, volume := range found {
 		known := slices.ContainsFunc(t.volumes, func(given *messages.Volume) bool {
 			return given.ImagePath == volume.Path || given.EngineName == volume.Name && volume.Name != ""
@@ -108,8 +106,7 @@ func (t *task) unknownVolumes(found []imageVolume) []*messages.Volume {
 }
 
 // anonymousVolumes returns those that the engine made for a container's image. They hold the slot's data.
-func anonymousVolumes(found *engine.Inspection) []imageVolume {
-	var volumes []imageVolume
+func anonymousVolumes(found *engine.Inspection) (volumes []imageVolume) {
 	for _, mount := range found.Mounts {
 		if mount.Type == "volume" && anonymousName.MatchString(mount.Name) {
 			volumes = append(volumes, imageVolume{Path: path.Join("/", mount.Destination), Name: mount.Name})

@@ -26,15 +26,11 @@ func (t *task) watch(out *output, adopted bool) *result {
 	started := make(chan string, 1)
 	helpers.Go(func() { t.control(ctx, id, started, out) })
 
+	inspect := func() (engine.Inspection, error) { return t.engine.Inspect(ctx, id) }
 	// engineWasAway is set if the container has run on an engine that has since been away.
-	running := false
-	engineWasAway := false
+	var running, engineWasAway bool
 	for began := time.Now(); ; {
-		var found engine.Inspection
-		waited, err := t.retryWhileAway(ctx, func() (err error) {
-			found, err = t.engine.Inspect(ctx, id)
-			return err
-		})
+		found, waited, err := retryWhileAway(ctx, t, inspect)
 		engineWasAway = engineWasAway || waited && running
 		switch {
 		case engine.IsNotFound(err):

@@ -88,8 +88,6 @@ func (c Config) resolved() (Config, error) {
 			return c, err
 		}
 	}
-	if c.Logger == nil {
-		c.Logger = hclog.NewNullLogger()
-	}
+	c.Logger = cmp.Or(c.Logger, hclog.NewNullLogger())
 	return c, nil
 }

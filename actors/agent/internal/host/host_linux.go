@@ -44,9 +44,8 @@ func Find(pid int) (Process, bool) {
 }
 
 // All describes every process that can be seen.
-func All() []Process {
+func All() (all []Process) {
 	entries, _ := os.ReadDir("/proc")
-	var all []Process
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {
 			if p, ok := Find(pid); ok {

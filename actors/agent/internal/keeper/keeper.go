@@ -127,12 +127,14 @@ func Run(dir layout.Dir) error {
 }
 
 func newKeeper(dir layout.Dir) (*keeper, error) {
+	log := hclog.New(&hclog.LoggerOptions{Name: "keeper", Output: boundedFile{os.Stderr}})
 	k := &keeper{
-		dir: dir, log: newLogger(), instance: rand.Text()[:16], maxLive: taskLimit(), buffers: newBufferPool(),
+		dir: dir, log: log, instance: rand.Text()[:16], maxLive: taskLimit(), buffers: newBufferPool(),
 		cgroups: sync.OnceValues(cgroup.Find), removers: make(chan struct{}, 2), done: make(chan struct{}),
 		held: map[layout.Key]*task{}, trees: map[uint64]*procTree{}, forking: map[*procTree]struct{}{},
-		leaders: map[int]*procTree{}, orphans: orphanTable{known: map[int]*orphan{}}, lease: newLease(),
+		leaders: map[int]*procTree{}, orphans: orphanTable{known: map[int]*orphan{}},
 		overLimit: map[*task]struct{}{}, terminating: make(chan struct{}),
+		lease: lease{holders: map[*task]stopRequest{}, overdue: map[*task]time.Duration{}},
 	}
 	k.queued = sync.NewCond(&k.mu)
 	k.self, _ = host.Find(os.Getpid())

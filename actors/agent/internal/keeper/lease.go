@@ -23,10 +23,6 @@ type lease struct {
 	timer   *time.Timer
 }
 
-func newLease() lease {
-	return lease{holders: map[*task]stopRequest{}, overdue: map[*task]time.Duration{}}
-}
-
 // renew first acts on an expiry that the timer has yet to notice, since a renewal must not undo that.
 func (k *keeper) renew(until time.Duration) {
 	k.enforceLease()

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"syscall"
 
-	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/actors/agent/internal/host"
@@ -67,10 +66,6 @@ func taskLimit() int {
 	limit := unix.Rlimit{Cur: 1024}
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // the usual default is assumed otherwise
 	return (int(min(limit.Cur, 1<<30)) - reservedFiles) / 2
-}
-
-func newLogger() hclog.Logger {
-	return hclog.New(&hclog.LoggerOptions{Name: "keeper", Output: boundedFile{os.Stderr}})
 }
 
 // boundedFile is a file open for appending, which is emptied when it is full.

@@ -174,16 +174,14 @@ func (r *Reader) poll() (*messages.LogBatch, error) {
 	}
 
 	// The scan comes first, because it applies the tail.
-	var err error
 	if inbox.scan {
-		err = r.merge.scan()
-	}
-	if err != nil {
-		r.readers.mu.Lock()
-		r.inbox.scan = true
-		r.inbox.behind = r.inbox.behind || inbox.behind
-		r.readers.mu.Unlock()
-		return nil, err
+		if err := r.merge.scan(); err != nil {
+			r.readers.mu.Lock()
+			r.inbox.scan = true
+			r.inbox.behind = r.inbox.behind || inbox.behind
+			r.readers.mu.Unlock()
+			return nil, err
+		}
 	}
 	for key, to := range inbox.grown {
 		r.merge.extend(key, to)

@@ -2,6 +2,7 @@ package tasklog
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -161,10 +162,7 @@ func (w *Writer) store(records []byte, now time.Time) {
 		return
 	}
 	w.dropped += int64(len(records))
-	w.cause = errors.Unwrap(err)
-	if w.cause == nil {
-		w.cause = err
-	}
+	w.cause = cmp.Or(errors.Unwrap(err), err)
 }
 
 // append adds all of records to the log, or none.

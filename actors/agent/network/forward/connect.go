@@ -101,11 +101,9 @@ func (f *Forwarder) tryLocal(to destination, first uint64) (conn *taskConn, err 
 
 // tryRemote tries each task of the other nodes. It leaves the nodes that have just failed to answer until last.
 func (f *Forwarder) tryRemote(self uint64, to destination, first uint64, deadline time.Time) (*taskConn, error) {
-	var (
-		conn     *taskConn
-		err      error
-		deferred []*plumbing.Endpoint
-	)
+	var conn *taskConn
+	var err error
+	var deferred []*plumbing.Endpoint
 	goOn := func() bool { return conn == nil && (err == nil || time.Now().Before(deadline)) }
 	count := uint64(len(to.Endpoints))
 	for i := uint64(0); i < count && goOn(); i++ {

@@ -39,16 +39,14 @@ func (c *Client) Image(ctx context.Context, name string) (Image, error) {
 
 // Pull fetches an image, and calls progress whenever the engine says anything. The credentials may be nil.
 func (c *Client) Pull(ctx context.Context, image string, credentials *Credentials, progress func(Progress)) error {
-	header := http.Header{}
-	if credentials != nil {
-		header.Set("X-Registry-Auth", base64.URLEncoding.EncodeToString(mustMarshal(credentials)))
-	}
 	// Without a tag or a digest, the engine would pull every tag.
 	if !strings.ContainsAny(image[strings.LastIndexByte(image, '/')+1:], ":@") {
 		image += ":latest"
 	}
 	r := post("/images/create", url.Values{"fromImage": {image}}, nil)
-	r.header = header
+	if credentials != nil {
+		r.header = http.Header{"X-Registry-Auth": {base64.URLEncoding.EncodeToString(mustMarshal(credentials))}}
+	}
 	layers := map[string]layer{}
 	return streamJSON(ctx, c, r, func(event pullEvent) error {
 		if message := cmp.Or(event.Error, event.ErrorDetail.Message); message != "" {
