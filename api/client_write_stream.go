@@ -35,8 +35,8 @@ type writeStreams struct {
 	client plumbingconnect.WriteServiceClient
 
 	streams [maxWriteStreams]writeStream
-	// lastWrite is nil after a failure. RefusedAt is when the server last would not open a stream, as one of an earlier
-	// release does not.
+	// lastWrite is nil after a failure. refusedAt is when the server last refused to open a stream, as a server of an
+	// earlier release does.
 	lastWrite, refusedAt atomic.Pointer[time.Time]
 }
 

@@ -82,7 +82,7 @@ func poolSmallerThanGang(service *registry.ServiceView) string {
 	return ""
 }
 
-// Ports returns the reason for a service's tasks to wait for their ports, if there is one. FirstOnly says that it
+// Ports returns the reason for a service's tasks to wait for their ports, if there is one. If firstOnly is set, it
 // does not hold for replacements: a service that waits for a new published port keeps up its tasks.
 func Ports(snapshot *registry.Snapshot, service *plumbing.Service) (reason string, firstOnly bool) {
 	ports := snapshot.Spec(service).GetTemplate().GetPorts()

@@ -20,7 +20,7 @@ const firstWidening = 2 * time.Second
 //
 // What starves it is the jobs' tasks that were placed since it began to wait. So room is kept only
 // where it would fit without those: until the tasks that came before it have ended, small ones go on
-// using the gaps, and afterwards it waits for one more round of them at most. LastPlaced gives the time
+// using the gaps, and afterwards it waits for one more round of them at most. lastPlaced gives the time
 // at which each node last took a job's task.
 //
 // The nodes of its current reservation, which may be nil, stay reserved. One of their tasks may run for days, so as
