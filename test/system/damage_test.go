@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"go.etcd.io/bbolt"
 
@@ -44,6 +45,29 @@ func tearLastCommit(l *lab.Lab, file string) {
 	l.Must(os.WriteFile(l.Path(file), flipped(data, newer), 0o600))
 }
 
+// killBetweenCommits kills a daemon at a moment when it has long written nothing to a bbolt file. A commit that was
+// under way would have reused pages of the one before the last, which tearLastCommit needs whole. No power cut can
+// tear the last commit after the next has begun.
+func killBetweenCommits(l *lab.Lab, m *lab.Machine, file string) {
+	read := func() []byte {
+		data, err := os.ReadFile(l.Path(file))
+		l.Must(err)
+		return data
+	}
+	l.Await("a pause in the writes to "+file, func() bool {
+		before := read()
+		time.Sleep(400 * time.Millisecond)
+		if !bytes.Equal(before, read()) {
+			return false
+		}
+		m.Kill()
+		if !bytes.Equal(before, read()) {
+			m.Restart().Says("ready")
+		}
+		return !m.Daemon.Running()
+	})
+}
+
 func TestDamagedEndOfAJournalStartsNoTaskTwice(t *testing.T) {
 	const journal = "a1/journal.db"
 	l := lab.New(t)
@@ -53,7 +77,7 @@ func TestDamagedEndOfAJournalStartsNoTaskTwice(t *testing.T) {
 	checkCanaries, work := startCanaries(l), startLoggedJob(l)
 	for range 3 {
 		work.awaitRun(agent)
-		agent.Kill()
+		killBetweenCommits(l, agent, journal)
 		tearLastCommit(l, journal)
 		agent.Restart().Says("ready")
 	}

@@ -61,7 +61,7 @@ type Client struct {
 	mu         sync.Mutex
 	candidates sync.WaitGroup
 	closeOnce  sync.Once
-	// fullUntil is how long etcd counts as full if it gives no other answer. It is nil if etcd last said that it is not.
+	// fullUntil is how long etcd counts as full if it gives no other answer. It is nil once etcd has room.
 	fullUntil atomic.Pointer[time.Time]
 }
 

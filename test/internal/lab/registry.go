@@ -16,7 +16,8 @@ import (
 // host. It sends the second half of the layer only once rest is closed.
 func (l *Lab) Registry(login string, layer []byte, rest <-chan struct{}) string {
 	digest := func(blob []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(blob)) }
-	config := fmt.Appendf(nil, `{"architecture": %q, "os": "linux", "config": {"Env": ["PATH=/bin"], "Entrypoint": ["echo"], "Cmd": ["from the image"]},
+	config := fmt.Appendf(nil, `{"architecture": %q, "os": "linux",
+		"config": {"Env": ["PATH=/bin"], "Entrypoint": ["echo"], "Cmd": ["from the image"]},
 		"rootfs": {"type": "layers", "diff_ids": [%q]}}`, runtime.GOARCH, digest(layer))
 	const manifestType = "application/vnd.oci.image.manifest.v1+json"
 	manifest := fmt.Appendf(nil, `{"schemaVersion": 2, "mediaType": %q,
