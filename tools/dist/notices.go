@@ -12,9 +12,9 @@ import (
 	"strings"
 )
 
-const preamble = `Troupe is under the Apache License 2.0. Its binary also contains the software below, unchanged, under the
-terms that follow each name. The source of each module is at the path and version given: "go mod download PATH@VERSION"
-fetches it.
+const preamble = `Troupe is under the Apache License 2.0. Its binary also contains the software below, unchanged,
+under the terms that follow each name. The source of each module is at the path and version given:
+"go mod download PATH@VERSION" fetches it.
 `
 
 var noticeName = regexp.MustCompile(`(?i)^(licen[cs]e|copying|copyright|notice|patents)([-_.][a-z0-9.-]*)?$`)
