@@ -314,8 +314,10 @@ type ServiceDeclaration struct {
 	Source string `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
 	// A job that was declared from another directory counts as other work, even if its command is the same.
 	DirectoryMatters bool `protobuf:"varint,4,opt,name=directory_matters,json=directoryMatters,proto3" json:"directory_matters,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// If its template has send_items: the file tree of each item, in the order of the items.
+	ItemFiles     [][]byte `protobuf:"bytes,5,rep,name=item_files,json=itemFiles,proto3" json:"item_files,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ServiceDeclaration) Reset() {
@@ -374,6 +376,13 @@ func (x *ServiceDeclaration) GetDirectoryMatters() bool {
 		return x.DirectoryMatters
 	}
 	return false
+}
+
+func (x *ServiceDeclaration) GetItemFiles() [][]byte {
+	if x != nil {
+		return x.ItemFiles
+	}
+	return nil
 }
 
 type ApplyResponse struct {
@@ -2130,6 +2139,8 @@ type TaskInfo struct {
 	Devices  []*DeviceGrant `protobuf:"bytes,19,rep,name=devices,proto3" json:"devices,omitempty"`
 	Ports    []*Port        `protobuf:"bytes,20,rep,name=ports,proto3" json:"ports,omitempty"`
 	Health   Health         `protobuf:"varint,21,opt,name=health,proto3,enum=troupe.v1.Health" json:"health,omitempty"`
+	// Set when it has ended.
+	Result *TaskResult `protobuf:"bytes,22,opt,name=result,proto3" json:"result,omitempty"`
 	// The PID of its actor, while it has one that runs.
 	ActorAddress  string `protobuf:"bytes,60,opt,name=actor_address,json=actorAddress,proto3" json:"actor_address,omitempty"`
 	ActorId       string `protobuf:"bytes,61,opt,name=actor_id,json=actorId,proto3" json:"actor_id,omitempty"`
@@ -2312,6 +2323,13 @@ func (x *TaskInfo) GetHealth() Health {
 		return x.Health
 	}
 	return Health_HEALTH_UNSPECIFIED
+}
+
+func (x *TaskInfo) GetResult() *TaskResult {
+	if x != nil {
+		return x.Result
+	}
+	return nil
 }
 
 func (x *TaskInfo) GetActorAddress() string {
@@ -3576,12 +3594,14 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x0ekeep_live_jobs\x18\x06 \x01(\bR\fkeepLiveJobs\"J\n" +
 	"\x0fPoolDeclaration\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
-	"\x04pool\x18\x02 \x01(\v2\x0f.troupe.v1.PoolR\x04pool\"\x9b\x01\n" +
+	"\x04pool\x18\x02 \x01(\v2\x0f.troupe.v1.PoolR\x04pool\"\xba\x01\n" +
 	"\x12ServiceDeclaration\x12*\n" +
 	"\x04spec\x18\x01 \x01(\v2\x16.troupe.v1.ServiceSpecR\x04spec\x12\x14\n" +
 	"\x05items\x18\x02 \x03(\tR\x05items\x12\x16\n" +
 	"\x06source\x18\x03 \x01(\tR\x06source\x12+\n" +
-	"\x11directory_matters\x18\x04 \x01(\bR\x10directoryMatters\"<\n" +
+	"\x11directory_matters\x18\x04 \x01(\bR\x10directoryMatters\x12\x1d\n" +
+	"\n" +
+	"item_files\x18\x05 \x03(\fR\titemFiles\"<\n" +
 	"\rApplyResponse\x12+\n" +
 	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"?\n" +
 	"\x0ePreviewRequest\x12-\n" +
@@ -3734,7 +3754,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\tfrom_slot\x18H \x01(\x04R\bfromSlot\"f\n" +
 	"\x11ListTasksResponse\x12)\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x13.troupe.v1.TaskInfoR\x05tasks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xc0\x06\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xef\x06\n" +
 	"\bTaskInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x18\n" +
@@ -3759,7 +3779,8 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\brestarts\x18\x12 \x01(\rR\brestarts\x120\n" +
 	"\adevices\x18\x13 \x03(\v2\x16.troupe.v1.DeviceGrantR\adevices\x12%\n" +
 	"\x05ports\x18\x14 \x03(\v2\x0f.troupe.v1.PortR\x05ports\x12)\n" +
-	"\x06health\x18\x15 \x01(\x0e2\x11.troupe.v1.HealthR\x06health\x12#\n" +
+	"\x06health\x18\x15 \x01(\x0e2\x11.troupe.v1.HealthR\x06health\x12-\n" +
+	"\x06result\x18\x16 \x01(\v2\x15.troupe.v1.TaskResultR\x06result\x12#\n" +
 	"\ractor_address\x18< \x01(\tR\factorAddress\x12\x19\n" +
 	"\bactor_id\x18= \x01(\tR\aactorIdB\f\n" +
 	"\n" +
@@ -3987,17 +4008,18 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(*DeviceGrant)(nil),           // 59: troupe.v1.DeviceGrant
 	(*Port)(nil),                  // 60: troupe.v1.Port
 	(Health)(0),                   // 61: troupe.v1.Health
-	(NodeState)(0),                // 62: troupe.v1.NodeState
-	(*Resources)(nil),             // 63: troupe.v1.Resources
-	(*DriverState)(nil),           // 64: troupe.v1.DriverState
-	(*ActorKind)(nil),             // 65: troupe.v1.ActorKind
-	(*LogLine)(nil),               // 66: troupe.v1.LogLine
-	(*GetNodeMapRequest)(nil),     // 67: troupe.v1.GetNodeMapRequest
-	(*GetOverviewRequest)(nil),    // 68: troupe.v1.GetOverviewRequest
-	(*GetTreeRequest)(nil),        // 69: troupe.v1.GetTreeRequest
-	(*GetNodeMapResponse)(nil),    // 70: troupe.v1.GetNodeMapResponse
-	(*GetOverviewResponse)(nil),   // 71: troupe.v1.GetOverviewResponse
-	(*GetTreeResponse)(nil),       // 72: troupe.v1.GetTreeResponse
+	(*TaskResult)(nil),            // 62: troupe.v1.TaskResult
+	(NodeState)(0),                // 63: troupe.v1.NodeState
+	(*Resources)(nil),             // 64: troupe.v1.Resources
+	(*DriverState)(nil),           // 65: troupe.v1.DriverState
+	(*ActorKind)(nil),             // 66: troupe.v1.ActorKind
+	(*LogLine)(nil),               // 67: troupe.v1.LogLine
+	(*GetNodeMapRequest)(nil),     // 68: troupe.v1.GetNodeMapRequest
+	(*GetOverviewRequest)(nil),    // 69: troupe.v1.GetOverviewRequest
+	(*GetTreeRequest)(nil),        // 70: troupe.v1.GetTreeRequest
+	(*GetNodeMapResponse)(nil),    // 71: troupe.v1.GetNodeMapResponse
+	(*GetOverviewResponse)(nil),   // 72: troupe.v1.GetOverviewResponse
+	(*GetTreeResponse)(nil),       // 73: troupe.v1.GetTreeResponse
 }
 var file_troupe_v1_api_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.ApplyRequest.pools:type_name -> troupe.v1.PoolDeclaration
@@ -4048,63 +4070,64 @@ var file_troupe_v1_api_proto_depIdxs = []int32{
 	59, // 45: troupe.v1.TaskInfo.devices:type_name -> troupe.v1.DeviceGrant
 	60, // 46: troupe.v1.TaskInfo.ports:type_name -> troupe.v1.Port
 	61, // 47: troupe.v1.TaskInfo.health:type_name -> troupe.v1.Health
-	29, // 48: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
-	62, // 49: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
-	44, // 50: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
-	63, // 51: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
-	63, // 52: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
-	52, // 53: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
-	64, // 54: troupe.v1.NodeInfo.drivers:type_name -> troupe.v1.DriverState
-	65, // 55: troupe.v1.NodeInfo.actor_kinds:type_name -> troupe.v1.ActorKind
-	32, // 56: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
-	45, // 57: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
-	19, // 58: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
-	35, // 59: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
-	55, // 60: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
-	36, // 61: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
-	60, // 62: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
-	48, // 63: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
-	41, // 64: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
-	49, // 65: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
-	52, // 66: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	66, // 67: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
-	2,  // 68: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
-	6,  // 69: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
-	14, // 70: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
-	17, // 71: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
-	20, // 72: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
-	10, // 73: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
-	24, // 74: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
-	27, // 75: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
-	67, // 76: troupe.v1.TroupeService.GetNodeMap:input_type -> troupe.v1.GetNodeMapRequest
-	68, // 77: troupe.v1.TroupeService.GetOverview:input_type -> troupe.v1.GetOverviewRequest
-	30, // 78: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
-	33, // 79: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
-	37, // 80: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
-	39, // 81: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
-	69, // 82: troupe.v1.TroupeService.GetTree:input_type -> troupe.v1.GetTreeRequest
-	42, // 83: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
-	5,  // 84: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	7,  // 85: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
-	16, // 86: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	18, // 87: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	21, // 88: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	11, // 89: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
-	25, // 90: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	28, // 91: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	70, // 92: troupe.v1.TroupeService.GetNodeMap:output_type -> troupe.v1.GetNodeMapResponse
-	71, // 93: troupe.v1.TroupeService.GetOverview:output_type -> troupe.v1.GetOverviewResponse
-	31, // 94: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	34, // 95: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
-	38, // 96: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	40, // 97: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	72, // 98: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
-	43, // 99: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	84, // [84:100] is the sub-list for method output_type
-	68, // [68:84] is the sub-list for method input_type
-	68, // [68:68] is the sub-list for extension type_name
-	68, // [68:68] is the sub-list for extension extendee
-	0,  // [0:68] is the sub-list for field type_name
+	62, // 48: troupe.v1.TaskInfo.result:type_name -> troupe.v1.TaskResult
+	29, // 49: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
+	63, // 50: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
+	44, // 51: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
+	64, // 52: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
+	64, // 53: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
+	52, // 54: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
+	65, // 55: troupe.v1.NodeInfo.drivers:type_name -> troupe.v1.DriverState
+	66, // 56: troupe.v1.NodeInfo.actor_kinds:type_name -> troupe.v1.ActorKind
+	32, // 57: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
+	45, // 58: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
+	19, // 59: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
+	35, // 60: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
+	55, // 61: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
+	36, // 62: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
+	60, // 63: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
+	48, // 64: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
+	41, // 65: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
+	49, // 66: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
+	52, // 67: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	67, // 68: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
+	2,  // 69: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
+	6,  // 70: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
+	14, // 71: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
+	17, // 72: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
+	20, // 73: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
+	10, // 74: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
+	24, // 75: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
+	27, // 76: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
+	68, // 77: troupe.v1.TroupeService.GetNodeMap:input_type -> troupe.v1.GetNodeMapRequest
+	69, // 78: troupe.v1.TroupeService.GetOverview:input_type -> troupe.v1.GetOverviewRequest
+	30, // 79: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
+	33, // 80: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
+	37, // 81: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
+	39, // 82: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
+	70, // 83: troupe.v1.TroupeService.GetTree:input_type -> troupe.v1.GetTreeRequest
+	42, // 84: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
+	5,  // 85: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	7,  // 86: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
+	16, // 87: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	18, // 88: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	21, // 89: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	11, // 90: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
+	25, // 91: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	28, // 92: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	71, // 93: troupe.v1.TroupeService.GetNodeMap:output_type -> troupe.v1.GetNodeMapResponse
+	72, // 94: troupe.v1.TroupeService.GetOverview:output_type -> troupe.v1.GetOverviewResponse
+	31, // 95: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	34, // 96: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
+	38, // 97: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	40, // 98: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	73, // 99: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
+	43, // 100: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	85, // [85:101] is the sub-list for method output_type
+	69, // [69:85] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_api_proto_init() }

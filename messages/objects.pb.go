@@ -704,6 +704,10 @@ type Task struct {
 	Refreshed bool `protobuf:"varint,26,opt,name=refreshed,proto3" json:"refreshed,omitempty"`
 	// Unset if it has no health check.
 	Health Health `protobuf:"varint,27,opt,name=health,proto3,enum=troupe.v1.Health" json:"health,omitempty"`
+	// Set when it has ended.
+	Result *TaskResult `protobuf:"bytes,28,opt,name=result,proto3" json:"result,omitempty"`
+	// The files that its slot gets beside those of the template: its item's, and the outputs of other jobs.
+	Inputs []*TaskInput `protobuf:"bytes,29,rep,name=inputs,proto3" json:"inputs,omitempty"`
 	// Set only in assignments: the named volumes that it mounts.
 	Volumes       []*Volume `protobuf:"bytes,50,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -929,11 +933,186 @@ func (x *Task) GetHealth() Health {
 	return Health_HEALTH_UNSPECIFIED
 }
 
+func (x *Task) GetResult() *TaskResult {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+func (x *Task) GetInputs() []*TaskInput {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
 func (x *Task) GetVolumes() []*Volume {
 	if x != nil {
 		return x.Volumes
 	}
 	return nil
+}
+
+// TaskResult is what a task used, and what it left.
+type TaskResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of all its processes together. Zero is unknown.
+	CpuNanos        int64 `protobuf:"varint,1,opt,name=cpu_nanos,json=cpuNanos,proto3" json:"cpu_nanos,omitempty"`
+	PeakMemoryBytes int64 `protobuf:"varint,2,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
+	// It was killed at its limit on memory.
+	OutOfMemory bool `protobuf:"varint,3,opt,name=out_of_memory,json=outOfMemory,proto3" json:"out_of_memory,omitempty"`
+	// Its node keeps its output whole, and that has these sizes.
+	OutputKept  bool  `protobuf:"varint,4,opt,name=output_kept,json=outputKept,proto3" json:"output_kept,omitempty"`
+	StdoutBytes int64 `protobuf:"varint,5,opt,name=stdout_bytes,json=stdoutBytes,proto3" json:"stdout_bytes,omitempty"`
+	StderrBytes int64 `protobuf:"varint,6,opt,name=stderr_bytes,json=stderrBytes,proto3" json:"stderr_bytes,omitempty"`
+	// The file tree of its declared outputs, once that is stored.
+	Files         []byte `protobuf:"bytes,7,opt,name=files,proto3" json:"files,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskResult) Reset() {
+	*x = TaskResult{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskResult) ProtoMessage() {}
+
+func (x *TaskResult) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskResult.ProtoReflect.Descriptor instead.
+func (*TaskResult) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *TaskResult) GetCpuNanos() int64 {
+	if x != nil {
+		return x.CpuNanos
+	}
+	return 0
+}
+
+func (x *TaskResult) GetPeakMemoryBytes() int64 {
+	if x != nil {
+		return x.PeakMemoryBytes
+	}
+	return 0
+}
+
+func (x *TaskResult) GetOutOfMemory() bool {
+	if x != nil {
+		return x.OutOfMemory
+	}
+	return false
+}
+
+func (x *TaskResult) GetOutputKept() bool {
+	if x != nil {
+		return x.OutputKept
+	}
+	return false
+}
+
+func (x *TaskResult) GetStdoutBytes() int64 {
+	if x != nil {
+		return x.StdoutBytes
+	}
+	return 0
+}
+
+func (x *TaskResult) GetStderrBytes() int64 {
+	if x != nil {
+		return x.StderrBytes
+	}
+	return 0
+}
+
+func (x *TaskResult) GetFiles() []byte {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+// TaskInput is files for one task.
+type TaskInput struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where they go in the task's directory. Empty is its top.
+	Directory string `protobuf:"bytes,1,opt,name=directory,proto3" json:"directory,omitempty"`
+	// A file tree.
+	Tree []byte `protobuf:"bytes,2,opt,name=tree,proto3" json:"tree,omitempty"`
+	// In place of a tree: the ID of a job. The outputs of each of its slots go in a directory named for the slot's number.
+	Job           uint64 `protobuf:"varint,3,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskInput) Reset() {
+	*x = TaskInput{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskInput) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskInput) ProtoMessage() {}
+
+func (x *TaskInput) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskInput.ProtoReflect.Descriptor instead.
+func (*TaskInput) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *TaskInput) GetDirectory() string {
+	if x != nil {
+		return x.Directory
+	}
+	return ""
+}
+
+func (x *TaskInput) GetTree() []byte {
+	if x != nil {
+		return x.Tree
+	}
+	return nil
+}
+
+func (x *TaskInput) GetJob() uint64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
 }
 
 // DeviceGrant is a device of a node, or a share of it.
@@ -950,7 +1129,7 @@ type DeviceGrant struct {
 
 func (x *DeviceGrant) Reset() {
 	*x = DeviceGrant{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[3]
+	mi := &file_troupe_v1_objects_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +1141,7 @@ func (x *DeviceGrant) String() string {
 func (*DeviceGrant) ProtoMessage() {}
 
 func (x *DeviceGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[3]
+	mi := &file_troupe_v1_objects_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,7 +1154,7 @@ func (x *DeviceGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceGrant.ProtoReflect.Descriptor instead.
 func (*DeviceGrant) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DeviceGrant) GetKind() string {
@@ -1015,7 +1194,7 @@ type GangPlacement struct {
 
 func (x *GangPlacement) Reset() {
 	*x = GangPlacement{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[4]
+	mi := &file_troupe_v1_objects_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1027,7 +1206,7 @@ func (x *GangPlacement) String() string {
 func (*GangPlacement) ProtoMessage() {}
 
 func (x *GangPlacement) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[4]
+	mi := &file_troupe_v1_objects_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1040,7 +1219,7 @@ func (x *GangPlacement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GangPlacement.ProtoReflect.Descriptor instead.
 func (*GangPlacement) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GangPlacement) GetService() uint64 {
@@ -1083,7 +1262,7 @@ type TaskRef struct {
 
 func (x *TaskRef) Reset() {
 	*x = TaskRef{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[5]
+	mi := &file_troupe_v1_objects_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1274,7 @@ func (x *TaskRef) String() string {
 func (*TaskRef) ProtoMessage() {}
 
 func (x *TaskRef) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[5]
+	mi := &file_troupe_v1_objects_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1287,7 @@ func (x *TaskRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskRef.ProtoReflect.Descriptor instead.
 func (*TaskRef) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TaskRef) GetService() uint64 {
@@ -1150,7 +1329,7 @@ type Handover struct {
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[6]
+	mi := &file_troupe_v1_objects_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1341,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[6]
+	mi := &file_troupe_v1_objects_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1354,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Handover) GetVictims() []*TaskRef {
@@ -1217,7 +1396,7 @@ type TaskStop struct {
 
 func (x *TaskStop) Reset() {
 	*x = TaskStop{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[7]
+	mi := &file_troupe_v1_objects_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1408,7 @@ func (x *TaskStop) String() string {
 func (*TaskStop) ProtoMessage() {}
 
 func (x *TaskStop) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[7]
+	mi := &file_troupe_v1_objects_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1421,7 @@ func (x *TaskStop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStop.ProtoReflect.Descriptor instead.
 func (*TaskStop) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TaskStop) GetTask() *TaskRef {
@@ -1273,7 +1452,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[8]
+	mi := &file_troupe_v1_objects_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1285,7 +1464,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[8]
+	mi := &file_troupe_v1_objects_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1298,7 +1477,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Grant) GetPool() string {
@@ -1342,7 +1521,7 @@ type DriverState struct {
 
 func (x *DriverState) Reset() {
 	*x = DriverState{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[9]
+	mi := &file_troupe_v1_objects_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1533,7 @@ func (x *DriverState) String() string {
 func (*DriverState) ProtoMessage() {}
 
 func (x *DriverState) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[9]
+	mi := &file_troupe_v1_objects_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1546,7 @@ func (x *DriverState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriverState.ProtoReflect.Descriptor instead.
 func (*DriverState) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DriverState) GetName() string {
@@ -1425,7 +1604,7 @@ type ActorHost struct {
 
 func (x *ActorHost) Reset() {
 	*x = ActorHost{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[10]
+	mi := &file_troupe_v1_objects_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1437,7 +1616,7 @@ func (x *ActorHost) String() string {
 func (*ActorHost) ProtoMessage() {}
 
 func (x *ActorHost) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[10]
+	mi := &file_troupe_v1_objects_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1450,7 +1629,7 @@ func (x *ActorHost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorHost.ProtoReflect.Descriptor instead.
 func (*ActorHost) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ActorHost) GetAddress() string {
@@ -1485,7 +1664,7 @@ type ActorKind struct {
 
 func (x *ActorKind) Reset() {
 	*x = ActorKind{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[11]
+	mi := &file_troupe_v1_objects_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1497,7 +1676,7 @@ func (x *ActorKind) String() string {
 func (*ActorKind) ProtoMessage() {}
 
 func (x *ActorKind) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[11]
+	mi := &file_troupe_v1_objects_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1510,7 +1689,7 @@ func (x *ActorKind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorKind.ProtoReflect.Descriptor instead.
 func (*ActorKind) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ActorKind) GetName() string {
@@ -1556,7 +1735,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[12]
+	mi := &file_troupe_v1_objects_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1747,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[12]
+	mi := &file_troupe_v1_objects_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1760,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Volume) GetNamespace() string {
@@ -1685,7 +1864,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[13]
+	mi := &file_troupe_v1_objects_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1697,7 +1876,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[13]
+	mi := &file_troupe_v1_objects_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1710,7 +1889,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Event) GetId() uint64 {
@@ -1775,7 +1954,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[14]
+	mi := &file_troupe_v1_objects_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +1966,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[14]
+	mi := &file_troupe_v1_objects_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +1979,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Change) GetKind() string {
@@ -1863,7 +2042,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[15]
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1875,7 +2054,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[15]
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1888,7 +2067,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Entry) GetKey() string {
@@ -1924,14 +2103,16 @@ type TaskStatus struct {
 	// The task did not start, because another program has these ports of the node.
 	PortsInUse []uint32 `protobuf:"varint,10,rep,packed,name=ports_in_use,json=portsInUse,proto3" json:"ports_in_use,omitempty"`
 	// The task is lost, and its driver cannot be sure that it has ended: it may be under another keeper.
-	MayStillRun   bool `protobuf:"varint,11,opt,name=may_still_run,json=mayStillRun,proto3" json:"may_still_run,omitempty"`
+	MayStillRun bool `protobuf:"varint,11,opt,name=may_still_run,json=mayStillRun,proto3" json:"may_still_run,omitempty"`
+	// Set when it has ended.
+	Result        *TaskResult `protobuf:"bytes,12,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[16]
+	mi := &file_troupe_v1_objects_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1943,7 +2124,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[16]
+	mi := &file_troupe_v1_objects_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1956,7 +2137,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TaskStatus) GetTask() *TaskRef {
@@ -2036,6 +2217,13 @@ func (x *TaskStatus) GetMayStillRun() bool {
 	return false
 }
 
+func (x *TaskStatus) GetResult() *TaskResult {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
 // PublishedPort is a publication that has been granted.
 type PublishedPort struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2052,7 +2240,7 @@ type PublishedPort struct {
 
 func (x *PublishedPort) Reset() {
 	*x = PublishedPort{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2064,7 +2252,7 @@ func (x *PublishedPort) String() string {
 func (*PublishedPort) ProtoMessage() {}
 
 func (x *PublishedPort) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2077,7 +2265,7 @@ func (x *PublishedPort) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishedPort.ProtoReflect.Descriptor instead.
 func (*PublishedPort) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PublishedPort) GetName() string {
@@ -2146,7 +2334,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	" \x03(\v2'.troupe.v1.Revision.SecretVersionsEntryR\x0esecretVersions\x1aA\n" +
 	"\x13SecretVersionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xc8\a\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xa5\b\n" +
 	"\x04Task\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
@@ -2178,10 +2366,26 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\tplaced_at\x18\x18 \x01(\x03R\bplacedAt\x12?\n" +
 	"\x0egang_placement\x18\x19 \x01(\v2\x18.troupe.v1.GangPlacementR\rgangPlacement\x12\x1c\n" +
 	"\trefreshed\x18\x1a \x01(\bR\trefreshed\x12)\n" +
-	"\x06health\x18\x1b \x01(\x0e2\x11.troupe.v1.HealthR\x06health\x12+\n" +
+	"\x06health\x18\x1b \x01(\x0e2\x11.troupe.v1.HealthR\x06health\x12-\n" +
+	"\x06result\x18\x1c \x01(\v2\x15.troupe.v1.TaskResultR\x06result\x12,\n" +
+	"\x06inputs\x18\x1d \x03(\v2\x14.troupe.v1.TaskInputR\x06inputs\x12+\n" +
 	"\avolumes\x182 \x03(\v2\x11.troupe.v1.VolumeR\avolumesB\f\n" +
 	"\n" +
-	"_exit_code\"O\n" +
+	"_exit_code\"\xf6\x01\n" +
+	"\n" +
+	"TaskResult\x12\x1b\n" +
+	"\tcpu_nanos\x18\x01 \x01(\x03R\bcpuNanos\x12*\n" +
+	"\x11peak_memory_bytes\x18\x02 \x01(\x03R\x0fpeakMemoryBytes\x12\"\n" +
+	"\rout_of_memory\x18\x03 \x01(\bR\voutOfMemory\x12\x1f\n" +
+	"\voutput_kept\x18\x04 \x01(\bR\n" +
+	"outputKept\x12!\n" +
+	"\fstdout_bytes\x18\x05 \x01(\x03R\vstdoutBytes\x12!\n" +
+	"\fstderr_bytes\x18\x06 \x01(\x03R\vstderrBytes\x12\x14\n" +
+	"\x05files\x18\a \x01(\fR\x05files\"O\n" +
+	"\tTaskInput\x12\x1c\n" +
+	"\tdirectory\x18\x01 \x01(\tR\tdirectory\x12\x12\n" +
+	"\x04tree\x18\x02 \x01(\fR\x04tree\x12\x10\n" +
+	"\x03job\x18\x03 \x01(\x04R\x03job\"O\n" +
 	"\vDeviceGrant\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\rR\x05index\x12\x16\n" +
@@ -2257,7 +2461,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\titeration\x18\a \x01(\rR\titeration\"/\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\xa7\x03\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\xd6\x03\n" +
 	"\n" +
 	"TaskStatus\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12*\n" +
@@ -2273,7 +2477,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\fports_in_use\x18\n" +
 	" \x03(\rR\n" +
 	"portsInUse\x12\"\n" +
-	"\rmay_still_run\x18\v \x01(\bR\vmayStillRunB\f\n" +
+	"\rmay_still_run\x18\v \x01(\bR\vmayStillRun\x12-\n" +
+	"\x06result\x18\f \x01(\v2\x15.troupe.v1.TaskResultR\x06resultB\f\n" +
 	"\n" +
 	"_exit_code\"\xa2\x01\n" +
 	"\rPublishedPort\x12\x12\n" +
@@ -2348,7 +2553,7 @@ func file_troupe_v1_objects_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_troupe_v1_objects_proto_goTypes = []any{
 	(RolloutState)(0),     // 0: troupe.v1.RolloutState
 	(ServiceState)(0),     // 1: troupe.v1.ServiceState
@@ -2360,57 +2565,62 @@ var file_troupe_v1_objects_proto_goTypes = []any{
 	(*Rollout)(nil),       // 7: troupe.v1.Rollout
 	(*Revision)(nil),      // 8: troupe.v1.Revision
 	(*Task)(nil),          // 9: troupe.v1.Task
-	(*DeviceGrant)(nil),   // 10: troupe.v1.DeviceGrant
-	(*GangPlacement)(nil), // 11: troupe.v1.GangPlacement
-	(*TaskRef)(nil),       // 12: troupe.v1.TaskRef
-	(*Handover)(nil),      // 13: troupe.v1.Handover
-	(*TaskStop)(nil),      // 14: troupe.v1.TaskStop
-	(*Grant)(nil),         // 15: troupe.v1.Grant
-	(*DriverState)(nil),   // 16: troupe.v1.DriverState
-	(*ActorHost)(nil),     // 17: troupe.v1.ActorHost
-	(*ActorKind)(nil),     // 18: troupe.v1.ActorKind
-	(*Volume)(nil),        // 19: troupe.v1.Volume
-	(*Event)(nil),         // 20: troupe.v1.Event
-	(*Change)(nil),        // 21: troupe.v1.Change
-	(*Entry)(nil),         // 22: troupe.v1.Entry
-	(*TaskStatus)(nil),    // 23: troupe.v1.TaskStatus
-	(*PublishedPort)(nil), // 24: troupe.v1.PublishedPort
-	nil,                   // 25: troupe.v1.Revision.SecretVersionsEntry
-	(*ServiceSpec)(nil),   // 26: troupe.v1.ServiceSpec
-	(*Port)(nil),          // 27: troupe.v1.Port
-	(Protocol)(0),         // 28: troupe.v1.Protocol
+	(*TaskResult)(nil),    // 10: troupe.v1.TaskResult
+	(*TaskInput)(nil),     // 11: troupe.v1.TaskInput
+	(*DeviceGrant)(nil),   // 12: troupe.v1.DeviceGrant
+	(*GangPlacement)(nil), // 13: troupe.v1.GangPlacement
+	(*TaskRef)(nil),       // 14: troupe.v1.TaskRef
+	(*Handover)(nil),      // 15: troupe.v1.Handover
+	(*TaskStop)(nil),      // 16: troupe.v1.TaskStop
+	(*Grant)(nil),         // 17: troupe.v1.Grant
+	(*DriverState)(nil),   // 18: troupe.v1.DriverState
+	(*ActorHost)(nil),     // 19: troupe.v1.ActorHost
+	(*ActorKind)(nil),     // 20: troupe.v1.ActorKind
+	(*Volume)(nil),        // 21: troupe.v1.Volume
+	(*Event)(nil),         // 22: troupe.v1.Event
+	(*Change)(nil),        // 23: troupe.v1.Change
+	(*Entry)(nil),         // 24: troupe.v1.Entry
+	(*TaskStatus)(nil),    // 25: troupe.v1.TaskStatus
+	(*PublishedPort)(nil), // 26: troupe.v1.PublishedPort
+	nil,                   // 27: troupe.v1.Revision.SecretVersionsEntry
+	(*ServiceSpec)(nil),   // 28: troupe.v1.ServiceSpec
+	(*Port)(nil),          // 29: troupe.v1.Port
+	(Protocol)(0),         // 30: troupe.v1.Protocol
 }
 var file_troupe_v1_objects_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.Rollout.state:type_name -> troupe.v1.RolloutState
-	12, // 1: troupe.v1.Rollout.first_task:type_name -> troupe.v1.TaskRef
-	26, // 2: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
-	25, // 3: troupe.v1.Revision.secret_versions:type_name -> troupe.v1.Revision.SecretVersionsEntry
+	14, // 1: troupe.v1.Rollout.first_task:type_name -> troupe.v1.TaskRef
+	28, // 2: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
+	27, // 3: troupe.v1.Revision.secret_versions:type_name -> troupe.v1.Revision.SecretVersionsEntry
 	3,  // 4: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
 	4,  // 5: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
-	15, // 6: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
-	13, // 7: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
-	10, // 8: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
-	27, // 9: troupe.v1.Task.ports:type_name -> troupe.v1.Port
-	11, // 10: troupe.v1.Task.gang_placement:type_name -> troupe.v1.GangPlacement
+	17, // 6: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
+	15, // 7: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
+	12, // 8: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
+	29, // 9: troupe.v1.Task.ports:type_name -> troupe.v1.Port
+	13, // 10: troupe.v1.Task.gang_placement:type_name -> troupe.v1.GangPlacement
 	2,  // 11: troupe.v1.Task.health:type_name -> troupe.v1.Health
-	19, // 12: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
-	27, // 13: troupe.v1.GangPlacement.ports:type_name -> troupe.v1.Port
-	12, // 14: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
-	12, // 15: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
-	14, // 16: troupe.v1.Handover.predecessor:type_name -> troupe.v1.TaskStop
-	12, // 17: troupe.v1.TaskStop.task:type_name -> troupe.v1.TaskRef
-	17, // 18: troupe.v1.DriverState.actors:type_name -> troupe.v1.ActorHost
-	18, // 19: troupe.v1.ActorHost.kinds:type_name -> troupe.v1.ActorKind
-	12, // 20: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	3,  // 21: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	2,  // 22: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
-	19, // 23: troupe.v1.TaskStatus.image_volumes:type_name -> troupe.v1.Volume
-	28, // 24: troupe.v1.PublishedPort.protocol:type_name -> troupe.v1.Protocol
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	10, // 12: troupe.v1.Task.result:type_name -> troupe.v1.TaskResult
+	11, // 13: troupe.v1.Task.inputs:type_name -> troupe.v1.TaskInput
+	21, // 14: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
+	29, // 15: troupe.v1.GangPlacement.ports:type_name -> troupe.v1.Port
+	14, // 16: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
+	14, // 17: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
+	16, // 18: troupe.v1.Handover.predecessor:type_name -> troupe.v1.TaskStop
+	14, // 19: troupe.v1.TaskStop.task:type_name -> troupe.v1.TaskRef
+	19, // 20: troupe.v1.DriverState.actors:type_name -> troupe.v1.ActorHost
+	20, // 21: troupe.v1.ActorHost.kinds:type_name -> troupe.v1.ActorKind
+	14, // 22: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	3,  // 23: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	2,  // 24: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
+	21, // 25: troupe.v1.TaskStatus.image_volumes:type_name -> troupe.v1.Volume
+	10, // 26: troupe.v1.TaskStatus.result:type_name -> troupe.v1.TaskResult
+	30, // 27: troupe.v1.PublishedPort.protocol:type_name -> troupe.v1.Protocol
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }
@@ -2420,14 +2630,14 @@ func file_troupe_v1_objects_proto_init() {
 	}
 	file_troupe_v1_spec_proto_init()
 	file_troupe_v1_objects_proto_msgTypes[2].OneofWrappers = []any{}
-	file_troupe_v1_objects_proto_msgTypes[16].OneofWrappers = []any{}
+	file_troupe_v1_objects_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_objects_proto_rawDesc), len(file_troupe_v1_objects_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

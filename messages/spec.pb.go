@@ -369,7 +369,11 @@ type ServiceSpec struct {
 	// Only for services.
 	Update *UpdatePolicy `protobuf:"bytes,18,opt,name=update,proto3" json:"update,omitempty"`
 	// Only for jobs.
-	Schedule      *Schedule `protobuf:"bytes,19,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	Schedule *Schedule `protobuf:"bytes,19,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	// A job of the same namespace whose items this job has. Each slot starts once that job's slot has succeeded.
+	ItemsFrom string `protobuf:"bytes,20,opt,name=items_from,json=itemsFrom,proto3" json:"items_from,omitempty"`
+	// How long a job's output and results are kept once it has ended. Unset is seven days.
+	Keep          *durationpb.Duration `protobuf:"bytes,21,opt,name=keep,proto3" json:"keep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -537,6 +541,20 @@ func (x *ServiceSpec) GetSchedule() *Schedule {
 	return nil
 }
 
+func (x *ServiceSpec) GetItemsFrom() string {
+	if x != nil {
+		return x.ItemsFrom
+	}
+	return ""
+}
+
+func (x *ServiceSpec) GetKeep() *durationpb.Duration {
+	if x != nil {
+		return x.Keep
+	}
+	return nil
+}
+
 // TaskTemplate is the part of a spec that a node needs.
 type TaskTemplate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -570,6 +588,14 @@ type TaskTemplate struct {
 	Sidecars  []*Sidecar        `protobuf:"bytes,18,rep,name=sidecars,proto3" json:"sidecars,omitempty"`
 	// The volumes of a process. A container has its own list.
 	ProcessMounts []*Mount `protobuf:"bytes,19,rep,name=process_mounts,json=processMounts,proto3" json:"process_mounts,omitempty"`
+	// Files that are put in each task's directory before it starts.
+	Inputs []*Input `protobuf:"bytes,20,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	// Patterns of files in a task's directory. It has succeeded only once those that match are stored.
+	Outputs []string `protobuf:"bytes,21,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	// Unset if each item is plain text.
+	ItemFormat *ItemFormat `protobuf:"bytes,22,opt,name=item_format,json=itemFormat,proto3" json:"item_format,omitempty"`
+	// Each item names a file that is sent with it, and put in its task's directory.
+	SendItems bool `protobuf:"varint,23,opt,name=send_items,json=sendItems,proto3" json:"send_items,omitempty"`
 	// How often the secrets that a service uses have been changed. The registry sets it.
 	SecretChanges uint64 `protobuf:"varint,30,opt,name=secret_changes,json=secretChanges,proto3" json:"secret_changes,omitempty"`
 	// The CPU in its resources is a job's default, which counts in placement but is no limit.
@@ -745,6 +771,34 @@ func (x *TaskTemplate) GetProcessMounts() []*Mount {
 	return nil
 }
 
+func (x *TaskTemplate) GetInputs() []*Input {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *TaskTemplate) GetOutputs() []string {
+	if x != nil {
+		return x.Outputs
+	}
+	return nil
+}
+
+func (x *TaskTemplate) GetItemFormat() *ItemFormat {
+	if x != nil {
+		return x.ItemFormat
+	}
+	return nil
+}
+
+func (x *TaskTemplate) GetSendItems() bool {
+	if x != nil {
+		return x.SendItems
+	}
+	return false
+}
+
 func (x *TaskTemplate) GetSecretChanges() uint64 {
 	if x != nil {
 		return x.SecretChanges
@@ -773,6 +827,126 @@ func (x *TaskTemplate) GetCustom() *CustomDriver {
 	return nil
 }
 
+// Input is a file or a directory that is sent with a spec, or the outputs of a job.
+type Input struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Relative to the template's source_dir, as the user wrote it.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// The file tree that holds it, under its name in the task's directory. Whoever sends the files sets it.
+	Tree []byte `protobuf:"bytes,2,opt,name=tree,proto3" json:"tree,omitempty"`
+	// In place of a path: a job of the same namespace. A job that has its items from that one gets the outputs of its
+	// own item, under JOB/. Any other gets them all, under JOB/SLOT/.
+	Job           string `protobuf:"bytes,3,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Input) Reset() {
+	*x = Input{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Input) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Input) ProtoMessage() {}
+
+func (x *Input) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Input.ProtoReflect.Descriptor instead.
+func (*Input) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Input) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Input) GetTree() []byte {
+	if x != nil {
+		return x.Tree
+	}
+	return nil
+}
+
+func (x *Input) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+// ItemFormat says how a task reads its item.
+type ItemFormat struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If any are given, an item is a row of these columns, each of which is the variable TROUPE_ITEM_<NAME>.
+	Columns []string `protobuf:"bytes,1,rep,name=columns,proto3" json:"columns,omitempty"`
+	// The character between the columns. A row is written as in CSV.
+	Delimiter     string `protobuf:"bytes,2,opt,name=delimiter,proto3" json:"delimiter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ItemFormat) Reset() {
+	*x = ItemFormat{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ItemFormat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ItemFormat) ProtoMessage() {}
+
+func (x *ItemFormat) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ItemFormat.ProtoReflect.Descriptor instead.
+func (*ItemFormat) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ItemFormat) GetColumns() []string {
+	if x != nil {
+		return x.Columns
+	}
+	return nil
+}
+
+func (x *ItemFormat) GetDelimiter() string {
+	if x != nil {
+		return x.Delimiter
+	}
+	return ""
+}
+
 // ActorSpec asks for an actor of a kind that the hosts of some nodes have registered.
 type ActorSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -789,7 +963,7 @@ type ActorSpec struct {
 
 func (x *ActorSpec) Reset() {
 	*x = ActorSpec{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[2]
+	mi := &file_troupe_v1_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +975,7 @@ func (x *ActorSpec) String() string {
 func (*ActorSpec) ProtoMessage() {}
 
 func (x *ActorSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[2]
+	mi := &file_troupe_v1_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +988,7 @@ func (x *ActorSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorSpec.ProtoReflect.Descriptor instead.
 func (*ActorSpec) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ActorSpec) GetKind() string {
@@ -857,7 +1031,7 @@ type CustomDriver struct {
 
 func (x *CustomDriver) Reset() {
 	*x = CustomDriver{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	mi := &file_troupe_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +1043,7 @@ func (x *CustomDriver) String() string {
 func (*CustomDriver) ProtoMessage() {}
 
 func (x *CustomDriver) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	mi := &file_troupe_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +1056,7 @@ func (x *CustomDriver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CustomDriver.ProtoReflect.Descriptor instead.
 func (*CustomDriver) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CustomDriver) GetName() string {
@@ -915,7 +1089,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[4]
+	mi := &file_troupe_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -927,7 +1101,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[4]
+	mi := &file_troupe_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -940,7 +1114,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Port) GetName() string {
@@ -986,7 +1160,7 @@ type Publication struct {
 
 func (x *Publication) Reset() {
 	*x = Publication{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[5]
+	mi := &file_troupe_v1_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1172,7 @@ func (x *Publication) String() string {
 func (*Publication) ProtoMessage() {}
 
 func (x *Publication) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[5]
+	mi := &file_troupe_v1_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1185,7 @@ func (x *Publication) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Publication.ProtoReflect.Descriptor instead.
 func (*Publication) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Publication) GetNumber() uint32 {
@@ -1046,7 +1220,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[6]
+	mi := &file_troupe_v1_spec_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1232,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[6]
+	mi := &file_troupe_v1_spec_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,7 +1245,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Command) GetArgv() []string {
@@ -1107,7 +1281,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[7]
+	mi := &file_troupe_v1_spec_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1119,7 +1293,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[7]
+	mi := &file_troupe_v1_spec_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1132,7 +1306,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Container) GetImage() string {
@@ -1202,7 +1376,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[8]
+	mi := &file_troupe_v1_spec_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1214,7 +1388,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[8]
+	mi := &file_troupe_v1_spec_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +1401,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Mount) GetSource() isMount_Source {
@@ -1324,7 +1498,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[9]
+	mi := &file_troupe_v1_spec_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1510,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[9]
+	mi := &file_troupe_v1_spec_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1523,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *File) GetName() string {
@@ -1421,7 +1595,7 @@ type Hooks struct {
 
 func (x *Hooks) Reset() {
 	*x = Hooks{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[10]
+	mi := &file_troupe_v1_spec_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1607,7 @@ func (x *Hooks) String() string {
 func (*Hooks) ProtoMessage() {}
 
 func (x *Hooks) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[10]
+	mi := &file_troupe_v1_spec_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1446,7 +1620,7 @@ func (x *Hooks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hooks.ProtoReflect.Descriptor instead.
 func (*Hooks) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Hooks) GetPreStart() []*Command {
@@ -1489,7 +1663,7 @@ type Sidecar struct {
 
 func (x *Sidecar) Reset() {
 	*x = Sidecar{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[11]
+	mi := &file_troupe_v1_spec_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1501,7 +1675,7 @@ func (x *Sidecar) String() string {
 func (*Sidecar) ProtoMessage() {}
 
 func (x *Sidecar) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[11]
+	mi := &file_troupe_v1_spec_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1514,7 +1688,7 @@ func (x *Sidecar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sidecar.ProtoReflect.Descriptor instead.
 func (*Sidecar) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Sidecar) GetName() string {
@@ -1564,7 +1738,7 @@ type HealthCheck struct {
 
 func (x *HealthCheck) Reset() {
 	*x = HealthCheck{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[12]
+	mi := &file_troupe_v1_spec_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1576,7 +1750,7 @@ func (x *HealthCheck) String() string {
 func (*HealthCheck) ProtoMessage() {}
 
 func (x *HealthCheck) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[12]
+	mi := &file_troupe_v1_spec_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1589,7 +1763,7 @@ func (x *HealthCheck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HealthCheck.ProtoReflect.Descriptor instead.
 func (*HealthCheck) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *HealthCheck) GetProbe() isHealthCheck_Probe {
@@ -1726,7 +1900,7 @@ type UpdatePolicy struct {
 
 func (x *UpdatePolicy) Reset() {
 	*x = UpdatePolicy{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[13]
+	mi := &file_troupe_v1_spec_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1738,7 +1912,7 @@ func (x *UpdatePolicy) String() string {
 func (*UpdatePolicy) ProtoMessage() {}
 
 func (x *UpdatePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[13]
+	mi := &file_troupe_v1_spec_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1751,7 +1925,7 @@ func (x *UpdatePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePolicy.ProtoReflect.Descriptor instead.
 func (*UpdatePolicy) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *UpdatePolicy) GetOrder() UpdateOrder {
@@ -1804,7 +1978,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[14]
+	mi := &file_troupe_v1_spec_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1816,7 +1990,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[14]
+	mi := &file_troupe_v1_spec_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1829,7 +2003,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Schedule) GetCron() string {
@@ -1870,7 +2044,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[15]
+	mi := &file_troupe_v1_spec_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1882,7 +2056,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[15]
+	mi := &file_troupe_v1_spec_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1895,7 +2069,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Resources) GetCpuMillis() int64 {
@@ -1941,13 +2115,15 @@ type RestartPolicy struct {
 	Window *durationpb.Duration `protobuf:"bytes,5,opt,name=window,proto3" json:"window,omitempty"`
 	// Exit codes that fail the slot at once.
 	FatalExitCodes []int32 `protobuf:"varint,6,rep,packed,name=fatal_exit_codes,json=fatalExitCodes,proto3" json:"fatal_exit_codes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// After a task of a job has run out of memory, the next of its slot gets this many times as much. Zero is 1.
+	MemoryFactor  float64 `protobuf:"fixed64,7,opt,name=memory_factor,json=memoryFactor,proto3" json:"memory_factor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RestartPolicy) Reset() {
 	*x = RestartPolicy{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[16]
+	mi := &file_troupe_v1_spec_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1959,7 +2135,7 @@ func (x *RestartPolicy) String() string {
 func (*RestartPolicy) ProtoMessage() {}
 
 func (x *RestartPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[16]
+	mi := &file_troupe_v1_spec_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1972,7 +2148,7 @@ func (x *RestartPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartPolicy.ProtoReflect.Descriptor instead.
 func (*RestartPolicy) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RestartPolicy) GetCondition() RestartCondition {
@@ -2017,6 +2193,13 @@ func (x *RestartPolicy) GetFatalExitCodes() []int32 {
 	return nil
 }
 
+func (x *RestartPolicy) GetMemoryFactor() float64 {
+	if x != nil {
+		return x.MemoryFactor
+	}
+	return 0
+}
+
 // StopPolicy says how a task is asked to end.
 type StopPolicy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2033,7 +2216,7 @@ type StopPolicy struct {
 
 func (x *StopPolicy) Reset() {
 	*x = StopPolicy{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[17]
+	mi := &file_troupe_v1_spec_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2045,7 +2228,7 @@ func (x *StopPolicy) String() string {
 func (*StopPolicy) ProtoMessage() {}
 
 func (x *StopPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[17]
+	mi := &file_troupe_v1_spec_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2058,7 +2241,7 @@ func (x *StopPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopPolicy.ProtoReflect.Descriptor instead.
 func (*StopPolicy) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *StopPolicy) GetSignal() string {
@@ -2108,7 +2291,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[18]
+	mi := &file_troupe_v1_spec_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2120,7 +2303,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[18]
+	mi := &file_troupe_v1_spec_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2133,7 +2316,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Placement) GetStrategy() Strategy {
@@ -2207,7 +2390,7 @@ type Constraint struct {
 
 func (x *Constraint) Reset() {
 	*x = Constraint{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[19]
+	mi := &file_troupe_v1_spec_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2402,7 @@ func (x *Constraint) String() string {
 func (*Constraint) ProtoMessage() {}
 
 func (x *Constraint) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[19]
+	mi := &file_troupe_v1_spec_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2415,7 @@ func (x *Constraint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Constraint.ProtoReflect.Descriptor instead.
 func (*Constraint) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Constraint) GetKey() string {
@@ -2272,7 +2455,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[20]
+	mi := &file_troupe_v1_spec_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2284,7 +2467,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[20]
+	mi := &file_troupe_v1_spec_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2297,7 +2480,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Pool) GetKind() isPool_Kind {
@@ -2384,7 +2567,7 @@ type PortRange struct {
 
 func (x *PortRange) Reset() {
 	*x = PortRange{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[21]
+	mi := &file_troupe_v1_spec_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2396,7 +2579,7 @@ func (x *PortRange) String() string {
 func (*PortRange) ProtoMessage() {}
 
 func (x *PortRange) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[21]
+	mi := &file_troupe_v1_spec_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2409,7 +2592,7 @@ func (x *PortRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortRange.ProtoReflect.Descriptor instead.
 func (*PortRange) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{21}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *PortRange) GetFirst() uint32 {
@@ -2436,7 +2619,7 @@ type ValueList struct {
 
 func (x *ValueList) Reset() {
 	*x = ValueList{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[22]
+	mi := &file_troupe_v1_spec_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2448,7 +2631,7 @@ func (x *ValueList) String() string {
 func (*ValueList) ProtoMessage() {}
 
 func (x *ValueList) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[22]
+	mi := &file_troupe_v1_spec_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2461,7 +2644,7 @@ func (x *ValueList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ValueList.ProtoReflect.Descriptor instead.
 func (*ValueList) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{22}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ValueList) GetValues() []string {
@@ -2475,7 +2658,7 @@ var File_troupe_v1_spec_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/spec.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf2\x05\n" +
+	"\x14troupe/v1/spec.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\"\xc0\x06\n" +
 	"\vServiceSpec\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -2496,11 +2679,14 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\x04gang\x18\x10 \x01(\bR\x04gang\x12\x18\n" +
 	"\apreempt\x18\x11 \x01(\bR\apreempt\x12/\n" +
 	"\x06update\x18\x12 \x01(\v2\x17.troupe.v1.UpdatePolicyR\x06update\x12/\n" +
-	"\bschedule\x18\x13 \x01(\v2\x13.troupe.v1.ScheduleR\bschedule\x1a9\n" +
+	"\bschedule\x18\x13 \x01(\v2\x13.troupe.v1.ScheduleR\bschedule\x12\x1d\n" +
+	"\n" +
+	"items_from\x18\x14 \x01(\tR\titemsFrom\x12-\n" +
+	"\x04keep\x18\x15 \x01(\v2\x19.google.protobuf.DurationR\x04keep\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
-	"\x06_count\"\xa2\b\n" +
+	"\x06_count\"\xbd\t\n" +
 	"\fTaskTemplate\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\tR\x05shell\x122\n" +
@@ -2523,7 +2709,13 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"secret_env\x18\x10 \x03(\v2&.troupe.v1.TaskTemplate.SecretEnvEntryR\tsecretEnv\x12&\n" +
 	"\x05hooks\x18\x11 \x01(\v2\x10.troupe.v1.HooksR\x05hooks\x12.\n" +
 	"\bsidecars\x18\x12 \x03(\v2\x12.troupe.v1.SidecarR\bsidecars\x127\n" +
-	"\x0eprocess_mounts\x18\x13 \x03(\v2\x10.troupe.v1.MountR\rprocessMounts\x12%\n" +
+	"\x0eprocess_mounts\x18\x13 \x03(\v2\x10.troupe.v1.MountR\rprocessMounts\x12(\n" +
+	"\x06inputs\x18\x14 \x03(\v2\x10.troupe.v1.InputR\x06inputs\x12\x18\n" +
+	"\aoutputs\x18\x15 \x03(\tR\aoutputs\x126\n" +
+	"\vitem_format\x18\x16 \x01(\v2\x15.troupe.v1.ItemFormatR\n" +
+	"itemFormat\x12\x1d\n" +
+	"\n" +
+	"send_items\x18\x17 \x01(\bR\tsendItems\x12%\n" +
 	"\x0esecret_changes\x18\x1e \x01(\x04R\rsecretChanges\x12\x1f\n" +
 	"\vcpu_assumed\x18\x1f \x01(\bR\n" +
 	"cpuAssumed\x12*\n" +
@@ -2534,7 +2726,15 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eSecretEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x7f\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"A\n" +
+	"\x05Input\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04tree\x18\x02 \x01(\fR\x04tree\x12\x10\n" +
+	"\x03job\x18\x03 \x01(\tR\x03job\"D\n" +
+	"\n" +
+	"ItemFormat\x12\x18\n" +
+	"\acolumns\x18\x01 \x03(\tR\acolumns\x12\x1c\n" +
+	"\tdelimiter\x18\x02 \x01(\tR\tdelimiter\"\x7f\n" +
 	"\tActorSpec\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x16\n" +
@@ -2628,14 +2828,15 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	" \x01(\rR\tprocesses\x1a?\n" +
 	"\x11DeviceMillisEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xc9\x02\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xee\x02\n" +
 	"\rRestartPolicy\x129\n" +
 	"\tcondition\x18\x01 \x01(\x0e2\x1b.troupe.v1.RestartConditionR\tcondition\x12/\n" +
 	"\x05delay\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x126\n" +
 	"\tmax_delay\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bmaxDelay\x12&\n" +
 	"\fmax_attempts\x18\x04 \x01(\rH\x00R\vmaxAttempts\x88\x01\x01\x121\n" +
 	"\x06window\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x06window\x12(\n" +
-	"\x10fatal_exit_codes\x18\x06 \x03(\x05R\x0efatalExitCodesB\x0f\n" +
+	"\x10fatal_exit_codes\x18\x06 \x03(\x05R\x0efatalExitCodes\x12#\n" +
+	"\rmemory_factor\x18\a \x01(\x01R\fmemoryFactorB\x0f\n" +
 	"\r_max_attempts\"\x86\x01\n" +
 	"\n" +
 	"StopPolicy\x12\x16\n" +
@@ -2709,7 +2910,7 @@ func file_troupe_v1_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_troupe_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_troupe_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_troupe_v1_spec_proto_goTypes = []any{
 	(Mode)(0),                   // 0: troupe.v1.Mode
 	(Protocol)(0),               // 1: troupe.v1.Protocol
@@ -2719,90 +2920,95 @@ var file_troupe_v1_spec_proto_goTypes = []any{
 	(Strategy)(0),               // 5: troupe.v1.Strategy
 	(*ServiceSpec)(nil),         // 6: troupe.v1.ServiceSpec
 	(*TaskTemplate)(nil),        // 7: troupe.v1.TaskTemplate
-	(*ActorSpec)(nil),           // 8: troupe.v1.ActorSpec
-	(*CustomDriver)(nil),        // 9: troupe.v1.CustomDriver
-	(*Port)(nil),                // 10: troupe.v1.Port
-	(*Publication)(nil),         // 11: troupe.v1.Publication
-	(*Command)(nil),             // 12: troupe.v1.Command
-	(*Container)(nil),           // 13: troupe.v1.Container
-	(*Mount)(nil),               // 14: troupe.v1.Mount
-	(*File)(nil),                // 15: troupe.v1.File
-	(*Hooks)(nil),               // 16: troupe.v1.Hooks
-	(*Sidecar)(nil),             // 17: troupe.v1.Sidecar
-	(*HealthCheck)(nil),         // 18: troupe.v1.HealthCheck
-	(*UpdatePolicy)(nil),        // 19: troupe.v1.UpdatePolicy
-	(*Schedule)(nil),            // 20: troupe.v1.Schedule
-	(*Resources)(nil),           // 21: troupe.v1.Resources
-	(*RestartPolicy)(nil),       // 22: troupe.v1.RestartPolicy
-	(*StopPolicy)(nil),          // 23: troupe.v1.StopPolicy
-	(*Placement)(nil),           // 24: troupe.v1.Placement
-	(*Constraint)(nil),          // 25: troupe.v1.Constraint
-	(*Pool)(nil),                // 26: troupe.v1.Pool
-	(*PortRange)(nil),           // 27: troupe.v1.PortRange
-	(*ValueList)(nil),           // 28: troupe.v1.ValueList
-	nil,                         // 29: troupe.v1.ServiceSpec.LabelsEntry
-	nil,                         // 30: troupe.v1.TaskTemplate.EnvEntry
-	nil,                         // 31: troupe.v1.TaskTemplate.SecretEnvEntry
-	nil,                         // 32: troupe.v1.Sidecar.EnvEntry
-	nil,                         // 33: troupe.v1.Resources.DeviceMillisEntry
-	(*durationpb.Duration)(nil), // 34: google.protobuf.Duration
+	(*Input)(nil),               // 8: troupe.v1.Input
+	(*ItemFormat)(nil),          // 9: troupe.v1.ItemFormat
+	(*ActorSpec)(nil),           // 10: troupe.v1.ActorSpec
+	(*CustomDriver)(nil),        // 11: troupe.v1.CustomDriver
+	(*Port)(nil),                // 12: troupe.v1.Port
+	(*Publication)(nil),         // 13: troupe.v1.Publication
+	(*Command)(nil),             // 14: troupe.v1.Command
+	(*Container)(nil),           // 15: troupe.v1.Container
+	(*Mount)(nil),               // 16: troupe.v1.Mount
+	(*File)(nil),                // 17: troupe.v1.File
+	(*Hooks)(nil),               // 18: troupe.v1.Hooks
+	(*Sidecar)(nil),             // 19: troupe.v1.Sidecar
+	(*HealthCheck)(nil),         // 20: troupe.v1.HealthCheck
+	(*UpdatePolicy)(nil),        // 21: troupe.v1.UpdatePolicy
+	(*Schedule)(nil),            // 22: troupe.v1.Schedule
+	(*Resources)(nil),           // 23: troupe.v1.Resources
+	(*RestartPolicy)(nil),       // 24: troupe.v1.RestartPolicy
+	(*StopPolicy)(nil),          // 25: troupe.v1.StopPolicy
+	(*Placement)(nil),           // 26: troupe.v1.Placement
+	(*Constraint)(nil),          // 27: troupe.v1.Constraint
+	(*Pool)(nil),                // 28: troupe.v1.Pool
+	(*PortRange)(nil),           // 29: troupe.v1.PortRange
+	(*ValueList)(nil),           // 30: troupe.v1.ValueList
+	nil,                         // 31: troupe.v1.ServiceSpec.LabelsEntry
+	nil,                         // 32: troupe.v1.TaskTemplate.EnvEntry
+	nil,                         // 33: troupe.v1.TaskTemplate.SecretEnvEntry
+	nil,                         // 34: troupe.v1.Sidecar.EnvEntry
+	nil,                         // 35: troupe.v1.Resources.DeviceMillisEntry
+	(*durationpb.Duration)(nil), // 36: google.protobuf.Duration
 }
 var file_troupe_v1_spec_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.ServiceSpec.mode:type_name -> troupe.v1.Mode
-	22, // 1: troupe.v1.ServiceSpec.restart:type_name -> troupe.v1.RestartPolicy
-	24, // 2: troupe.v1.ServiceSpec.placement:type_name -> troupe.v1.Placement
-	29, // 3: troupe.v1.ServiceSpec.labels:type_name -> troupe.v1.ServiceSpec.LabelsEntry
+	24, // 1: troupe.v1.ServiceSpec.restart:type_name -> troupe.v1.RestartPolicy
+	26, // 2: troupe.v1.ServiceSpec.placement:type_name -> troupe.v1.Placement
+	31, // 3: troupe.v1.ServiceSpec.labels:type_name -> troupe.v1.ServiceSpec.LabelsEntry
 	7,  // 4: troupe.v1.ServiceSpec.template:type_name -> troupe.v1.TaskTemplate
-	19, // 5: troupe.v1.ServiceSpec.update:type_name -> troupe.v1.UpdatePolicy
-	20, // 6: troupe.v1.ServiceSpec.schedule:type_name -> troupe.v1.Schedule
-	30, // 7: troupe.v1.TaskTemplate.env:type_name -> troupe.v1.TaskTemplate.EnvEntry
-	21, // 8: troupe.v1.TaskTemplate.resources:type_name -> troupe.v1.Resources
-	23, // 9: troupe.v1.TaskTemplate.stop:type_name -> troupe.v1.StopPolicy
-	34, // 10: troupe.v1.TaskTemplate.timeout:type_name -> google.protobuf.Duration
-	10, // 11: troupe.v1.TaskTemplate.ports:type_name -> troupe.v1.Port
-	13, // 12: troupe.v1.TaskTemplate.container:type_name -> troupe.v1.Container
-	18, // 13: troupe.v1.TaskTemplate.health:type_name -> troupe.v1.HealthCheck
-	15, // 14: troupe.v1.TaskTemplate.files:type_name -> troupe.v1.File
-	31, // 15: troupe.v1.TaskTemplate.secret_env:type_name -> troupe.v1.TaskTemplate.SecretEnvEntry
-	16, // 16: troupe.v1.TaskTemplate.hooks:type_name -> troupe.v1.Hooks
-	17, // 17: troupe.v1.TaskTemplate.sidecars:type_name -> troupe.v1.Sidecar
-	14, // 18: troupe.v1.TaskTemplate.process_mounts:type_name -> troupe.v1.Mount
-	8,  // 19: troupe.v1.TaskTemplate.actor:type_name -> troupe.v1.ActorSpec
-	9,  // 20: troupe.v1.TaskTemplate.custom:type_name -> troupe.v1.CustomDriver
-	11, // 21: troupe.v1.Port.publications:type_name -> troupe.v1.Publication
-	1,  // 22: troupe.v1.Publication.protocol:type_name -> troupe.v1.Protocol
-	12, // 23: troupe.v1.Container.entrypoint:type_name -> troupe.v1.Command
-	14, // 24: troupe.v1.Container.mounts:type_name -> troupe.v1.Mount
-	12, // 25: troupe.v1.Hooks.pre_start:type_name -> troupe.v1.Command
-	12, // 26: troupe.v1.Hooks.post_start:type_name -> troupe.v1.Command
-	12, // 27: troupe.v1.Hooks.stop:type_name -> troupe.v1.Command
-	12, // 28: troupe.v1.Hooks.post_stop:type_name -> troupe.v1.Command
-	12, // 29: troupe.v1.Sidecar.command:type_name -> troupe.v1.Command
-	32, // 30: troupe.v1.Sidecar.env:type_name -> troupe.v1.Sidecar.EnvEntry
-	12, // 31: troupe.v1.HealthCheck.command:type_name -> troupe.v1.Command
-	34, // 32: troupe.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
-	34, // 33: troupe.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	34, // 34: troupe.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
-	2,  // 35: troupe.v1.UpdatePolicy.order:type_name -> troupe.v1.UpdateOrder
-	34, // 36: troupe.v1.UpdatePolicy.deadline:type_name -> google.protobuf.Duration
-	3,  // 37: troupe.v1.UpdatePolicy.on_failure:type_name -> troupe.v1.UpdateFailure
-	34, // 38: troupe.v1.UpdatePolicy.min_healthy:type_name -> google.protobuf.Duration
-	33, // 39: troupe.v1.Resources.device_millis:type_name -> troupe.v1.Resources.DeviceMillisEntry
-	4,  // 40: troupe.v1.RestartPolicy.condition:type_name -> troupe.v1.RestartCondition
-	34, // 41: troupe.v1.RestartPolicy.delay:type_name -> google.protobuf.Duration
-	34, // 42: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
-	34, // 43: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
-	34, // 44: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
-	34, // 45: troupe.v1.StopPolicy.drain:type_name -> google.protobuf.Duration
-	5,  // 46: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
-	25, // 47: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
-	27, // 48: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
-	28, // 49: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
-	50, // [50:50] is the sub-list for method output_type
-	50, // [50:50] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	21, // 5: troupe.v1.ServiceSpec.update:type_name -> troupe.v1.UpdatePolicy
+	22, // 6: troupe.v1.ServiceSpec.schedule:type_name -> troupe.v1.Schedule
+	36, // 7: troupe.v1.ServiceSpec.keep:type_name -> google.protobuf.Duration
+	32, // 8: troupe.v1.TaskTemplate.env:type_name -> troupe.v1.TaskTemplate.EnvEntry
+	23, // 9: troupe.v1.TaskTemplate.resources:type_name -> troupe.v1.Resources
+	25, // 10: troupe.v1.TaskTemplate.stop:type_name -> troupe.v1.StopPolicy
+	36, // 11: troupe.v1.TaskTemplate.timeout:type_name -> google.protobuf.Duration
+	12, // 12: troupe.v1.TaskTemplate.ports:type_name -> troupe.v1.Port
+	15, // 13: troupe.v1.TaskTemplate.container:type_name -> troupe.v1.Container
+	20, // 14: troupe.v1.TaskTemplate.health:type_name -> troupe.v1.HealthCheck
+	17, // 15: troupe.v1.TaskTemplate.files:type_name -> troupe.v1.File
+	33, // 16: troupe.v1.TaskTemplate.secret_env:type_name -> troupe.v1.TaskTemplate.SecretEnvEntry
+	18, // 17: troupe.v1.TaskTemplate.hooks:type_name -> troupe.v1.Hooks
+	19, // 18: troupe.v1.TaskTemplate.sidecars:type_name -> troupe.v1.Sidecar
+	16, // 19: troupe.v1.TaskTemplate.process_mounts:type_name -> troupe.v1.Mount
+	8,  // 20: troupe.v1.TaskTemplate.inputs:type_name -> troupe.v1.Input
+	9,  // 21: troupe.v1.TaskTemplate.item_format:type_name -> troupe.v1.ItemFormat
+	10, // 22: troupe.v1.TaskTemplate.actor:type_name -> troupe.v1.ActorSpec
+	11, // 23: troupe.v1.TaskTemplate.custom:type_name -> troupe.v1.CustomDriver
+	13, // 24: troupe.v1.Port.publications:type_name -> troupe.v1.Publication
+	1,  // 25: troupe.v1.Publication.protocol:type_name -> troupe.v1.Protocol
+	14, // 26: troupe.v1.Container.entrypoint:type_name -> troupe.v1.Command
+	16, // 27: troupe.v1.Container.mounts:type_name -> troupe.v1.Mount
+	14, // 28: troupe.v1.Hooks.pre_start:type_name -> troupe.v1.Command
+	14, // 29: troupe.v1.Hooks.post_start:type_name -> troupe.v1.Command
+	14, // 30: troupe.v1.Hooks.stop:type_name -> troupe.v1.Command
+	14, // 31: troupe.v1.Hooks.post_stop:type_name -> troupe.v1.Command
+	14, // 32: troupe.v1.Sidecar.command:type_name -> troupe.v1.Command
+	34, // 33: troupe.v1.Sidecar.env:type_name -> troupe.v1.Sidecar.EnvEntry
+	14, // 34: troupe.v1.HealthCheck.command:type_name -> troupe.v1.Command
+	36, // 35: troupe.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
+	36, // 36: troupe.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	36, // 37: troupe.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
+	2,  // 38: troupe.v1.UpdatePolicy.order:type_name -> troupe.v1.UpdateOrder
+	36, // 39: troupe.v1.UpdatePolicy.deadline:type_name -> google.protobuf.Duration
+	3,  // 40: troupe.v1.UpdatePolicy.on_failure:type_name -> troupe.v1.UpdateFailure
+	36, // 41: troupe.v1.UpdatePolicy.min_healthy:type_name -> google.protobuf.Duration
+	35, // 42: troupe.v1.Resources.device_millis:type_name -> troupe.v1.Resources.DeviceMillisEntry
+	4,  // 43: troupe.v1.RestartPolicy.condition:type_name -> troupe.v1.RestartCondition
+	36, // 44: troupe.v1.RestartPolicy.delay:type_name -> google.protobuf.Duration
+	36, // 45: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
+	36, // 46: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
+	36, // 47: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
+	36, // 48: troupe.v1.StopPolicy.drain:type_name -> google.protobuf.Duration
+	5,  // 49: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
+	27, // 50: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
+	29, // 51: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
+	30, // 52: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
+	53, // [53:53] is the sub-list for method output_type
+	53, // [53:53] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_spec_proto_init() }
@@ -2811,23 +3017,23 @@ func file_troupe_v1_spec_proto_init() {
 		return
 	}
 	file_troupe_v1_spec_proto_msgTypes[0].OneofWrappers = []any{}
-	file_troupe_v1_spec_proto_msgTypes[8].OneofWrappers = []any{
+	file_troupe_v1_spec_proto_msgTypes[10].OneofWrappers = []any{
 		(*Mount_Path)(nil),
 		(*Mount_Volume)(nil),
 	}
-	file_troupe_v1_spec_proto_msgTypes[9].OneofWrappers = []any{
+	file_troupe_v1_spec_proto_msgTypes[11].OneofWrappers = []any{
 		(*File_Content)(nil),
 		(*File_Secret)(nil),
 	}
-	file_troupe_v1_spec_proto_msgTypes[12].OneofWrappers = []any{
+	file_troupe_v1_spec_proto_msgTypes[14].OneofWrappers = []any{
 		(*HealthCheck_Http)(nil),
 		(*HealthCheck_Tcp)(nil),
 		(*HealthCheck_Command)(nil),
 		(*HealthCheck_Actor)(nil),
 	}
-	file_troupe_v1_spec_proto_msgTypes[13].OneofWrappers = []any{}
-	file_troupe_v1_spec_proto_msgTypes[16].OneofWrappers = []any{}
-	file_troupe_v1_spec_proto_msgTypes[20].OneofWrappers = []any{
+	file_troupe_v1_spec_proto_msgTypes[15].OneofWrappers = []any{}
+	file_troupe_v1_spec_proto_msgTypes[18].OneofWrappers = []any{}
+	file_troupe_v1_spec_proto_msgTypes[22].OneofWrappers = []any{
 		(*Pool_Count)(nil),
 		(*Pool_Cidr)(nil),
 		(*Pool_Ports)(nil),
@@ -2839,7 +3045,7 @@ func file_troupe_v1_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_spec_proto_rawDesc), len(file_troupe_v1_spec_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   28,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,58 @@
+// Package blob names strings of bytes by their content, and says what a store of them does.
+package blob
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+)
+
+// MaxSize is the size of the largest blob. A larger file is several.
+const MaxSize = 8 << 20
+
+// ID is the SHA-256 of a blob.
+type ID [sha256.Size]byte
+
+// Sum returns the ID of some data.
+func Sum(data []byte) ID { return sha256.Sum256(data) }
+
+// ParseID reads an ID from a field of a message.
+func ParseID(field []byte) (ID, error) {
+	if len(field) != sha256.Size {
+		return ID{}, fmt.Errorf("the name of a blob has %d bytes, and not %d", len(field), sha256.Size)
+	}
+	return ID(field), nil
+}
+
+func (id ID) String() string { return hex.EncodeToString(id[:]) }
+
+// Blob is some data with its ID.
+type Blob struct {
+	ID   ID
+	Data []byte
+}
+
+// New returns the blob of some data.
+func New(data []byte) Blob { return Blob{ID: Sum(data), Data: data} }
+
+// The errors of a Store wrap one of these where it applies. After any other, the call is worth repeating.
+var (
+	// ErrGone says that no intact copy of a blob is left.
+	ErrGone = errors.New("no intact copy is left")
+	// ErrFull says that the store has no room.
+	ErrFull = errors.New("there is no room to store files")
+)
+
+// Store holds blobs. It is safe for concurrent use, and each call may be repeated.
+type Store interface {
+	// Missing returns those of the blobs that must be put before anything refers to them. The others are not
+	// collected for some time after, as if they had just been put.
+	Missing(ctx context.Context, ids []ID) ([]ID, error)
+	// Put returns once the blobs are durable. It does not keep their data.
+	Put(ctx context.Context, blobs []Blob) error
+	// Get calls use with each blob in order, once it has checked the data against the ID. The data is good only until
+	// use returns.
+	Get(ctx context.Context, ids []ID, use func(Blob) error) error
+}
