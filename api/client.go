@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/blob/blobhttp"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/messagesconnect"
@@ -51,6 +52,7 @@ type Client struct {
 
 	transport *http.Transport
 	servers   []*server
+	blobs     *blobhttp.Client
 
 	patience, leaderPatience time.Duration
 	// preferred is the index of the server that answered last.
@@ -82,6 +84,7 @@ func NewClient(config ClientConfig) (*Client, error) {
 		}
 		client.servers = append(client.servers, server)
 	}
+	client.blobs = client.newBlobClient(config.Token, token.CA)
 	options := connect.WithClientOptions(
 		connect.WithSendMaxBytes(maxRequestBytes),
 		noCompression(),
@@ -100,6 +103,7 @@ func (c *Client) Close() {
 		server.writes.closeIdle()
 	}
 	c.transport.CloseIdleConnections()
+	c.blobs.Close()
 }
 
 // interceptUnary makes every unary call with retries, and sends small writes on a stream where it can.

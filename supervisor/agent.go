@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/blob"
 	"github.com/troupe/troupe/internal/hostports"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/machine"
@@ -52,6 +53,10 @@ type AgentConfig struct {
 	Address string
 	// Forwarder is for Troupe's own daemons. Leave it nil, and the node forwards no published port.
 	Forwarder driver.Forwarder
+	// Blobs and JobOutputs are for Troupe's own daemons. Leave them nil, and the node runs no task that has inputs or
+	// outputs.
+	Blobs      blob.Store
+	JobOutputs blob.JobOutputs
 	// Local starts tasks in the directory that their spec was applied from, which suits an agent on
 	// the user's own machine.
 	Local  bool

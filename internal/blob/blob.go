@@ -2,6 +2,7 @@
 package blob
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -28,6 +29,9 @@ func ParseID(field []byte) (ID, error) {
 
 func (id ID) String() string { return hex.EncodeToString(id[:]) }
 
+// Compare orders IDs as their text is ordered.
+func (id ID) Compare(other ID) int { return bytes.Compare(id[:], other[:]) }
+
 // Blob is some data with its ID.
 type Blob struct {
 	ID   ID
@@ -36,6 +40,17 @@ type Blob struct {
 
 // New returns the blob of some data.
 func New(data []byte) Blob { return Blob{ID: Sum(data), Data: data} }
+
+// Check returns an error unless the blob is within the limit on size, and has the ID of its data.
+func (b Blob) Check() error {
+	switch {
+	case len(b.Data) > MaxSize:
+		return fmt.Errorf("blob %s has %d bytes, and the limit is %d", b.ID, len(b.Data), MaxSize)
+	case Sum(b.Data) != b.ID:
+		return fmt.Errorf("the data of blob %s does not match its name", b.ID)
+	}
+	return nil
+}
 
 // The errors of a Store wrap one of these where it applies. After any other, the call is worth repeating.
 var (
@@ -56,3 +71,16 @@ type Store interface {
 	// use returns.
 	Get(ctx context.Context, ids []ID, use func(Blob) error) error
 }
+
+// Gone returns the error for a blob that a store lacks.
+func Gone(id ID) error { return fmt.Errorf("blob %s: %w", id, ErrGone) }
+
+// SlotTree is the file tree of the outputs of one slot of a job.
+type SlotTree struct {
+	Slot uint64
+	Tree ID
+}
+
+// JobOutputs returns the trees of a job's slots that have succeeded and stored any, in the order of the slots. If the
+// job does not exist, the error wraps ErrGone. After any other, the call is worth repeating.
+type JobOutputs func(ctx context.Context, job uint64) ([]SlotTree, error)
