@@ -11,20 +11,21 @@ import (
 )
 
 var connectCodes = map[messages.FailureCode]connect.Code{
-	messages.FailureCode_FAILURE_CODE_INVALID:         connect.CodeInvalidArgument,
-	messages.FailureCode_FAILURE_CODE_NOT_FOUND:       connect.CodeNotFound,
-	messages.FailureCode_FAILURE_CODE_EXISTS:          connect.CodeAlreadyExists,
-	messages.FailureCode_FAILURE_CODE_REMOVED:         connect.CodeFailedPrecondition,
-	messages.FailureCode_FAILURE_CODE_CONFLICT:        connect.CodeFailedPrecondition,
-	messages.FailureCode_FAILURE_CODE_NO_ROOM:         connect.CodeFailedPrecondition,
-	messages.FailureCode_FAILURE_CODE_STALE:           connect.CodeAborted,
-	messages.FailureCode_FAILURE_CODE_GRANT_TAKEN:     connect.CodeAborted,
-	messages.FailureCode_FAILURE_CODE_UNAVAILABLE:     connect.CodeUnavailable,
-	messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN: connect.CodeUnavailable,
-	messages.FailureCode_FAILURE_CODE_OVERLOADED:      connect.CodeResourceExhausted,
-	messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED: connect.CodeUnauthenticated,
-	messages.FailureCode_FAILURE_CODE_UNREADABLE:      connect.CodeDataLoss,
-	messages.FailureCode_FAILURE_CODE_FORBIDDEN:       connect.CodePermissionDenied,
+	messages.FailureCode_FAILURE_CODE_INVALID:          connect.CodeInvalidArgument,
+	messages.FailureCode_FAILURE_CODE_NOT_FOUND:        connect.CodeNotFound,
+	messages.FailureCode_FAILURE_CODE_EXISTS:           connect.CodeAlreadyExists,
+	messages.FailureCode_FAILURE_CODE_REMOVED:          connect.CodeFailedPrecondition,
+	messages.FailureCode_FAILURE_CODE_CONFLICT:         connect.CodeFailedPrecondition,
+	messages.FailureCode_FAILURE_CODE_NO_ROOM:          connect.CodeFailedPrecondition,
+	messages.FailureCode_FAILURE_CODE_NODE_UNREACHABLE: connect.CodeFailedPrecondition,
+	messages.FailureCode_FAILURE_CODE_STALE:            connect.CodeAborted,
+	messages.FailureCode_FAILURE_CODE_GRANT_TAKEN:      connect.CodeAborted,
+	messages.FailureCode_FAILURE_CODE_UNAVAILABLE:      connect.CodeUnavailable,
+	messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN:  connect.CodeUnavailable,
+	messages.FailureCode_FAILURE_CODE_OVERLOADED:       connect.CodeResourceExhausted,
+	messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED:  connect.CodeUnauthenticated,
+	messages.FailureCode_FAILURE_CODE_UNREADABLE:       connect.CodeDataLoss,
+	messages.FailureCode_FAILURE_CODE_FORBIDDEN:        connect.CodePermissionDenied,
 }
 
 // connectError returns what a client is told of an error, or nil for none.

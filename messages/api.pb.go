@@ -3582,7 +3582,7 @@ var File_troupe_v1_api_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x18troupe/v1/overview.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xf5\x01\n" +
+	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x18troupe/v1/overview.proto\x1a\x17troupe/v1/results.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xf5\x01\n" +
 	"\fApplyRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x120\n" +
@@ -3909,7 +3909,8 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x15READINESS_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11READINESS_NOT_YET\x10\x01\x12\x13\n" +
 	"\x0fREADINESS_READY\x10\x02\x12\x13\n" +
-	"\x0fREADINESS_NEVER\x10\x032\xea\b\n" +
+	"\x0fREADINESS_NEVER\x10\x032\x83\n" +
+	"\n" +
 	"\rTroupeService\x12:\n" +
 	"\x05Apply\x12\x17.troupe.v1.ApplyRequest\x1a\x18.troupe.v1.ApplyResponse\x12@\n" +
 	"\aPreview\x12\x19.troupe.v1.PreviewRequest\x1a\x1a.troupe.v1.PreviewResponse\x124\n" +
@@ -3929,7 +3930,10 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"ListEvents\x12\x1c.troupe.v1.ListEventsRequest\x1a\x1d.troupe.v1.ListEventsResponse\x12F\n" +
 	"\tGetQueues\x12\x1b.troupe.v1.GetQueuesRequest\x1a\x1c.troupe.v1.GetQueuesResponse\x12@\n" +
 	"\aGetTree\x12\x19.troupe.v1.GetTreeRequest\x1a\x1a.troupe.v1.GetTreeResponse\x129\n" +
-	"\x04Logs\x12\x16.troupe.v1.LogsRequest\x1a\x17.troupe.v1.LogsResponse0\x01B*Z(github.com/troupe/troupe/messagesb\x06proto3"
+	"\x04Logs\x12\x16.troupe.v1.LogsRequest\x1a\x17.troupe.v1.LogsResponse0\x01\x12L\n" +
+	"\vListResults\x12\x1d.troupe.v1.ListResultsRequest\x1a\x1e.troupe.v1.ListResultsResponse\x12I\n" +
+	"\n" +
+	"ReadOutput\x12\x1c.troupe.v1.ReadOutputRequest\x1a\x1d.troupe.v1.ReadOutputResponseB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_api_proto_rawDescOnce sync.Once
@@ -4017,9 +4021,13 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(*GetNodeMapRequest)(nil),     // 68: troupe.v1.GetNodeMapRequest
 	(*GetOverviewRequest)(nil),    // 69: troupe.v1.GetOverviewRequest
 	(*GetTreeRequest)(nil),        // 70: troupe.v1.GetTreeRequest
-	(*GetNodeMapResponse)(nil),    // 71: troupe.v1.GetNodeMapResponse
-	(*GetOverviewResponse)(nil),   // 72: troupe.v1.GetOverviewResponse
-	(*GetTreeResponse)(nil),       // 73: troupe.v1.GetTreeResponse
+	(*ListResultsRequest)(nil),    // 71: troupe.v1.ListResultsRequest
+	(*ReadOutputRequest)(nil),     // 72: troupe.v1.ReadOutputRequest
+	(*GetNodeMapResponse)(nil),    // 73: troupe.v1.GetNodeMapResponse
+	(*GetOverviewResponse)(nil),   // 74: troupe.v1.GetOverviewResponse
+	(*GetTreeResponse)(nil),       // 75: troupe.v1.GetTreeResponse
+	(*ListResultsResponse)(nil),   // 76: troupe.v1.ListResultsResponse
+	(*ReadOutputResponse)(nil),    // 77: troupe.v1.ReadOutputResponse
 }
 var file_troupe_v1_api_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.ApplyRequest.pools:type_name -> troupe.v1.PoolDeclaration
@@ -4107,24 +4115,28 @@ var file_troupe_v1_api_proto_depIdxs = []int32{
 	39, // 82: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
 	70, // 83: troupe.v1.TroupeService.GetTree:input_type -> troupe.v1.GetTreeRequest
 	42, // 84: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
-	5,  // 85: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	7,  // 86: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
-	16, // 87: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	18, // 88: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	21, // 89: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	11, // 90: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
-	25, // 91: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	28, // 92: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	71, // 93: troupe.v1.TroupeService.GetNodeMap:output_type -> troupe.v1.GetNodeMapResponse
-	72, // 94: troupe.v1.TroupeService.GetOverview:output_type -> troupe.v1.GetOverviewResponse
-	31, // 95: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	34, // 96: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
-	38, // 97: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	40, // 98: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	73, // 99: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
-	43, // 100: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	85, // [85:101] is the sub-list for method output_type
-	69, // [69:85] is the sub-list for method input_type
+	71, // 85: troupe.v1.TroupeService.ListResults:input_type -> troupe.v1.ListResultsRequest
+	72, // 86: troupe.v1.TroupeService.ReadOutput:input_type -> troupe.v1.ReadOutputRequest
+	5,  // 87: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	7,  // 88: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
+	16, // 89: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	18, // 90: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	21, // 91: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	11, // 92: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
+	25, // 93: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	28, // 94: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	73, // 95: troupe.v1.TroupeService.GetNodeMap:output_type -> troupe.v1.GetNodeMapResponse
+	74, // 96: troupe.v1.TroupeService.GetOverview:output_type -> troupe.v1.GetOverviewResponse
+	31, // 97: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	34, // 98: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
+	38, // 99: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	40, // 100: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	75, // 101: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
+	43, // 102: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	76, // 103: troupe.v1.TroupeService.ListResults:output_type -> troupe.v1.ListResultsResponse
+	77, // 104: troupe.v1.TroupeService.ReadOutput:output_type -> troupe.v1.ReadOutputResponse
+	87, // [87:105] is the sub-list for method output_type
+	69, // [69:87] is the sub-list for method input_type
 	69, // [69:69] is the sub-list for extension type_name
 	69, // [69:69] is the sub-list for extension extendee
 	0,  // [0:69] is the sub-list for field type_name
@@ -4137,7 +4149,9 @@ func file_troupe_v1_api_proto_init() {
 	}
 	file_troupe_v1_logs_proto_init()
 	file_troupe_v1_objects_proto_init()
+	file_troupe_v1_output_proto_init()
 	file_troupe_v1_overview_proto_init()
+	file_troupe_v1_results_proto_init()
 	file_troupe_v1_spec_proto_init()
 	file_troupe_v1_tree_proto_init()
 	file_troupe_v1_api_proto_msgTypes[24].OneofWrappers = []any{}

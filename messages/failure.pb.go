@@ -50,6 +50,8 @@ const (
 	FailureCode_FAILURE_CODE_UNREADABLE FailureCode = 13
 	// The credential is good, but its role may not do this.
 	FailureCode_FAILURE_CODE_FORBIDDEN FailureCode = 14
+	// Only one node has what was asked for, and it has been silent for the node timeout. It may come back.
+	FailureCode_FAILURE_CODE_NODE_UNREACHABLE FailureCode = 15
 )
 
 // Enum value maps for FailureCode.
@@ -70,23 +72,25 @@ var (
 		12: "FAILURE_CODE_UNAUTHENTICATED",
 		13: "FAILURE_CODE_UNREADABLE",
 		14: "FAILURE_CODE_FORBIDDEN",
+		15: "FAILURE_CODE_NODE_UNREACHABLE",
 	}
 	FailureCode_value = map[string]int32{
-		"FAILURE_CODE_UNSPECIFIED":     0,
-		"FAILURE_CODE_INVALID":         1,
-		"FAILURE_CODE_NOT_FOUND":       2,
-		"FAILURE_CODE_EXISTS":          3,
-		"FAILURE_CODE_REMOVED":         4,
-		"FAILURE_CODE_CONFLICT":        5,
-		"FAILURE_CODE_STALE":           6,
-		"FAILURE_CODE_NO_ROOM":         7,
-		"FAILURE_CODE_GRANT_TAKEN":     8,
-		"FAILURE_CODE_UNAVAILABLE":     9,
-		"FAILURE_CODE_OVERLOADED":      10,
-		"FAILURE_CODE_OUTCOME_UNKNOWN": 11,
-		"FAILURE_CODE_UNAUTHENTICATED": 12,
-		"FAILURE_CODE_UNREADABLE":      13,
-		"FAILURE_CODE_FORBIDDEN":       14,
+		"FAILURE_CODE_UNSPECIFIED":      0,
+		"FAILURE_CODE_INVALID":          1,
+		"FAILURE_CODE_NOT_FOUND":        2,
+		"FAILURE_CODE_EXISTS":           3,
+		"FAILURE_CODE_REMOVED":          4,
+		"FAILURE_CODE_CONFLICT":         5,
+		"FAILURE_CODE_STALE":            6,
+		"FAILURE_CODE_NO_ROOM":          7,
+		"FAILURE_CODE_GRANT_TAKEN":      8,
+		"FAILURE_CODE_UNAVAILABLE":      9,
+		"FAILURE_CODE_OVERLOADED":       10,
+		"FAILURE_CODE_OUTCOME_UNKNOWN":  11,
+		"FAILURE_CODE_UNAUTHENTICATED":  12,
+		"FAILURE_CODE_UNREADABLE":       13,
+		"FAILURE_CODE_FORBIDDEN":        14,
+		"FAILURE_CODE_NODE_UNREACHABLE": 15,
 	}
 )
 
@@ -178,7 +182,7 @@ const file_troupe_v1_failure_proto_rawDesc = "" +
 	"\x17troupe/v1/failure.proto\x12\ttroupe.v1\"O\n" +
 	"\aFailure\x12*\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x16.troupe.v1.FailureCodeR\x04code\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage*\xb7\x03\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage*\xda\x03\n" +
 	"\vFailureCode\x12\x1c\n" +
 	"\x18FAILURE_CODE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FAILURE_CODE_INVALID\x10\x01\x12\x1a\n" +
@@ -195,7 +199,8 @@ const file_troupe_v1_failure_proto_rawDesc = "" +
 	"\x1cFAILURE_CODE_OUTCOME_UNKNOWN\x10\v\x12 \n" +
 	"\x1cFAILURE_CODE_UNAUTHENTICATED\x10\f\x12\x1b\n" +
 	"\x17FAILURE_CODE_UNREADABLE\x10\r\x12\x1a\n" +
-	"\x16FAILURE_CODE_FORBIDDEN\x10\x0eB*Z(github.com/troupe/troupe/messagesb\x06proto3"
+	"\x16FAILURE_CODE_FORBIDDEN\x10\x0e\x12!\n" +
+	"\x1dFAILURE_CODE_NODE_UNREACHABLE\x10\x0fB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_failure_proto_rawDescOnce sync.Once

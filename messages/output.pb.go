@@ -23,6 +23,10 @@ const (
 
 // ReadOutputRequest asks a node for the exact bytes that a job's tasks wrote there. The node remembers nothing of a
 // reader, so a request may be repeated.
+//
+// It fails with UNAVAILABLE while the node is between connections, with NODE_UNREACHABLE once the node has been silent
+// for the node timeout, with REMOVED if the node was removed, and with CONFLICT if the node or the leader is of a
+// version that keeps no exact output.
 type ReadOutputRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The job's ID, and the node's.
@@ -35,7 +39,9 @@ type ReadOutputRequest struct {
 	Position []byte `protobuf:"bytes,4,opt,name=position,proto3" json:"position,omitempty"`
 	// If there is nothing to return, wait for more output, or for the end of the first of `tasks`. It waits for five
 	// seconds at most.
-	Wait          bool `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait bool `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`
+	// The most data to return. The default and the limit are 1 MiB, and a busy server lowers it.
+	MaxBytes      uint32 `protobuf:"varint,6,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -103,6 +109,13 @@ func (x *ReadOutputRequest) GetWait() bool {
 		return x.Wait
 	}
 	return false
+}
+
+func (x *ReadOutputRequest) GetMaxBytes() uint32 {
+	if x != nil {
+		return x.MaxBytes
+	}
+	return 0
 }
 
 // OutputRange is a task's output from a point on.
@@ -354,13 +367,14 @@ var File_troupe_v1_output_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_output_proto_rawDesc = "" +
 	"\n" +
-	"\x16troupe/v1/output.proto\x12\ttroupe.v1\x1a\x14troupe/v1/logs.proto\"\x9f\x01\n" +
+	"\x16troupe/v1/output.proto\x12\ttroupe.v1\x1a\x14troupe/v1/logs.proto\"\xbc\x01\n" +
 	"\x11ReadOutputRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\x04R\x04node\x12,\n" +
 	"\x05tasks\x18\x03 \x03(\v2\x16.troupe.v1.OutputRangeR\x05tasks\x12\x1a\n" +
 	"\bposition\x18\x04 \x01(\fR\bposition\x12\x12\n" +
-	"\x04wait\x18\x05 \x01(\bR\x04wait\"\x7f\n" +
+	"\x04wait\x18\x05 \x01(\bR\x04wait\x12\x1b\n" +
+	"\tmax_bytes\x18\x06 \x01(\rR\bmaxBytes\"\x7f\n" +
 	"\vOutputRange\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\x04R\x04task\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12#\n" +

@@ -31,6 +31,8 @@ var methods = byRequest(
 	read(Viewer, (*gateway).getQueues),
 	read(Viewer, (*gateway).getTree),
 	external[*messages.LogsRequest](Viewer),
+	external[*messages.ListResultsRequest](Viewer),
+	read(Viewer, (*gateway).readOutput),
 
 	// ClusterService.
 	read(Viewer, (*gateway).listServers),

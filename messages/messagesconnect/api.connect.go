@@ -71,6 +71,12 @@ const (
 	TroupeServiceGetTreeProcedure = "/troupe.v1.TroupeService/GetTree"
 	// TroupeServiceLogsProcedure is the fully-qualified name of the TroupeService's Logs RPC.
 	TroupeServiceLogsProcedure = "/troupe.v1.TroupeService/Logs"
+	// TroupeServiceListResultsProcedure is the fully-qualified name of the TroupeService's ListResults
+	// RPC.
+	TroupeServiceListResultsProcedure = "/troupe.v1.TroupeService/ListResults"
+	// TroupeServiceReadOutputProcedure is the fully-qualified name of the TroupeService's ReadOutput
+	// RPC.
+	TroupeServiceReadOutputProcedure = "/troupe.v1.TroupeService/ReadOutput"
 )
 
 // TroupeServiceClient is a client for the troupe.v1.TroupeService service.
@@ -107,6 +113,10 @@ type TroupeServiceClient interface {
 	GetTree(context.Context, *messages.GetTreeRequest) (*messages.GetTreeResponse, error)
 	// Logs streams the output of a service's tasks.
 	Logs(context.Context, *messages.LogsRequest) (*connect.ServerStreamForClient[messages.LogsResponse], error)
+	// ListResults returns how the slots of a job finished, and can wait for the next.
+	ListResults(context.Context, *messages.ListResultsRequest) (*messages.ListResultsResponse, error)
+	// ReadOutput returns the exact bytes that a job's tasks wrote on one node, and can wait for more.
+	ReadOutput(context.Context, *messages.ReadOutputRequest) (*messages.ReadOutputResponse, error)
 }
 
 // NewTroupeServiceClient constructs a client for the troupe.v1.TroupeService service. By default,
@@ -216,6 +226,18 @@ func NewTroupeServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(troupeServiceMethods.ByName("Logs")),
 			connect.WithClientOptions(opts...),
 		),
+		listResults: connect.NewClient[messages.ListResultsRequest, messages.ListResultsResponse](
+			httpClient,
+			baseURL+TroupeServiceListResultsProcedure,
+			connect.WithSchema(troupeServiceMethods.ByName("ListResults")),
+			connect.WithClientOptions(opts...),
+		),
+		readOutput: connect.NewClient[messages.ReadOutputRequest, messages.ReadOutputResponse](
+			httpClient,
+			baseURL+TroupeServiceReadOutputProcedure,
+			connect.WithSchema(troupeServiceMethods.ByName("ReadOutput")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -237,6 +259,8 @@ type troupeServiceClient struct {
 	getQueues     *connect.Client[messages.GetQueuesRequest, messages.GetQueuesResponse]
 	getTree       *connect.Client[messages.GetTreeRequest, messages.GetTreeResponse]
 	logs          *connect.Client[messages.LogsRequest, messages.LogsResponse]
+	listResults   *connect.Client[messages.ListResultsRequest, messages.ListResultsResponse]
+	readOutput    *connect.Client[messages.ReadOutputRequest, messages.ReadOutputResponse]
 }
 
 // Apply calls troupe.v1.TroupeService.Apply.
@@ -379,6 +403,24 @@ func (c *troupeServiceClient) Logs(ctx context.Context, req *messages.LogsReques
 	return c.logs.CallServerStream(ctx, connect.NewRequest(req))
 }
 
+// ListResults calls troupe.v1.TroupeService.ListResults.
+func (c *troupeServiceClient) ListResults(ctx context.Context, req *messages.ListResultsRequest) (*messages.ListResultsResponse, error) {
+	response, err := c.listResults.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ReadOutput calls troupe.v1.TroupeService.ReadOutput.
+func (c *troupeServiceClient) ReadOutput(ctx context.Context, req *messages.ReadOutputRequest) (*messages.ReadOutputResponse, error) {
+	response, err := c.readOutput.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // TroupeServiceHandler is an implementation of the troupe.v1.TroupeService service.
 type TroupeServiceHandler interface {
 	// Apply stores pools and services, all or none.
@@ -413,6 +455,10 @@ type TroupeServiceHandler interface {
 	GetTree(context.Context, *messages.GetTreeRequest) (*messages.GetTreeResponse, error)
 	// Logs streams the output of a service's tasks.
 	Logs(context.Context, *messages.LogsRequest, *connect.ServerStream[messages.LogsResponse]) error
+	// ListResults returns how the slots of a job finished, and can wait for the next.
+	ListResults(context.Context, *messages.ListResultsRequest) (*messages.ListResultsResponse, error)
+	// ReadOutput returns the exact bytes that a job's tasks wrote on one node, and can wait for more.
+	ReadOutput(context.Context, *messages.ReadOutputRequest) (*messages.ReadOutputResponse, error)
 }
 
 // NewTroupeServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -518,6 +564,18 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(troupeServiceMethods.ByName("Logs")),
 		connect.WithHandlerOptions(opts...),
 	)
+	troupeServiceListResultsHandler := connect.NewUnaryHandlerSimple(
+		TroupeServiceListResultsProcedure,
+		svc.ListResults,
+		connect.WithSchema(troupeServiceMethods.ByName("ListResults")),
+		connect.WithHandlerOptions(opts...),
+	)
+	troupeServiceReadOutputHandler := connect.NewUnaryHandlerSimple(
+		TroupeServiceReadOutputProcedure,
+		svc.ReadOutput,
+		connect.WithSchema(troupeServiceMethods.ByName("ReadOutput")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/troupe.v1.TroupeService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case TroupeServiceApplyProcedure:
@@ -552,6 +610,10 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 			troupeServiceGetTreeHandler.ServeHTTP(w, r)
 		case TroupeServiceLogsProcedure:
 			troupeServiceLogsHandler.ServeHTTP(w, r)
+		case TroupeServiceListResultsProcedure:
+			troupeServiceListResultsHandler.ServeHTTP(w, r)
+		case TroupeServiceReadOutputProcedure:
+			troupeServiceReadOutputHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -623,4 +685,12 @@ func (UnimplementedTroupeServiceHandler) GetTree(context.Context, *messages.GetT
 
 func (UnimplementedTroupeServiceHandler) Logs(context.Context, *messages.LogsRequest, *connect.ServerStream[messages.LogsResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.Logs is not implemented"))
+}
+
+func (UnimplementedTroupeServiceHandler) ListResults(context.Context, *messages.ListResultsRequest) (*messages.ListResultsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.ListResults is not implemented"))
+}
+
+func (UnimplementedTroupeServiceHandler) ReadOutput(context.Context, *messages.ReadOutputRequest) (*messages.ReadOutputResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.ReadOutput is not implemented"))
 }
