@@ -40,7 +40,7 @@ type suite struct{ nomad string }
 // Benchmarks returns those of this package. With the path of Nomad, the process must be isolated.
 func Benchmarks(nomad string) []lab.Benchmark {
 	s := suite{nomad}
-	return []lab.Benchmark{
+	return append([]lab.Benchmark{
 		{Name: "placement", Run: s.placement},
 		{Name: "short_tasks", Run: shortTasks},
 		s.compared(startLatency, 1, column{"start_latency", "ms", median}),
@@ -55,7 +55,7 @@ func Benchmarks(nomad string) []lab.Benchmark {
 		{Name: "slow_disk", Extra: true, Run: slowDisk},
 		{Name: "noisy_neighbour", Extra: true, Run: noisyNeighbour},
 		{Name: "agent_churn", Extra: true, Run: agentChurn},
-	}
+	}, commandBenchmarks...)
 }
 
 // sampler takes one sample from a cluster that has no process yet. It returns a figure for each column of its

@@ -3,6 +3,7 @@
 package peers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ type troupe struct {
 	lab     *lab.Lab
 	servers []*lab.Server
 	agent   *lab.Process
+	// agentCPUs is what the agent offers, if not lab.AgentCPUs.
+	agentCPUs int
 }
 
 func (t *troupe) Program() string { return t.lab.Troupe }
@@ -56,7 +59,7 @@ func (t *troupe) StartAgent(ctx context.Context, program string) error {
 		return err
 	}
 	command := exec.Command(program, "agent", "--name", "agent", "--data-dir", t.agentDir(),
-		"--cpu", fmt.Sprint(lab.AgentCPUs), "--memory", fmt.Sprint(lab.AgentMiB, "MiB"))
+		"--cpu", fmt.Sprint(cmp.Or(t.agentCPUs, lab.AgentCPUs)), "--memory", fmt.Sprint(lab.AgentMiB, "MiB"))
 	command.Env = append(os.Environ(), "TROUPE_JOIN="+token)
 	t.agent, err = t.lab.Start("agent", command)
 	return err
