@@ -1,0 +1,266 @@
+package filetree
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"syscall"
+
+	"github.com/troupe/troupe/internal/blob"
+)
+
+// Target is a tree, and where it goes.
+type Target struct {
+	Tree blob.ID
+	// Dir is a clean, relative path, which is made if need be. Empty is the top.
+	Dir string
+}
+
+// UnpackOptions may all be left out.
+type UnpackOptions struct {
+	// Owner is given all that is made.
+	Owner *Owner
+	// Progress is told of so many more bytes that have been written. It is called from several goroutines.
+	Progress func(bytes int64)
+}
+
+// Unpack makes the files of trees in a directory. It replaces nothing, and passes through no link. Trees may overlap
+// where they agree, and a directory that exists is used as it is. After an error, what it made is incomplete.
+func Unpack(ctx context.Context, store blob.Store, root *os.Root, targets []Target, options UnpackOptions) error {
+	u := &unpacker{store: store, root: root, UnpackOptions: options, dirs: map[string]bool{".": false}}
+	if len(targets) > 1 {
+		u.made = map[string]*Entry{}
+	}
+	trees := make([]blob.ID, len(targets))
+	for i, target := range targets {
+		trees[i] = target.Tree
+		if dir := cmp.Or(target.Dir, "."); dir != "." && !validPath(dir) {
+			return unfit("%q is not a path inside the directory", dir)
+		} else if err := u.makeDir(dir); err != nil {
+			return err
+		}
+	}
+	err := inBatches(ctx, u.writePieces, func(batches *batcher[piece]) error {
+		return Read(batches.ctx, store, trees, func(tree int, entry Entry) error {
+			entry.Path = path.Join(targets[tree].Dir, entry.Path)
+			return u.add(batches, &entry)
+		})
+	})
+	if err != nil {
+		return err
+	}
+	// What a directory holds comes first, since its mode may shut it.
+	slices.SortStableFunc(u.unfinished, func(a, b *Entry) int { return comparePaths(b.Path, a.Path) })
+	for _, entry := range u.unfinished {
+		if err := u.open(root, entry.Path, readFlags, func(file *os.File) error { return u.finish(file, entry) }); err != nil {
+			return fileError("write", entry.Path, err)
+		}
+	}
+	return nil
+}
+
+type unpacker struct {
+	store blob.Store
+	root  *os.Root
+	UnpackOptions
+
+	// dirs has the paths that are known to be real directories. It is true for those that were made here, and have not
+	// had an entry yet.
+	dirs map[string]bool
+	// made has the files and links by their paths, if there are several trees.
+	made map[string]*Entry
+	// unfinished has the directories and the files of several blobs, which get their modes last.
+	unfinished []*Entry
+}
+
+// add makes an entry, or leaves that to a batch.
+func (u *unpacker) add(batches *batcher[piece], entry *Entry) error {
+	if earlier := u.made[entry.Path]; earlier != nil {
+		if earlier.Mode == entry.Mode && earlier.Target == entry.Target && slices.Equal(earlier.Blobs, entry.Blobs) {
+			return nil
+		}
+		return clash(entry.Path)
+	}
+	if entry.Mode.IsDir() {
+		err := u.makeDir(entry.Path)
+		if u.dirs[entry.Path] {
+			u.dirs[entry.Path] = false
+			u.unfinished = append(u.unfinished, entry)
+		}
+		return err
+	}
+	if err := u.makeDir(path.Dir(entry.Path)); err != nil {
+		return err
+	}
+	if u.made != nil {
+		u.made[entry.Path] = entry
+	}
+	if err := u.create(entry); err != nil {
+		return writeError(entry.Path, err)
+	}
+	for index := range entry.Blobs {
+		next := piece{entry, index}
+		if err := batches.add(next, next.size()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const (
+	writeFlags  = os.O_WRONLY | syscall.O_NONBLOCK
+	createFlags = writeFlags | os.O_CREATE | os.O_EXCL
+)
+
+// create makes a link or a file, except a file of one blob, which is made when that arrives.
+func (u *unpacker) create(entry *Entry) error {
+	switch {
+	case entry.Target != "":
+		if err := u.root.Symlink(entry.Target, entry.Path); err != nil {
+			return errors.Unwrap(err)
+		}
+		return u.chown(entry.Path)
+	case len(entry.Blobs) == 0:
+		return u.open(u.root, entry.Path, createFlags, func(file *os.File) error { return u.finish(file, entry) })
+	case len(entry.Blobs) > 1:
+		u.unfinished = append(u.unfinished, entry)
+		return u.open(u.root, entry.Path, createFlags, func(*os.File) error { return nil })
+	}
+	return nil
+}
+
+// makeDir sees to it that a path and all that lead to it are directories, and not links.
+func (u *unpacker) makeDir(name string) error {
+	if _, known := u.dirs[name]; known {
+		return nil
+	}
+	if err := u.makeDir(path.Dir(name)); err != nil {
+		return err
+	}
+	if u.made[name] != nil {
+		return clash(name)
+	}
+	err := u.root.Mkdir(name, 0o755)
+	if errors.Is(err, fs.ErrExist) {
+		if info, err := u.root.Lstat(name); err == nil && info.IsDir() {
+			u.dirs[name] = false
+			return nil
+		}
+	} else if err == nil {
+		u.dirs[name] = true
+		err = u.chown(name)
+	}
+	return writeError(name, err)
+}
+
+func (u *unpacker) writePieces(ctx context.Context, pieces []piece) error {
+	ids := make([]blob.ID, len(pieces))
+	for i, piece := range pieces {
+		ids[i] = piece.id()
+	}
+	// A root walks a path step by step each time, so the directory of the last file is kept open.
+	var dir *os.Root
+	var dirName string
+	closeDir := func() {
+		if dir != nil {
+			dir.Close()
+		}
+	}
+	defer closeDir()
+	done := 0
+	err := u.store.Get(ctx, ids, func(got blob.Blob) (err error) {
+		next := pieces[done]
+		if name := path.Dir(next.entry.Path); name != dirName {
+			closeDir()
+			// With the final ".", anything but a directory is refused before it is opened.
+			dir, err = u.root.OpenRoot(name + "/.")
+			dirName = name
+		}
+		if err == nil {
+			err = u.write(dir, next, got.Data)
+		}
+		done++
+		return writeError(next.entry.Path, err)
+	})
+	if errors.Is(err, blob.ErrGone) {
+		return u.nameGone(ctx, pieces[done:], err)
+	}
+	return err
+}
+
+// nameGone finds the file that a blob is gone from.
+func (u *unpacker) nameGone(ctx context.Context, pieces []piece, cause error) error {
+	for _, piece := range pieces {
+		err := u.store.Get(ctx, []blob.ID{piece.id()}, func(blob.Blob) error { return nil })
+		if err != nil {
+			return fmt.Errorf("cannot get %q: %w", piece.entry.Path, err)
+		}
+	}
+	return cause
+}
+
+func (u *unpacker) write(dir *os.Root, piece piece, data []byte) error {
+	if int64(len(data)) != piece.size() {
+		return unfit("its blobs do not add up to its size")
+	}
+	whole := len(piece.entry.Blobs) == 1
+	flags := writeFlags
+	if whole {
+		flags = createFlags
+	}
+	return u.open(dir, path.Base(piece.entry.Path), flags, func(file *os.File) error {
+		if _, err := file.WriteAt(data, piece.offset()); err != nil {
+			return err
+		}
+		if u.Progress != nil {
+			u.Progress(piece.size())
+		}
+		if whole {
+			return u.finish(file, piece.entry)
+		}
+		return nil
+	})
+}
+
+func (u *unpacker) open(dir *os.Root, name string, flags int, use func(*os.File) error) error {
+	file, err := dir.OpenFile(name, flags, 0o600)
+	if err != nil {
+		return err
+	}
+	err = use(file)
+	return cmp.Or(err, file.Close())
+}
+
+// finish gives a file its owner and its mode, whatever the umask.
+func (u *unpacker) finish(file *os.File, entry *Entry) error {
+	if u.Owner != nil {
+		if err := file.Chown(u.Owner.UID, u.Owner.GID); err != nil {
+			return err
+		}
+	}
+	return file.Chmod(entry.Mode.Perm())
+}
+
+func (u *unpacker) chown(name string) error {
+	if u.Owner == nil {
+		return nil
+	}
+	return u.root.Lchown(name, u.Owner.UID, u.Owner.GID)
+}
+
+func clash(name string) error { return unfit("there are two different things for the path %q", name) }
+
+func writeError(name string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, fs.ErrExist):
+		return clash(name)
+	}
+	return fileError("write", name, err)
+}
