@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -107,7 +108,24 @@ func (s *server) Do(request *http.Request) (*http.Response, error) {
 		return nil, mark(err)
 	}
 	response.Body = markedBody{response.Body, mark}
+	if response.StatusCode != http.StatusOK {
+		return withWholeBody(response)
+	}
 	return response, nil
+}
+
+// withWholeBody reads a refusal to its end. If it were cut short, Connect would drop the network's error, and guess a
+// code from the HTTP status.
+func withWholeBody(response *http.Response) (*http.Response, error) {
+	const maxRefusalBytes = 1 << 20
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxRefusalBytes))
+	if err != nil {
+		return nil, err
+	}
+	whole := *response
+	whole.Body = io.NopCloser(bytes.NewReader(body))
+	return &whole, nil
 }
 
 // lost returns the error of a call that the network or its context has ended.

@@ -895,10 +895,11 @@ func (x *Input) GetJob() string {
 // ItemFormat says how a task reads its item.
 type ItemFormat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// If any are given, an item is a row of these columns, each of which is the variable TROUPE_ITEM_<NAME>.
+	// If any are given, an item is a row of these columns, each of which is the variable TROUPE_ITEM_<NAME>. A row is
+	// a line of CSV with commas, or for one column the value itself.
 	Columns []string `protobuf:"bytes,1,rep,name=columns,proto3" json:"columns,omitempty"`
-	// The character between the columns. A row is written as in CSV.
-	Delimiter     string `protobuf:"bytes,2,opt,name=delimiter,proto3" json:"delimiter,omitempty"`
+	// An item may stand for any bytes. Each character from U+10FF80 up is then the byte with its low eight bits.
+	AnyBytes      bool `protobuf:"varint,2,opt,name=any_bytes,json=anyBytes,proto3" json:"any_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -940,11 +941,11 @@ func (x *ItemFormat) GetColumns() []string {
 	return nil
 }
 
-func (x *ItemFormat) GetDelimiter() string {
+func (x *ItemFormat) GetAnyBytes() bool {
 	if x != nil {
-		return x.Delimiter
+		return x.AnyBytes
 	}
-	return ""
+	return false
 }
 
 // ActorSpec asks for an actor of a kind that the hosts of some nodes have registered.
@@ -2730,11 +2731,11 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\x05Input\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04tree\x18\x02 \x01(\fR\x04tree\x12\x10\n" +
-	"\x03job\x18\x03 \x01(\tR\x03job\"D\n" +
+	"\x03job\x18\x03 \x01(\tR\x03job\"C\n" +
 	"\n" +
 	"ItemFormat\x12\x18\n" +
-	"\acolumns\x18\x01 \x03(\tR\acolumns\x12\x1c\n" +
-	"\tdelimiter\x18\x02 \x01(\tR\tdelimiter\"\x7f\n" +
+	"\acolumns\x18\x01 \x03(\tR\acolumns\x12\x1b\n" +
+	"\tany_bytes\x18\x02 \x01(\bR\banyBytes\"\x7f\n" +
 	"\tActorSpec\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x16\n" +

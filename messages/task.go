@@ -42,7 +42,8 @@ func (t *Task) ShallowCopy() *Task {
 		CreatedAt: t.CreatedAt, StartedAt: t.StartedAt, EndedAt: t.EndedAt,
 		ExitCode: t.ExitCode, Reason: t.Reason, Handover: t.Handover, Restarts: t.Restarts,
 		Devices: t.Devices, Ports: t.Ports, PlacedAt: t.PlacedAt, GangPlacement: t.GangPlacement,
-		Refreshed: t.Refreshed, Health: t.Health, Volumes: t.Volumes, unknownFields: t.unknownFields,
+		Refreshed: t.Refreshed, Health: t.Health, Volumes: t.Volumes, Result: t.Result, Inputs: t.Inputs,
+		unknownFields: t.unknownFields,
 	}
 }
 
