@@ -27,6 +27,7 @@ import (
 
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/itemlist"
 	"github.com/troupe/troupe/jobfile/internal/keys"
 	"github.com/troupe/troupe/jobfile/internal/source"
 	"github.com/troupe/troupe/jobfile/internal/tree"
@@ -74,11 +75,16 @@ func Read(paths []string, options Options) (_ *messages.ApplyRequest, warnings [
 	return r.request, r.warnings, nil
 }
 
-// ReadItems reads a list with one item on each line, from stdin if the path is "-". Blank lines,
-// and spaces around an item, are dropped. So are repeats, with a warning.
-func ReadItems(path string, stdin io.Reader) (items []string, warnings []error, _ error) {
-	return keys.ReadItems(path, stdin)
+// ListOptions say what kind of list a file of items is. The zero is one item on each line.
+type ListOptions = itemlist.Options
+
+// ReadItems reads a list of items, from stdin if the path is "-". Repeats are dropped, with a warning.
+func ReadItems(path string, stdin io.Reader, options ListOptions) (itemlist.List, error) {
+	return itemlist.Read(path, stdin, options)
 }
+
+// ParseDelimiter reads the character between a list's columns, or its name.
+func ParseDelimiter(text string) (rune, error) { return itemlist.ParseDelimiter(text) }
 
 // Schema returns the JSON Schema of a job file, for editors.
 func Schema() ([]byte, error) { return keys.Schema() }

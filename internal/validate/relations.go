@@ -17,6 +17,8 @@ var relations = []struct {
 	names            func(*messages.ServiceSpec) []string
 }{
 	{"after", "none of them could start", (*messages.ServiceSpec).GetAfter},
+	{"inputs", "none of them could start, since each needs the next",
+		func(s *messages.ServiceSpec) []string { return slices.Concat(s.GetAfter(), s.Upstream()) }},
 	{"placement.with", "none of them could be placed: leave it out of one, and the others follow that one",
 		func(s *messages.ServiceSpec) []string { return s.GetPlacement().GetWith() }},
 	{"placement.replaces", "they would drive each other away for ever", func(s *messages.ServiceSpec) []string {
@@ -24,7 +26,7 @@ var relations = []struct {
 	}},
 	{"placement.with", "none of them could start, since each is after the next or with it",
 		func(s *messages.ServiceSpec) []string {
-			return slices.Concat(s.GetAfter(), s.GetPlacement().GetWith())
+			return slices.Concat(s.GetAfter(), s.Upstream(), s.GetPlacement().GetWith())
 		}},
 }
 

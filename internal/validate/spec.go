@@ -59,7 +59,7 @@ func validateSpec(s *messages.ServiceSpec) *Error {
 	return cmp.Or(
 		validateHosted(s), validateContainer(s), validateMounts(s), validateCounts(s), validateGang(s),
 		validatePlacement(s), validateRestartPolicy(s.Restart), validateTemplate(s.Template), validateHealth(s),
-		validateUpdate(s), validateSchedule(s),
+		validateUpdate(s), validateSchedule(s), validateBatch(s),
 	)
 }
 

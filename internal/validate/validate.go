@@ -198,7 +198,7 @@ func validateDeclaration(d *messages.ServiceDeclaration) *Error {
 	case len(d.Items) > maxSlots:
 		return invalid("each", "has %d items, and the limit is %d", len(d.Items), maxSlots)
 	}
-	return validateItems(d.Items)
+	return cmp.Or(validateItems(d.Items), validateItemsOf(d))
 }
 
 func validateItems(items []string) *Error {

@@ -25,6 +25,10 @@ var withoutKey = map[protoreflect.FullName]bool{
 	"troupe.v1.TaskTemplate.source_dir":     true,
 	"troupe.v1.TaskTemplate.cpu_assumed":    true,
 	"troupe.v1.TaskTemplate.secret_changes": true,
+	// These are set from the file of items, and by whoever sends the inputs.
+	"troupe.v1.ItemFormat.columns":   true,
+	"troupe.v1.ItemFormat.any_bytes": true,
+	"troupe.v1.Input.tree":           true,
 }
 
 // baseSpec has what some fields need before a change in them means anything.
@@ -128,6 +132,8 @@ func next(value protoreflect.Value) protoreflect.Value {
 	case uint32:
 		return protoreflect.ValueOf(v + 1)
 	case uint64:
+		return protoreflect.ValueOf(v + 1)
+	case float64:
 		return protoreflect.ValueOf(v + 1)
 	case []byte:
 		return protoreflect.ValueOf([]byte(string(v) + "x"))

@@ -1,39 +1,67 @@
 package keys
 
 import (
-	"io"
 	"strconv"
-	"strings"
 
-	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/jobfile/internal/itemlist"
 	"github.com/troupe/troupe/jobfile/internal/source"
 	"github.com/troupe/troupe/jobfile/internal/tree"
 )
 
-// A server has the same limits. They are checked here too, where an item's line is known.
-const (
-	maxItems     = maxSlots
-	maxItemBytes = 16 << 10
-)
-
-var itemsFile = record("", func(path *string) []descriptor {
-	return []descriptor{
-		key("file", path, filePath, "A file with one item on each line, relative to the job file.").required(),
-	}
-})
-
-// items is a list, or the file that has it.
-func (s *Service) items() kind[[]string] {
-	schema := func() shape { return either(array(verbatim.schema()), itemsFile.schema()) }
-	return kind[[]string]{read: s.readItems, write: writeItems, schema: schema}
+// each is a value of the key each: a list, or the job that has one.
+type each struct {
+	itemlist.List
+	job string
 }
 
-// itemsOf is nil only if the key is not set.
-func itemsOf(s *Service) []string {
-	if !s.Spec.Itemised {
+// itemSource is the key each as a map.
+type itemSource struct {
+	file, job string
+	options   itemlist.Options
+}
+
+var itemSourceKind = record("", func(s *itemSource) []descriptor {
+	return []descriptor{
+		key("file", &s.file, filePath, "A file with one item on each line, relative to the job file."),
+		key("header", &s.options.Header, boolean.withoutZero(),
+			"The file is CSV or TSV with a header, and each column is `TROUPE_ITEM_<NAME>`. Default: `false`."),
+		key("delimiter", &s.options.Delimiter, delimiter,
+			"With `header`: the character between the columns, or `tab`. Default: whichever fits."),
+		key("zero", &s.options.Zero, boolean.withoutZero(),
+			"Each item of the file ends in a zero byte, and is any bytes. Default: `false`."),
+		key("job", &s.job, identifier,
+			"In place of `file`: the [same items as that job](pipelines.md), each once it has succeeded there."),
+	}
+}).
+	exclusive("cannot be set with the other: the items come from a file or from a job", "file", "job").
+	exclusive("cannot be set with the other: a table is made of lines", "header", "zero")
+
+var delimiter = scalar(verbatim.schema, func(f tree.Field) (rune, error) {
+	value, err := itemlist.ParseDelimiter(f.Text)
+	if err != nil {
+		return 0, f.Errorf("%v", err)
+	}
+	return value, nil
+})
+
+func (s *Service) each() kind[*each] {
+	schema := func() shape { return either(array(verbatim.schema()), itemSourceKind.schema()) }
+	return kind[*each]{read: s.readEach, write: writeItems, schema: schema}
+}
+
+// eachOf is nil only if the key is not set.
+func eachOf(s *Service) *each {
+	if !s.Spec.Itemised && s.Spec.ItemsFrom == "" {
 		return nil
 	}
-	return append([]string{}, s.Items...)
+	return &each{List: itemlist.List{Items: s.Items}, job: s.Spec.ItemsFrom}
+}
+
+func (s *Service) setEach(e *each) {
+	s.SetItems(e.Items)
+	s.Spec.ItemsFrom = e.job
+	s.Spec.Template.ItemFormat = e.Format
+	s.Warnings = append(s.Warnings, e.Warnings...)
 }
 
 // SetItems sets the key each.
@@ -42,13 +70,16 @@ func (s *Service) SetItems(items []string) {
 	s.Items = items
 }
 
-func writeItems(items []string, as form) any {
-	if as == forPlan {
+func writeItems(e *each, as form) any {
+	switch {
+	case e.job != "":
+		return itemSourceKind.inline().write(&itemSource{job: e.job}, as)
+	case as == forPlan:
 		// The items are stored apart from the spec.
 		return literal("[…]")
 	}
-	written := writeEach(verbatim, items, as)
-	for i, item := range items {
+	written := writeEach(verbatim, e.Items, as)
+	for i, item := range e.Items {
 		if n, err := strconv.Atoi(item); err == nil && strconv.Itoa(n) == item {
 			written[i] = n
 		}
@@ -56,103 +87,43 @@ func writeItems(items []string, as form) any {
 	return written
 }
 
-func (s *Service) readItems(f tree.Field) ([]string, error) {
+func (s *Service) readEach(f tree.Field) (*each, error) {
 	if f.IsMap() {
-		return s.readItemsFile(f)
+		return s.readItemSource(f)
 	}
 	if !f.IsList() {
-		return nil, f.Want("a list, or {file: items.txt}")
+		return &each{}, f.Want("a list, or {file: items.txt}")
 	}
-	var set itemSet
+	var set itemlist.Set
 	for _, element := range f.Elements() {
 		item, err := element.Verbatim()
 		if err == nil || element.Null {
-			err = set.add(item, element)
+			err = set.Add(item, element)
 		}
 		if err != nil {
-			return nil, err
+			return &each{}, err
 		}
 	}
-	s.Warnings = append(s.Warnings, set.warnings(f)...)
-	return set.items, nil
+	return &each{List: set.List(f)}, nil
 }
 
-func (s *Service) readItemsFile(f tree.Field) ([]string, error) {
-	path, err := itemsFile.read(f)
-	if err != nil {
-		return nil, err
-	}
-	if *path == "" || *path == source.Stdin {
-		return nil, f.Errorf("needs the name of a file, as in {file: items.txt}")
-	}
-	items, warnings, err := ReadItems(source.Resolve(s.origin.Base, *path), nil)
-	if err != nil {
-		return nil, f.Errorf("%v", err)
-	}
-	s.Warnings = append(s.Warnings, warnings...)
-	return items, nil
-}
-
-// ReadItems reads a file with one item on each line.
-func ReadItems(path string, stdin io.Reader) (items []string, warnings []error, _ error) {
-	text, err := source.ReadText(path, stdin, source.MaxRequestBytes)
-	if err != nil {
-		return nil, nil, err
-	}
-	list := tree.Field{At: source.Position{File: source.Name(path)}}
-	var set itemSet
-	for at, item := range source.Lines(list.At.File, text) {
-		if strings.Contains(item, "\x1b[") {
-			return nil, nil, at.Errorf(
-				"has a terminal's colour codes: make the list again without colour, as with --color=never")
-		}
-		if err := set.add(item, tree.Field{At: at}); err != nil {
-			return nil, nil, err
-		}
-	}
-	return set.items, set.warnings(list), nil
-}
-
-// itemSet gathers items in their order, without repeats.
-type itemSet struct {
-	items   []string
-	seen    map[string]bool
-	repeats int
-	// The first repeat, and where it is.
-	repeat     string
-	repeatedAt tree.Field
-}
-
-func (s *itemSet) add(item string, f tree.Field) error {
+func (s *Service) readItemSource(f tree.Field) (*each, error) {
+	from, err := itemSourceKind.read(f)
 	switch {
-	case item == "":
-		return f.Errorf("an item is empty: remove it")
-	case len(item) > maxItemBytes:
-		return f.Errorf("an item has %d bytes, and the limit is %d: pass the name of a file instead of its content",
-			len(item), maxItemBytes)
-	case s.seen[item]:
-		s.repeats++
-		if s.repeats == 1 {
-			s.repeat, s.repeatedAt = item, f
-		}
-		return nil
-	case len(s.items) == maxItems:
-		return f.Errorf("there are more than %d items: split them among several jobs", maxItems)
-	case s.seen == nil:
-		s.seen = map[string]bool{}
+	case err != nil:
+		return &each{}, err
+	case from.job != "" && from.options != itemlist.Options{}:
+		return &each{}, f.Errorf("takes only job: header, delimiter and zero describe a file")
+	case from.job != "":
+		return &each{job: from.job}, nil
+	case from.file == "" || from.file == source.Stdin:
+		return &each{}, f.Errorf("needs the name of a file, as in {file: items.txt}")
+	case from.options.Delimiter != 0 && !from.options.Header:
+		return &each{}, f.Errorf("has a delimiter, which needs header: true")
 	}
-	s.seen[item] = true
-	s.items = append(s.items, item)
-	return nil
-}
-
-func (s *itemSet) warnings(list tree.Field) []error {
-	switch {
-	case len(s.items) == 0:
-		return []error{list.Errorf("has no items, so nothing will run")}
-	case s.repeats > 0:
-		dropped := units.Count(s.repeats, "repeated item")
-		return []error{s.repeatedAt.Errorf("dropped %s, beginning with %s", dropped, units.Quote(s.repeat))}
+	list, err := itemlist.Read(source.Resolve(s.origin.Base, from.file), nil, from.options)
+	if err != nil {
+		return &each{}, f.Errorf("%v", err)
 	}
-	return nil
+	return &each{List: list}, nil
 }

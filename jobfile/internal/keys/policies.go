@@ -2,6 +2,7 @@ package keys
 
 import (
 	"cmp"
+	"strconv"
 	"strings"
 
 	"github.com/troupe/troupe/internal/units"
@@ -23,6 +24,9 @@ func restart(job bool) kind[*messages.RestartPolicy] {
 			key("max_delay", &p.MaxDelay, duration, "The longest wait. Default: `1m`, or `delay` if more."),
 			key("fatal_exit_codes", &p.FatalExitCodes, listOf(exitCode),
 				"Exit codes, from 1 to 255, that fail the slot at once."),
+			key("memory_factor", &p.MemoryFactor, factor,
+				"For a job: after a task has run out of memory, the next of its slot gets this many times as much, "+
+					"up to 16. Default: 1."),
 		}
 	})
 }
@@ -44,6 +48,14 @@ func restartCondition(job bool) kind[messages.RestartCondition] {
 		return f.Errorf("any is only for services, since a job's slot is done once it succeeds: use on-failure or none")
 	})
 }
+
+var factor = scalar(types("number", "string").self, func(f tree.Field) (float64, error) {
+	value, err := strconv.ParseFloat(strings.TrimSpace(f.Text), 64)
+	if err != nil || value == 0 {
+		return 0, f.Want("a number from 1 up, such as 1.5")
+	}
+	return value, nil
+})
 
 var exitCode = scalar(integer(1, 255), func(f tree.Field) (int32, error) {
 	code, err := readCount(f, 0)

@@ -58,7 +58,7 @@ func serviceKeys(s *Service) []descriptor {
 		key("completions", &spec.Count, optional(count(0, maxSlots)),
 			"The number of slots, from 0 to 1,000,000. The job succeeds if every slot does. Default: 1.").
 			onlyFor("job"),
-		computed("each", itemsOf(s), s.SetItems, s.items(),
+		computed("each", eachOf(s), s.setEach, s.each(),
 			"One slot for each [item](#items), in place of `replicas` or `completions`."),
 		computed("global", spec.IsGlobal(), func(global bool) { s.SetMode(spec.IsJob(), global) }, boolean,
 			"One slot on each node, in place of `replicas`, `completions` or `each`. Default: `false`."),
@@ -99,6 +99,15 @@ func serviceKeys(s *Service) []descriptor {
 			"A map of environment variables. A value may be `{secret: NAME}`."),
 		key("files", &t.Files, byName("{web.conf: {from: ./web.conf}}", verbatim, s.file()),
 			"[Files](secrets.md#files) for the task, by name: `{web.conf: {from: ./web.conf}}`."),
+		key("inputs", &t.Inputs, listOf(input),
+			"[Files and directories to send](files.md), relative to the job file, and `{job: NAME}` for "+
+				"[that job's outputs](pipelines.md). They are put in each task's directory."),
+		key("send_item", &t.SendItems, boolean.withoutZero(),
+			"Each item names a file or directory, which is sent to its own task. Default: `false`."),
+		key("outputs", &t.Outputs, listOf(filePath),
+			"Patterns of [files to store](files.md) from each task's directory, such as `\"*.bam\"`.").onlyFor("job"),
+		key("keep", &spec.Keep, duration,
+			"How long output and results are kept once the job has ended. Default: `7d`.").onlyFor("job"),
 		computed("volumes", t.Mounts(), func(all []*messages.Mount) { t.ProcessMounts = all }, listOf(s.mount()),
 			"[Volumes and paths](volumes.md) to mount, such as `[\"data:/data\", \"/etc/ssl:/ssl:ro\"]`, "+
 				"or for a process `[\"data:db\"]`."),
@@ -204,9 +213,9 @@ func (r *ServiceReader) Read(namespace string, body tree.Field, origin source.Or
 	if t.Container != nil {
 		t.Container.Mounts, t.ProcessMounts = t.ProcessMounts, nil
 	}
-	// Only a process without volumes starts in the file's directory. For any other task, applying the file from
-	// elsewhere must change nothing.
-	if t.Container == nil && t.Actor == nil && len(t.ProcessMounts) == 0 {
+	// Only a process without volumes or files starts in the file's directory. For any other task, applying the file
+	// from elsewhere must change nothing. Whoever sends files needs the directory until they are sent.
+	if t.Container == nil && t.Actor == nil && len(t.ProcessMounts) == 0 && !t.HasFiles() || t.SendsFiles() {
 		t.SourceDir = origin.Dir
 	}
 	return &Service{Spec: proto.CloneOf(spec), Items: s.Items, Warnings: s.Warnings}, nil

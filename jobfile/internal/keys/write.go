@@ -79,6 +79,13 @@ func FlattenSpec(spec *messages.ServiceSpec) map[string]string {
 	if dir := spec.Template.SourceDir; dir != "" {
 		values["(directory)"] = spell(dir)
 	}
+	// These come from the file of items.
+	if columns := spec.Template.ItemFormat.GetColumns(); len(columns) > 0 {
+		values["(columns)"] = spell(writeEach(verbatim, columns, forPlan))
+	}
+	if spec.Template.ItemFormat.GetAnyBytes() {
+		values["each.zero"] = spell(true)
+	}
 	if changes := spec.Template.SecretChanges; changes > 0 {
 		values["(changes of secrets)"] = spell(changes)
 	}

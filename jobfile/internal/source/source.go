@@ -32,20 +32,23 @@ const (
 	unmarkedUTF16 = "looks like UTF-16 with no byte-order mark: save it as UTF-8, as with iconv -f UTF-16%s -t UTF-8"
 )
 
-// ErrTooLarge is about a file that is over its limit.
-var ErrTooLarge = errors.New("is too large")
+var (
+	// ErrTooLarge is about a file that is over its limit.
+	ErrTooLarge = errors.New("is too large")
+	// ErrNUL and ErrEncoding are about a line that is not text.
+	ErrNUL      = errors.New("has a NUL byte, so it is not text: save it as UTF-8, with line breaks between the lines")
+	ErrEncoding = errors.New("this line is not valid UTF-8 or UTF-16: save the file as UTF-8")
+)
 
 var lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
 
 // ReadText returns a file as UTF-8 with line feeds. The file is UTF-8, unless a byte-order mark says that it is UTF-16.
 func ReadText(path string, stdin io.Reader, limit int) (string, error) {
 	at := Position{File: Name(path)}
-	data, err := ReadBytes(path, stdin, limit+1)
+	data, err := ReadWhole(path, stdin, limit)
 	switch {
 	case err != nil:
-		return "", at.Errorf("cannot be read: %w", Cause(err))
-	case len(data) > limit:
-		return "", at.Errorf("%w (the limit is %d MiB)", ErrTooLarge, limit>>20)
+		return "", err
 	case bytes.HasPrefix(data, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(data, []byte("\x00\x00\xfe\xff")):
 		return "", at.Errorf("is UTF-32: save it as UTF-8")
 	case bytes.HasPrefix(data, []byte("PK\x03\x04")), bytes.HasPrefix(data, []byte("\x1f\x8b")):
@@ -61,14 +64,26 @@ func ReadText(path string, stdin io.Reader, limit int) (string, error) {
 	}
 	text := lineEnds.Replace(string(decoded))
 	if i := strings.IndexByte(text, 0); i >= 0 {
-		return "", LineAt(at.File, text, i).Errorf(
-			"has a NUL byte, so it is not text: save it as UTF-8, with line breaks between the lines")
+		return "", LineAt(at.File, text, i).Errorf("%w", ErrNUL)
 	}
 	// Damage reads as U+FFFD. Only in a file that is sound UTF-8 is that character known to be meant.
 	if i := strings.IndexRune(text, utf8.RuneError); i >= 0 && !utf8.Valid(data) {
-		return "", LineAt(at.File, text, i).Errorf("this line is not valid UTF-8 or UTF-16: save the file as UTF-8")
+		return "", LineAt(at.File, text, i).Errorf("%w", ErrEncoding)
 	}
 	return text, nil
+}
+
+// ReadWhole returns a file as it is, and refuses one that is over a limit.
+func ReadWhole(path string, stdin io.Reader, limit int) ([]byte, error) {
+	at := Position{File: Name(path)}
+	data, err := ReadBytes(path, stdin, limit+1)
+	switch {
+	case err != nil:
+		return nil, at.Errorf("cannot be read: %w", Cause(err))
+	case len(data) > limit:
+		return nil, at.Errorf("%w (the limit is %d MiB)", ErrTooLarge, limit>>20)
+	}
+	return data, nil
 }
 
 // ReadBytes returns a file as it is, up to a limit.

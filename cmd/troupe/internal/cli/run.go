@@ -3,19 +3,14 @@ package cli
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
-	"unicode/utf8"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
@@ -25,9 +20,6 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/daemon"
 	"github.com/troupe/troupe/internal/exit"
-	"github.com/troupe/troupe/internal/machine"
-	"github.com/troupe/troupe/internal/validate"
-	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -45,12 +37,12 @@ func (a *app) runCommand() *cobra.Command {
 		Use:   "run [flags] {FILE... | -- CMD...}",
 		Short: "Run job files or a command, showing progress and output until the jobs end.",
 		Long: `Run job files or a command, showing progress and output until the jobs end. The exit status is 0 if
-all of them succeed. CMD runs without a shell; ${TROUPE_ITEM} and ${TROUPE_SLOT} in it are replaced.
+all of them succeed. CMD runs without a shell; {} or ${TROUPE_ITEM} in it is the item.
 
 With --local the run brings its own cluster of one machine, and Ctrl-C stops the tasks. Without it,
 Ctrl-C detaches and they carry on.`,
 		Example: `  troupe run --local examples/pipeline.yaml
-  troupe run --local --each files.txt --concurrency 8 -- gzip -k '${TROUPE_ITEM}'
+  troupe run --local --each files.txt --concurrency 8 -- gzip -k {}
   troupe run --local --data-dir state --rerun-failed render.yaml`,
 		Args: run.check,
 		RunE: func(command *cobra.Command, args []string) error {
@@ -63,12 +55,7 @@ Ctrl-C detaches and they carry on.`,
 	}
 	flags := command.Flags()
 	flags.BoolVar(&run.local, "local", false, "run on a cluster of this machine that ends with the run")
-	flags.Var(textFlag(&run.job.each, "FILE"), "each", "run CMD once for each line of this file; - is standard input")
-	flags.Var(flagOf(&run.job.completions, "N", optional(parseCount)), "completions",
-		"run CMD this many times (default: 1)")
-	flags.Var(flagOf(&run.job.concurrency, "N", parseCount), "concurrency",
-		"run at most this many of CMD at once (default: one for each CPU)")
-	flags.Var(nameFlag(&run.job.name), "name", "name of CMD's job (default: a made-up one)")
+	run.job.addFlags(flags)
 	flags.BoolVarP(&run.quiet, "quiet", "q", false, "show neither progress nor output, only what failed")
 	flags.BoolVar(&run.noPrefix, "no-prefix", false, "leave out the job and slot before each line of output")
 	flags.BoolVar(&run.rerunFailed, "rerun-failed", false,
@@ -94,7 +81,11 @@ func (r *runFlags) check(command *cobra.Command, args []string) error {
 		flags   []string
 		problem string
 	}{
-		{dash < 0, []string{"each", "completions", "concurrency", "name"}, "is for a command, which goes after --"},
+		{dash < 0, commandOnlyFlags, "is for a command, which goes after --"},
+		{r.job.each == "", []string{"header", "delimiter", "null"}, "describes the list that --each names"},
+		{!r.job.list.Header, []string{"delimiter"}, "needs --header"},
+		{r.job.list.Zero, []string{"header"}, "cannot go with -0, since a table is made of lines"},
+		{!r.local, []string{"cpu", "memory"}, "needs --local, and sizes its machine: each task's are --cpus and --mem"},
 		{dash == 0, []string{"var", "format", "strict"}, "is for job files, and a command runs as it is"},
 		{!r.local, slices.Concat([]string{"data-dir"}, nodeOnlyFlags, []string{"log-level"}), "needs --local"},
 		{r.local, []string{"config"}, "names a cluster, and --local brings its own"},
@@ -239,57 +230,4 @@ func rerunFailed(ctx context.Context, client *api.Client, changes []*messages.Ch
 		_, err = client.Act(ctx, &request)
 	}
 	return err
-}
-
-const (
-	// commandJobSource takes the place of a file's name as the source of a command's job.
-	commandJobSource = "command line"
-	// A generated name ends in this many bytes of a hash. A random one must differ from every job in a
-	// cluster, and a resumable one only from those in its data directory.
-	randomNameBytes, resumableNameBytes = 6, 4
-)
-
-// commandJob holds the flags that describe the job of `troupe run -- CMD`.
-type commandJob struct {
-	name, each  string
-	completions *uint32
-	concurrency uint32
-}
-
-// commandJobRequest declares the job. If it is resumable, the same command gets the same name.
-func (a *app) commandJobRequest(job commandJob, argv []string, resumable bool) (*messages.ApplyRequest, error) {
-	dir, err := os.Getwd()
-	if err != nil {
-		return nil, fmt.Errorf("cannot tell which directory this is: %w", err)
-	}
-	if !utf8.ValidString(dir + " " + strings.Join(argv, " ")) {
-		return nil, exit.Usage.Errorf("the command and the name of its directory must be UTF-8")
-	}
-	// The counts are no part of the name, so that a run can resume with other counts.
-	name := cmp.Or(job.name, generateName(argv[0], append([]string{dir, job.each}, argv...), resumable))
-	service := &messages.ServiceDeclaration{Source: commandJobSource, Spec: &messages.ServiceSpec{
-		Namespace: a.namespace, Name: name, Mode: messages.Mode_MODE_JOB,
-		Count: job.completions, Concurrency: job.concurrency, Itemised: job.each != "",
-		Template: &messages.TaskTemplate{Argv: argv, SourceDir: dir},
-	}}
-	if job.each != "" {
-		items, warnings, err := jobfile.ReadItems(job.each, a.stdin)
-		if err != nil {
-			return nil, exit.Usage.Wrap(err)
-		}
-		a.Err.Warn(view.Map(warnings, error.Error)...)
-		service.Items = items
-	}
-	request := &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{service}, AppliedBy: userAtHost()}
-	return request, exit.Usage.Wrap(validate.ApplyRequest(request))
-}
-
-func generateName(program string, identity []string, resumable bool) string {
-	hashBytes := resumableNameBytes
-	if !resumable {
-		hashBytes = randomNameBytes
-		identity = append(identity, rand.Text())
-	}
-	sum := sha256.Sum256([]byte(strings.Join(identity, "\x00")))
-	return fmt.Sprintf("%.24s-%x", cmp.Or(machine.ValidName(filepath.Base(program)), "run"), sum[:hashBytes])
 }
