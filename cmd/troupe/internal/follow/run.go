@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -34,6 +35,8 @@ type Run struct {
 	Began time.Time
 	// Local is set if the cluster exists for this run alone.
 	Local *Local
+	// Beside is more work that the run answers for.
+	Beside []Companion
 
 	// initial holds the statuses just after the apply, and latest those of the last poll.
 	initial, latest []*messages.ServiceStatus
@@ -67,6 +70,7 @@ func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
 	r.setSince(changes)
 
 	r.outputs = r.startOutputs()
+	awaitCompanions := r.startCompanions(withGrace)
 	err = r.watch(ctx)
 	r.Console.SetStatus()
 	if r.Local != nil {
@@ -78,10 +82,34 @@ func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
 	for _, output := range r.outputs {
 		output.cancel()
 	}
+	companionErr := awaitCompanions()
 	if err == nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	return r.report(ctx, err)
+	err = r.report(ctx, err)
+	if companionErr != nil && ctx.Err() == nil {
+		return exit.Failed.Wrap(companionErr)
+	}
+	return err
+}
+
+// Companion is work that goes on beside a run, such as fetching its results. Once ended is closed, it does what is
+// left and returns. An error fails the run.
+type Companion func(ctx context.Context, jobs []*messages.ServiceStatus, ended <-chan struct{}) error
+
+// startCompanions returns a function that tells them of the run's end, and waits for them.
+func (r *Run) startCompanions(ctx context.Context) (await func() error) {
+	ended := make(chan struct{})
+	errs := make([]error, len(r.Beside))
+	var running sync.WaitGroup
+	for i, companion := range r.Beside {
+		running.Go(func() { errs[i] = companion(ctx, filter(r.initial, view.IsJob), ended) })
+	}
+	return func() error {
+		close(ended)
+		running.Wait()
+		return errors.Join(errs...)
+	}
 }
 
 // WithGrace returns a context that ends a few seconds after ctx has, so that a run can print its last output.
