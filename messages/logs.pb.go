@@ -234,7 +234,9 @@ type LogLine struct {
 	// text, it says that the stream has ended without one.
 	Partial bool `protobuf:"varint,7,opt,name=partial,proto3" json:"partial,omitempty"`
 	// Filled in by the server.
-	Node          string `protobuf:"bytes,8,opt,name=node,proto3" json:"node,omitempty"`
+	Node string `protobuf:"bytes,8,opt,name=node,proto3" json:"node,omitempty"`
+	// Set on a notice that some of a job's output is gone, or that a service's is damaged.
+	Lost          bool `protobuf:"varint,9,opt,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -325,6 +327,13 @@ func (x *LogLine) GetNode() string {
 	return ""
 }
 
+func (x *LogLine) GetLost() bool {
+	if x != nil {
+		return x.Lost
+	}
+	return false
+}
+
 var File_troupe_v1_logs_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_logs_proto_rawDesc = "" +
@@ -340,7 +349,7 @@ const file_troupe_v1_logs_proto_rawDesc = "" +
 	"\x05_tail\"H\n" +
 	"\bLogBatch\x12(\n" +
 	"\x05lines\x18\x01 \x03(\v2\x12.troupe.v1.LogLineR\x05lines\x12\x12\n" +
-	"\x04done\x18\x02 \x01(\bR\x04done\"\xcb\x01\n" +
+	"\x04done\x18\x02 \x01(\bR\x04done\"\xdf\x01\n" +
 	"\aLogLine\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\x04R\x04task\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x18\n" +
@@ -349,7 +358,8 @@ const file_troupe_v1_logs_proto_rawDesc = "" +
 	"\x06stream\x18\x05 \x01(\x0e2\x14.troupe.v1.LogStreamR\x06stream\x12\x12\n" +
 	"\x04text\x18\x06 \x01(\fR\x04text\x12\x18\n" +
 	"\apartial\x18\a \x01(\bR\apartial\x12\x12\n" +
-	"\x04node\x18\b \x01(\tR\x04node*l\n" +
+	"\x04node\x18\b \x01(\tR\x04node\x12\x12\n" +
+	"\x04lost\x18\t \x01(\bR\x04lost*l\n" +
 	"\tLogStream\x12\x1a\n" +
 	"\x16LOG_STREAM_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11LOG_STREAM_STDOUT\x10\x01\x12\x15\n" +

@@ -41,7 +41,11 @@ type ReadOutputRequest struct {
 	// seconds at most.
 	Wait bool `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`
 	// The most data to return. The default and the limit are 1 MiB, and a busy server lowers it.
-	MaxBytes      uint32 `protobuf:"varint,6,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	MaxBytes uint32 `protobuf:"varint,6,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	// Without tasks: return no chunks, and the position of the present end.
+	FromEnd bool `protobuf:"varint,7,opt,name=from_end,json=fromEnd,proto3" json:"from_end,omitempty"`
+	// Only the node of a local run that has no data directory acts on it.
+	Release       *OutputRelease `protobuf:"bytes,8,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -118,6 +122,77 @@ func (x *ReadOutputRequest) GetMaxBytes() uint32 {
 	return 0
 }
 
+func (x *ReadOutputRequest) GetFromEnd() bool {
+	if x != nil {
+		return x.FromEnd
+	}
+	return false
+}
+
+func (x *ReadOutputRequest) GetRelease() *OutputRelease {
+	if x != nil {
+		return x.Release
+	}
+	return nil
+}
+
+// OutputRelease lets a node delete output that its only reader has no more use for. From the first one on, which may
+// be empty, the job's tasks wait as on a pipe while they are far ahead of what has been read. They do not while a
+// request waits for output, so a reader that is not held up by its own output must keep such a request open.
+type OutputRelease struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All that was written before this position.
+	Position []byte `protobuf:"bytes,1,opt,name=position,proto3" json:"position,omitempty"`
+	// The output of these tasks before their offsets.
+	Tasks         []*OutputRange `protobuf:"bytes,2,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OutputRelease) Reset() {
+	*x = OutputRelease{}
+	mi := &file_troupe_v1_output_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OutputRelease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OutputRelease) ProtoMessage() {}
+
+func (x *OutputRelease) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_output_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OutputRelease.ProtoReflect.Descriptor instead.
+func (*OutputRelease) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_output_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *OutputRelease) GetPosition() []byte {
+	if x != nil {
+		return x.Position
+	}
+	return nil
+}
+
+func (x *OutputRelease) GetTasks() []*OutputRange {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
+}
+
 // OutputRange is a task's output from a point on.
 type OutputRange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -132,7 +207,7 @@ type OutputRange struct {
 
 func (x *OutputRange) Reset() {
 	*x = OutputRange{}
-	mi := &file_troupe_v1_output_proto_msgTypes[1]
+	mi := &file_troupe_v1_output_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -144,7 +219,7 @@ func (x *OutputRange) String() string {
 func (*OutputRange) ProtoMessage() {}
 
 func (x *OutputRange) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_output_proto_msgTypes[1]
+	mi := &file_troupe_v1_output_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -157,7 +232,7 @@ func (x *OutputRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputRange.ProtoReflect.Descriptor instead.
 func (*OutputRange) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_output_proto_rawDescGZIP(), []int{1}
+	return file_troupe_v1_output_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *OutputRange) GetTask() uint64 {
@@ -202,7 +277,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_troupe_v1_output_proto_msgTypes[2]
+	mi := &file_troupe_v1_output_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -214,7 +289,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_output_proto_msgTypes[2]
+	mi := &file_troupe_v1_output_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -227,7 +302,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_output_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_output_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ReadOutputResponse) GetChunks() []*OutputChunk {
@@ -265,14 +340,16 @@ type OutputChunk struct {
 	// Nanoseconds since 1970.
 	At int64 `protobuf:"varint,8,opt,name=at,proto3" json:"at,omitempty"`
 	// The task has written all that it will. A task that wrote nothing may have no such mark.
-	End           bool `protobuf:"varint,9,opt,name=end,proto3" json:"end,omitempty"`
+	End bool `protobuf:"varint,9,opt,name=end,proto3" json:"end,omitempty"`
+	// In place of data: which output is gone at this point, and why. It names no task if that is not known.
+	Problem       string `protobuf:"bytes,10,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *OutputChunk) Reset() {
 	*x = OutputChunk{}
-	mi := &file_troupe_v1_output_proto_msgTypes[3]
+	mi := &file_troupe_v1_output_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -284,7 +361,7 @@ func (x *OutputChunk) String() string {
 func (*OutputChunk) ProtoMessage() {}
 
 func (x *OutputChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_output_proto_msgTypes[3]
+	mi := &file_troupe_v1_output_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -297,7 +374,7 @@ func (x *OutputChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputChunk.ProtoReflect.Descriptor instead.
 func (*OutputChunk) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_output_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_output_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *OutputChunk) GetTask() uint64 {
@@ -363,18 +440,30 @@ func (x *OutputChunk) GetEnd() bool {
 	return false
 }
 
+func (x *OutputChunk) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
 var File_troupe_v1_output_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_output_proto_rawDesc = "" +
 	"\n" +
-	"\x16troupe/v1/output.proto\x12\ttroupe.v1\x1a\x14troupe/v1/logs.proto\"\xbc\x01\n" +
+	"\x16troupe/v1/output.proto\x12\ttroupe.v1\x1a\x14troupe/v1/logs.proto\"\x8b\x02\n" +
 	"\x11ReadOutputRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\x04R\x04node\x12,\n" +
 	"\x05tasks\x18\x03 \x03(\v2\x16.troupe.v1.OutputRangeR\x05tasks\x12\x1a\n" +
 	"\bposition\x18\x04 \x01(\fR\bposition\x12\x12\n" +
 	"\x04wait\x18\x05 \x01(\bR\x04wait\x12\x1b\n" +
-	"\tmax_bytes\x18\x06 \x01(\rR\bmaxBytes\"\x7f\n" +
+	"\tmax_bytes\x18\x06 \x01(\rR\bmaxBytes\x12\x19\n" +
+	"\bfrom_end\x18\a \x01(\bR\afromEnd\x122\n" +
+	"\arelease\x18\b \x01(\v2\x18.troupe.v1.OutputReleaseR\arelease\"Y\n" +
+	"\rOutputRelease\x12\x1a\n" +
+	"\bposition\x18\x01 \x01(\fR\bposition\x12,\n" +
+	"\x05tasks\x18\x02 \x03(\v2\x16.troupe.v1.OutputRangeR\x05tasks\"\x7f\n" +
 	"\vOutputRange\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\x04R\x04task\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12#\n" +
@@ -383,7 +472,7 @@ const file_troupe_v1_output_proto_rawDesc = "" +
 	"\x12ReadOutputResponse\x12.\n" +
 	"\x06chunks\x18\x01 \x03(\v2\x16.troupe.v1.OutputChunkR\x06chunks\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\fR\bposition\x12\x1b\n" +
-	"\tcaught_up\x18\x03 \x01(\bR\bcaughtUp\"\xe9\x01\n" +
+	"\tcaught_up\x18\x03 \x01(\bR\bcaughtUp\"\x83\x02\n" +
 	"\vOutputChunk\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\x04R\x04task\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x18\n" +
@@ -393,7 +482,9 @@ const file_troupe_v1_output_proto_rawDesc = "" +
 	"\x06offset\x18\x06 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04data\x18\a \x01(\fR\x04data\x12\x0e\n" +
 	"\x02at\x18\b \x01(\x03R\x02at\x12\x10\n" +
-	"\x03end\x18\t \x01(\bR\x03endB*Z(github.com/troupe/troupe/messagesb\x06proto3"
+	"\x03end\x18\t \x01(\bR\x03end\x12\x18\n" +
+	"\aproblem\x18\n" +
+	" \x01(\tR\aproblemB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_output_proto_rawDescOnce sync.Once
@@ -407,23 +498,26 @@ func file_troupe_v1_output_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_output_proto_rawDescData
 }
 
-var file_troupe_v1_output_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_troupe_v1_output_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_troupe_v1_output_proto_goTypes = []any{
 	(*ReadOutputRequest)(nil),  // 0: troupe.v1.ReadOutputRequest
-	(*OutputRange)(nil),        // 1: troupe.v1.OutputRange
-	(*ReadOutputResponse)(nil), // 2: troupe.v1.ReadOutputResponse
-	(*OutputChunk)(nil),        // 3: troupe.v1.OutputChunk
-	(LogStream)(0),             // 4: troupe.v1.LogStream
+	(*OutputRelease)(nil),      // 1: troupe.v1.OutputRelease
+	(*OutputRange)(nil),        // 2: troupe.v1.OutputRange
+	(*ReadOutputResponse)(nil), // 3: troupe.v1.ReadOutputResponse
+	(*OutputChunk)(nil),        // 4: troupe.v1.OutputChunk
+	(LogStream)(0),             // 5: troupe.v1.LogStream
 }
 var file_troupe_v1_output_proto_depIdxs = []int32{
-	1, // 0: troupe.v1.ReadOutputRequest.tasks:type_name -> troupe.v1.OutputRange
-	3, // 1: troupe.v1.ReadOutputResponse.chunks:type_name -> troupe.v1.OutputChunk
-	4, // 2: troupe.v1.OutputChunk.stream:type_name -> troupe.v1.LogStream
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	2, // 0: troupe.v1.ReadOutputRequest.tasks:type_name -> troupe.v1.OutputRange
+	1, // 1: troupe.v1.ReadOutputRequest.release:type_name -> troupe.v1.OutputRelease
+	2, // 2: troupe.v1.OutputRelease.tasks:type_name -> troupe.v1.OutputRange
+	4, // 3: troupe.v1.ReadOutputResponse.chunks:type_name -> troupe.v1.OutputChunk
+	5, // 4: troupe.v1.OutputChunk.stream:type_name -> troupe.v1.LogStream
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_output_proto_init() }
@@ -438,7 +532,7 @@ func file_troupe_v1_output_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_output_proto_rawDesc), len(file_troupe_v1_output_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

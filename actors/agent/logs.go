@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -18,12 +19,14 @@ const (
 	maxLogStreams = 1024
 	// logReadWait is how long a read waits for new lines.
 	logReadWait = 5 * time.Second
+	// outputTimeout bounds a read of exact output, with its wait.
+	outputTimeout = 14 * time.Second
 	// logIdleTimeout is how long a stream is kept without a read.
 	logIdleTimeout = time.Minute
 )
 
-// NewLogs returns the actor that answers log requests. Readers pull a batch at a time, so that a
-// slow one fills no queue.
+// NewLogs returns the actor that answers requests for logs and for exact output. Readers pull a batch at a time,
+// so that a slow one fills no queue.
 func NewLogs(source driver.Driver, link *actor.PID) kit.Actor {
 	return &logsActor{source: source, link: link, streams: make(map[uint64]*logStream)}
 }
@@ -44,10 +47,38 @@ type logStream struct {
 func (*logsActor) Start(*kit.Context) {}
 
 func (l *logsActor) Receive(c *kit.Context, message proto.Message) {
-	request, ok := message.(*plumbing.LogRequest)
-	if !ok {
+	switch request := message.(type) {
+	case *plumbing.LogRequest:
+		l.handleLogRequest(c, request)
+	case *messages.ReadOutputRequest:
+		l.readOutput(c, request)
+	}
+}
+
+// readOutput answers the sender with a ReadOutputResponse or a Failure.
+func (l *logsActor) readOutput(c *kit.Context, request *messages.ReadOutputRequest) {
+	sender := c.Sender()
+	keeper, able := l.source.(driver.OutputKeeper)
+	if !able {
+		c.Send(sender, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "its driver keeps no exact output"))
 		return
 	}
+	kit.Go(c, "output", outputTimeout, func(ctx context.Context) (*messages.ReadOutputResponse, error) {
+		ctx, cancel := context.WithTimeout(ctx, logReadWait)
+		defer cancel()
+		return keeper.ReadOutput(ctx, request)
+	}, func(response *messages.ReadOutputResponse, err error) {
+		if failure, ok := errors.AsType[*messages.Failure](err); ok {
+			c.Send(sender, failure)
+		} else if err != nil {
+			c.Send(sender, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "cannot read output: %v", err))
+		} else {
+			c.Send(sender, response)
+		}
+	})
+}
+
+func (l *logsActor) handleLogRequest(c *kit.Context, request *plumbing.LogRequest) {
 	s := l.streams[request.Stream]
 	switch {
 	case request.Control == plumbing.LogControl_LOG_CONTROL_FINISH && s != nil:
