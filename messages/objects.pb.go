@@ -682,8 +682,9 @@ type Task struct {
 	Replacement bool   `protobuf:"varint,9,opt,name=replacement,proto3" json:"replacement,omitempty"`
 	Item        string `protobuf:"bytes,10,opt,name=item,proto3" json:"item,omitempty"`
 	// Set from placement on, with what the task holds there.
-	Node        uint64    `protobuf:"varint,11,opt,name=node,proto3" json:"node,omitempty"`
-	CpuMillis   int64     `protobuf:"varint,12,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
+	Node      uint64 `protobuf:"varint,11,opt,name=node,proto3" json:"node,omitempty"`
+	CpuMillis int64  `protobuf:"varint,12,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
+	// It is set before that if the restart policy has raised its memory above the template's.
 	MemoryBytes int64     `protobuf:"varint,13,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
 	Grants      []*Grant  `protobuf:"bytes,14,rep,name=grants,proto3" json:"grants,omitempty"`
 	CreatedAt   int64     `protobuf:"varint,15,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
@@ -708,6 +709,8 @@ type Task struct {
 	Result *TaskResult `protobuf:"bytes,28,opt,name=result,proto3" json:"result,omitempty"`
 	// The files that its slot gets beside those of the template: its item's, and the outputs of other jobs.
 	Inputs []*TaskInput `protobuf:"bytes,29,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	// Its slot's inputs have changed since it was created, so how it ends means nothing for the slot.
+	Superseded bool `protobuf:"varint,30,opt,name=superseded,proto3" json:"superseded,omitempty"`
 	// Set only in assignments: the named volumes that it mounts.
 	Volumes       []*Volume `protobuf:"bytes,50,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -945,6 +948,13 @@ func (x *Task) GetInputs() []*TaskInput {
 		return x.Inputs
 	}
 	return nil
+}
+
+func (x *Task) GetSuperseded() bool {
+	if x != nil {
+		return x.Superseded
+	}
+	return false
 }
 
 func (x *Task) GetVolumes() []*Volume {
@@ -1511,6 +1521,8 @@ type DriverState struct {
 	ExternalVolumes []string `protobuf:"bytes,3,rep,name=external_volumes,json=externalVolumes,proto3" json:"external_volumes,omitempty"`
 	// Its agent gives processes their volumes. One of an earlier version would run them without.
 	ProcessVolumes bool `protobuf:"varint,4,opt,name=process_volumes,json=processVolumes,proto3" json:"process_volumes,omitempty"`
+	// Its agent gives its tasks their inputs, and stores their outputs. One of an earlier version would do neither.
+	Files bool `protobuf:"varint,5,opt,name=files,proto3" json:"files,omitempty"`
 	// What it cannot do for the tasks that it takes, such as enforce their limits.
 	Caveat string `protobuf:"bytes,70,opt,name=caveat,proto3" json:"caveat,omitempty"`
 	// Set for the actor driver.
@@ -1573,6 +1585,13 @@ func (x *DriverState) GetExternalVolumes() []string {
 func (x *DriverState) GetProcessVolumes() bool {
 	if x != nil {
 		return x.ProcessVolumes
+	}
+	return false
+}
+
+func (x *DriverState) GetFiles() bool {
+	if x != nil {
+		return x.Files
 	}
 	return false
 }
@@ -2334,7 +2353,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	" \x03(\v2'.troupe.v1.Revision.SecretVersionsEntryR\x0esecretVersions\x1aA\n" +
 	"\x13SecretVersionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xa5\b\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xc5\b\n" +
 	"\x04Task\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
@@ -2368,7 +2387,10 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\trefreshed\x18\x1a \x01(\bR\trefreshed\x12)\n" +
 	"\x06health\x18\x1b \x01(\x0e2\x11.troupe.v1.HealthR\x06health\x12-\n" +
 	"\x06result\x18\x1c \x01(\v2\x15.troupe.v1.TaskResultR\x06result\x12,\n" +
-	"\x06inputs\x18\x1d \x03(\v2\x14.troupe.v1.TaskInputR\x06inputs\x12+\n" +
+	"\x06inputs\x18\x1d \x03(\v2\x14.troupe.v1.TaskInputR\x06inputs\x12\x1e\n" +
+	"\n" +
+	"superseded\x18\x1e \x01(\bR\n" +
+	"superseded\x12+\n" +
 	"\avolumes\x182 \x03(\v2\x11.troupe.v1.VolumeR\avolumesB\f\n" +
 	"\n" +
 	"_exit_code\"\xf6\x01\n" +
@@ -2412,12 +2434,13 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05Grant\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x14\n" +
-	"\x05voter\x18< \x01(\tR\x05voter\"\xd5\x01\n" +
+	"\x05voter\x18< \x01(\tR\x05voter\"\xeb\x01\n" +
 	"\vDriverState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12)\n" +
 	"\x10external_volumes\x18\x03 \x03(\tR\x0fexternalVolumes\x12'\n" +
-	"\x0fprocess_volumes\x18\x04 \x01(\bR\x0eprocessVolumes\x12\x16\n" +
+	"\x0fprocess_volumes\x18\x04 \x01(\bR\x0eprocessVolumes\x12\x14\n" +
+	"\x05files\x18\x05 \x01(\bR\x05files\x12\x16\n" +
 	"\x06caveat\x18F \x01(\tR\x06caveat\x12,\n" +
 	"\x06actors\x18< \x01(\v2\x14.troupe.v1.ActorHostR\x06actors\"i\n" +
 	"\tActorHost\x12\x18\n" +

@@ -40,7 +40,12 @@ type SlotResult struct {
 	EndedAt   int64       `protobuf:"varint,11,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
 	Result    *TaskResult `protobuf:"bytes,12,opt,name=result,proto3" json:"result,omitempty"`
 	// Set only in listings.
-	Item          string `protobuf:"bytes,13,opt,name=item,proto3" json:"item,omitempty"`
+	Item string `protobuf:"bytes,13,opt,name=item,proto3" json:"item,omitempty"`
+	// The slot has failed without a task, because a slot that it needs has failed. The reason names that.
+	Blocked bool `protobuf:"varint,14,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	// Nothing but the state is known, because the job's `keep` passed before it was given more to do. A slot that
+	// finished under a Troupe that kept no results has no task either, once that task's record has been pruned.
+	Expired       bool `protobuf:"varint,15,opt,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -166,6 +171,22 @@ func (x *SlotResult) GetItem() string {
 	return ""
 }
 
+func (x *SlotResult) GetBlocked() bool {
+	if x != nil {
+		return x.Blocked
+	}
+	return false
+}
+
+func (x *SlotResult) GetExpired() bool {
+	if x != nil {
+		return x.Expired
+	}
+	return false
+}
+
+// ListResultsRequest asks how the slots of a job's present iteration have finished. It fails with NOT_FOUND if the
+// job has been removed or its results have expired, and with CONFLICT while a server is too old to keep results.
 type ListResultsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The job's ID.
@@ -174,14 +195,21 @@ type ListResultsRequest struct {
 	After uint64 `protobuf:"varint,2,opt,name=after,proto3" json:"after,omitempty"`
 	// Lists in the order of the slots instead, from this one. Slots that have not finished are left out.
 	FromSlot *uint64 `protobuf:"varint,3,opt,name=from_slot,json=fromSlot,proto3,oneof" json:"from_slot,omitempty"`
-	// If given, only the slot that has this item.
+	// If given, only the slot that has this item. It fails with NOT_FOUND if there is none.
 	Item string `protobuf:"bytes,4,opt,name=item,proto3" json:"item,omitempty"`
 	// If there are no results to list, wait for one, for a node that is not in `known_nodes`, or for the job's end.
-	// It waits for ten seconds at most.
 	Wait       bool     `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`
 	KnownNodes []uint64 `protobuf:"varint,6,rep,packed,name=known_nodes,json=knownNodes,proto3" json:"known_nodes,omitempty"`
-	// Default and limit: 5,000.
-	PageSize      uint32 `protobuf:"varint,7,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// Default and limit: 5,000. A page of long items has fewer.
+	PageSize uint32 `protobuf:"varint,7,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// How long to wait. Default and limit: ten seconds.
+	WaitMillis uint32 `protobuf:"varint,8,opt,name=wait_millis,json=waitMillis,proto3" json:"wait_millis,omitempty"`
+	// How many live tasks to list. Limit: 1,000.
+	MaxLive uint32 `protobuf:"varint,9,opt,name=max_live,json=maxLive,proto3" json:"max_live,omitempty"`
+	// Slots whose items are wanted, finished or not. Limit: 5,000.
+	ItemsOf []uint64 `protobuf:"varint,10,rep,packed,name=items_of,json=itemsOf,proto3" json:"items_of,omitempty"`
+	// Leaves the items out of the results.
+	WithoutItems  bool `protobuf:"varint,11,opt,name=without_items,json=withoutItems,proto3" json:"without_items,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -265,6 +293,34 @@ func (x *ListResultsRequest) GetPageSize() uint32 {
 	return 0
 }
 
+func (x *ListResultsRequest) GetWaitMillis() uint32 {
+	if x != nil {
+		return x.WaitMillis
+	}
+	return 0
+}
+
+func (x *ListResultsRequest) GetMaxLive() uint32 {
+	if x != nil {
+		return x.MaxLive
+	}
+	return 0
+}
+
+func (x *ListResultsRequest) GetItemsOf() []uint64 {
+	if x != nil {
+		return x.ItemsOf
+	}
+	return nil
+}
+
+func (x *ListResultsRequest) GetWithoutItems() bool {
+	if x != nil {
+		return x.WithoutItems
+	}
+	return false
+}
+
 type ListResultsResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Results []*SlotResult          `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
@@ -273,14 +329,19 @@ type ListResultsResponse struct {
 	Iteration uint32 `protobuf:"varint,3,opt,name=iteration,proto3" json:"iteration,omitempty"`
 	// The job starts no more tasks unless someone acts, and has none that is live.
 	Ended bool `protobuf:"varint,4,opt,name=ended,proto3" json:"ended,omitempty"`
-	// The names of the nodes that have had a task of the job, by ID.
+	// The names of the nodes that have had a task of this iteration, by ID. They include nodes that were removed.
 	Nodes map[uint64]string `protobuf:"bytes,5,rep,name=nodes,proto3" json:"nodes,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The tasks on nodes that have not ended, of the lowest slots. There are 16 at most.
+	// This iteration's tasks on nodes that have not ended, from the lowest slot on.
 	Live []*LiveTask `protobuf:"bytes,6,rep,name=live,proto3" json:"live,omitempty"`
 	// The lowest slot that has not finished, if there is one.
 	FirstUnfinished *uint64 `protobuf:"varint,7,opt,name=first_unfinished,json=firstUnfinished,proto3,oneof" json:"first_unfinished,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The answer to `items_of`. If the items are long, it has only the first of those slots.
+	Items map[uint64]string `protobuf:"bytes,8,rep,name=items,proto3" json:"items,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// How many slots have finished, and how many of those have expired.
+	Finished      uint64 `protobuf:"varint,9,opt,name=finished,proto3" json:"finished,omitempty"`
+	Expired       uint64 `protobuf:"varint,10,opt,name=expired,proto3" json:"expired,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListResultsResponse) Reset() {
@@ -362,14 +423,37 @@ func (x *ListResultsResponse) GetFirstUnfinished() uint64 {
 	return 0
 }
 
+func (x *ListResultsResponse) GetItems() map[uint64]string {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+func (x *ListResultsResponse) GetFinished() uint64 {
+	if x != nil {
+		return x.Finished
+	}
+	return 0
+}
+
+func (x *ListResultsResponse) GetExpired() uint64 {
+	if x != nil {
+		return x.Expired
+	}
+	return 0
+}
+
 // LiveTask is a task whose output may still grow.
 type LiveTask struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Slot          uint64                 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
-	Task          uint64                 `protobuf:"varint,2,opt,name=task,proto3" json:"task,omitempty"`
-	Attempt       uint32                 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Node          uint64                 `protobuf:"varint,4,opt,name=node,proto3" json:"node,omitempty"`
-	Item          string                 `protobuf:"bytes,5,opt,name=item,proto3" json:"item,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Slot    uint64                 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
+	Task    uint64                 `protobuf:"varint,2,opt,name=task,proto3" json:"task,omitempty"`
+	Attempt uint32                 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Node    uint64                 `protobuf:"varint,4,opt,name=node,proto3" json:"node,omitempty"`
+	Item    string                 `protobuf:"bytes,5,opt,name=item,proto3" json:"item,omitempty"`
+	// If it fails, its slot has failed for good. Like any task, it is replaced if it is lost or stopped.
+	Last          bool `protobuf:"varint,6,opt,name=last,proto3" json:"last,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -439,11 +523,18 @@ func (x *LiveTask) GetItem() string {
 	return ""
 }
 
+func (x *LiveTask) GetLast() bool {
+	if x != nil {
+		return x.Last
+	}
+	return false
+}
+
 var File_troupe_v1_results_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_results_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/results.proto\x12\ttroupe.v1\x1a\x17troupe/v1/objects.proto\"\x85\x03\n" +
+	"\x17troupe/v1/results.proto\x12\ttroupe.v1\x1a\x17troupe/v1/objects.proto\"\xb9\x03\n" +
 	"\n" +
 	"SlotResult\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
@@ -460,9 +551,11 @@ const file_troupe_v1_results_proto_rawDesc = "" +
 	" \x01(\x03R\tstartedAt\x12\x19\n" +
 	"\bended_at\x18\v \x01(\x03R\aendedAt\x12-\n" +
 	"\x06result\x18\f \x01(\v2\x15.troupe.v1.TaskResultR\x06result\x12\x12\n" +
-	"\x04item\x18\r \x01(\tR\x04itemB\f\n" +
+	"\x04item\x18\r \x01(\tR\x04item\x12\x18\n" +
+	"\ablocked\x18\x0e \x01(\bR\ablocked\x12\x18\n" +
+	"\aexpired\x18\x0f \x01(\bR\aexpiredB\f\n" +
 	"\n" +
-	"_exit_code\"\xda\x01\n" +
+	"_exit_code\"\xd6\x02\n" +
 	"\x12ListResultsRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\x12 \n" +
@@ -471,9 +564,15 @@ const file_troupe_v1_results_proto_rawDesc = "" +
 	"\x04wait\x18\x05 \x01(\bR\x04wait\x12\x1f\n" +
 	"\vknown_nodes\x18\x06 \x03(\x04R\n" +
 	"knownNodes\x12\x1b\n" +
-	"\tpage_size\x18\a \x01(\rR\bpageSizeB\f\n" +
+	"\tpage_size\x18\a \x01(\rR\bpageSize\x12\x1f\n" +
+	"\vwait_millis\x18\b \x01(\rR\n" +
+	"waitMillis\x12\x19\n" +
+	"\bmax_live\x18\t \x01(\rR\amaxLive\x12\x19\n" +
+	"\bitems_of\x18\n" +
+	" \x03(\x04R\aitemsOf\x12#\n" +
+	"\rwithout_items\x18\v \x01(\bR\fwithoutItemsB\f\n" +
 	"\n" +
-	"_from_slot\"\xf7\x02\n" +
+	"_from_slot\"\xa8\x04\n" +
 	"\x13ListResultsResponse\x12/\n" +
 	"\aresults\x18\x01 \x03(\v2\x15.troupe.v1.SlotResultR\aresults\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1c\n" +
@@ -481,18 +580,27 @@ const file_troupe_v1_results_proto_rawDesc = "" +
 	"\x05ended\x18\x04 \x01(\bR\x05ended\x12?\n" +
 	"\x05nodes\x18\x05 \x03(\v2).troupe.v1.ListResultsResponse.NodesEntryR\x05nodes\x12'\n" +
 	"\x04live\x18\x06 \x03(\v2\x13.troupe.v1.LiveTaskR\x04live\x12.\n" +
-	"\x10first_unfinished\x18\a \x01(\x04H\x00R\x0ffirstUnfinished\x88\x01\x01\x1a8\n" +
+	"\x10first_unfinished\x18\a \x01(\x04H\x00R\x0ffirstUnfinished\x88\x01\x01\x12?\n" +
+	"\x05items\x18\b \x03(\v2).troupe.v1.ListResultsResponse.ItemsEntryR\x05items\x12\x1a\n" +
+	"\bfinished\x18\t \x01(\x04R\bfinished\x12\x18\n" +
+	"\aexpired\x18\n" +
+	" \x01(\x04R\aexpired\x1a8\n" +
 	"\n" +
 	"NodesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"ItemsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x13\n" +
-	"\x11_first_unfinished\"t\n" +
+	"\x11_first_unfinished\"\x88\x01\n" +
 	"\bLiveTask\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\x04R\x04slot\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\x04R\x04task\x12\x18\n" +
 	"\aattempt\x18\x03 \x01(\rR\aattempt\x12\x12\n" +
 	"\x04node\x18\x04 \x01(\x04R\x04node\x12\x12\n" +
-	"\x04item\x18\x05 \x01(\tR\x04itemB*Z(github.com/troupe/troupe/messagesb\x06proto3"
+	"\x04item\x18\x05 \x01(\tR\x04item\x12\x12\n" +
+	"\x04last\x18\x06 \x01(\bR\x04lastB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_results_proto_rawDescOnce sync.Once
@@ -506,27 +614,29 @@ func file_troupe_v1_results_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_results_proto_rawDescData
 }
 
-var file_troupe_v1_results_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_troupe_v1_results_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_troupe_v1_results_proto_goTypes = []any{
 	(*SlotResult)(nil),          // 0: troupe.v1.SlotResult
 	(*ListResultsRequest)(nil),  // 1: troupe.v1.ListResultsRequest
 	(*ListResultsResponse)(nil), // 2: troupe.v1.ListResultsResponse
 	(*LiveTask)(nil),            // 3: troupe.v1.LiveTask
 	nil,                         // 4: troupe.v1.ListResultsResponse.NodesEntry
-	(TaskState)(0),              // 5: troupe.v1.TaskState
-	(*TaskResult)(nil),          // 6: troupe.v1.TaskResult
+	nil,                         // 5: troupe.v1.ListResultsResponse.ItemsEntry
+	(TaskState)(0),              // 6: troupe.v1.TaskState
+	(*TaskResult)(nil),          // 7: troupe.v1.TaskResult
 }
 var file_troupe_v1_results_proto_depIdxs = []int32{
-	5, // 0: troupe.v1.SlotResult.state:type_name -> troupe.v1.TaskState
-	6, // 1: troupe.v1.SlotResult.result:type_name -> troupe.v1.TaskResult
+	6, // 0: troupe.v1.SlotResult.state:type_name -> troupe.v1.TaskState
+	7, // 1: troupe.v1.SlotResult.result:type_name -> troupe.v1.TaskResult
 	0, // 2: troupe.v1.ListResultsResponse.results:type_name -> troupe.v1.SlotResult
 	4, // 3: troupe.v1.ListResultsResponse.nodes:type_name -> troupe.v1.ListResultsResponse.NodesEntry
 	3, // 4: troupe.v1.ListResultsResponse.live:type_name -> troupe.v1.LiveTask
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	5, // 5: troupe.v1.ListResultsResponse.items:type_name -> troupe.v1.ListResultsResponse.ItemsEntry
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_results_proto_init() }
@@ -544,7 +654,7 @@ func file_troupe_v1_results_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_results_proto_rawDesc), len(file_troupe_v1_results_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -40,7 +40,9 @@ type Meta struct {
 	OldLeasesEnd int64 `protobuf:"varint,8,opt,name=old_leases_end,json=oldLeasesEnd,proto3" json:"old_leases_end,omitempty"`
 	// Set from a restore until the nodes have had time to return, and to stop what the backup does not know.
 	// Meanwhile no volume is made, and no value of a pool is granted.
-	Restoring     bool `protobuf:"varint,9,opt,name=restoring,proto3" json:"restoring,omitempty"`
+	Restoring bool `protobuf:"varint,9,opt,name=restoring,proto3" json:"restoring,omitempty"`
+	// The serial of the last slot that finished. It is a sequence like those above.
+	LastResult    uint64 `protobuf:"varint,10,opt,name=last_result,json=lastResult,proto3" json:"last_result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -138,6 +140,59 @@ func (x *Meta) GetRestoring() bool {
 	return false
 }
 
+func (x *Meta) GetLastResult() uint64 {
+	if x != nil {
+		return x.LastResult
+	}
+	return 0
+}
+
+// Level says that a registry may hold what only servers of this level understand. It is a kind of its own, so that
+// a Troupe that knows no levels refuses the registry.
+type Level struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Number        uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Level) Reset() {
+	*x = Level{}
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Level) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Level) ProtoMessage() {}
+
+func (x *Level) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Level.ProtoReflect.Descriptor instead.
+func (*Level) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Level) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
 // Service is the current standing of something that a user declared.
 type Service struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -178,6 +233,18 @@ type Service struct {
 	OnProbation bool `protobuf:"varint,21,opt,name=on_probation,json=onProbation,proto3" json:"on_probation,omitempty"`
 	// The ticks of a job's schedule up to this time have been dealt with.
 	LastTick int64 `protobuf:"varint,22,opt,name=last_tick,json=lastTick,proto3" json:"last_tick,omitempty"`
+	// The job that its spec names under items_from. It then stores no items of its own.
+	ItemsFrom uint64 `protobuf:"varint,23,opt,name=items_from,json=itemsFrom,proto3" json:"items_from,omitempty"`
+	// The name of a job under `after` that has run again since this job began its iteration.
+	StaleAfter string `protobuf:"bytes,24,opt,name=stale_after,json=staleAfter,proto3" json:"stale_after,omitempty"`
+	// The output of a job's tasks has expired, and nodes drop it, if their iteration is below kept_iteration or their
+	// ID is at most expired_task. Both only rise.
+	KeptIteration uint32 `protobuf:"varint,25,opt,name=kept_iteration,json=keptIteration,proto3" json:"kept_iteration,omitempty"`
+	ExpiredTask   uint64 `protobuf:"varint,26,opt,name=expired_task,json=expiredTask,proto3" json:"expired_task,omitempty"`
+	// The job has ended, and `keep` has passed since.
+	Expired bool `protobuf:"varint,27,opt,name=expired,proto3" json:"expired,omitempty"`
+	// It has expired in this iteration, so some slots that have finished may have no result.
+	HasExpiredSlots bool `protobuf:"varint,28,opt,name=has_expired_slots,json=hasExpiredSlots,proto3" json:"has_expired_slots,omitempty"`
 	// The published ports that it holds.
 	Published     []*messages.PublishedPort `protobuf:"bytes,30,rep,name=published,proto3" json:"published,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -186,7 +253,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[1]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -198,7 +265,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[1]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -211,7 +278,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{1}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Service) GetId() uint64 {
@@ -368,6 +435,48 @@ func (x *Service) GetLastTick() int64 {
 	return 0
 }
 
+func (x *Service) GetItemsFrom() uint64 {
+	if x != nil {
+		return x.ItemsFrom
+	}
+	return 0
+}
+
+func (x *Service) GetStaleAfter() string {
+	if x != nil {
+		return x.StaleAfter
+	}
+	return ""
+}
+
+func (x *Service) GetKeptIteration() uint32 {
+	if x != nil {
+		return x.KeptIteration
+	}
+	return 0
+}
+
+func (x *Service) GetExpiredTask() uint64 {
+	if x != nil {
+		return x.ExpiredTask
+	}
+	return 0
+}
+
+func (x *Service) GetExpired() bool {
+	if x != nil {
+		return x.Expired
+	}
+	return false
+}
+
+func (x *Service) GetHasExpiredSlots() bool {
+	if x != nil {
+		return x.HasExpiredSlots
+	}
+	return false
+}
+
 func (x *Service) GetPublished() []*messages.PublishedPort {
 	if x != nil {
 		return x.Published
@@ -377,17 +486,19 @@ func (x *Service) GetPublished() []*messages.PublishedPort {
 
 // ItemPage holds the items of 256 slots. An empty item marks a slot that does not exist.
 type ItemPage struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
-	Page          uint64                 `protobuf:"varint,2,opt,name=page,proto3" json:"page,omitempty"`
-	Items         []string               `protobuf:"bytes,3,rep,name=items,proto3" json:"items,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	Page    uint64                 `protobuf:"varint,2,opt,name=page,proto3" json:"page,omitempty"`
+	Items   []string               `protobuf:"bytes,3,rep,name=items,proto3" json:"items,omitempty"`
+	// If the items were sent with files: the file tree of each.
+	Files         [][]byte `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ItemPage) Reset() {
 	*x = ItemPage{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[2]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -399,7 +510,7 @@ func (x *ItemPage) String() string {
 func (*ItemPage) ProtoMessage() {}
 
 func (x *ItemPage) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[2]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -412,7 +523,7 @@ func (x *ItemPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ItemPage.ProtoReflect.Descriptor instead.
 func (*ItemPage) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{2}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ItemPage) GetService() uint64 {
@@ -436,20 +547,29 @@ func (x *ItemPage) GetItems() []string {
 	return nil
 }
 
+func (x *ItemPage) GetFiles() [][]byte {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
 // ProgressPage marks which of 1,024 slots have finished in this iteration, one bit for each.
 type ProgressPage struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
-	Page          uint64                 `protobuf:"varint,2,opt,name=page,proto3" json:"page,omitempty"`
-	Succeeded     []uint64               `protobuf:"fixed64,3,rep,packed,name=succeeded,proto3" json:"succeeded,omitempty"`
-	Failed        []uint64               `protobuf:"fixed64,4,rep,packed,name=failed,proto3" json:"failed,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Service   uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	Page      uint64                 `protobuf:"varint,2,opt,name=page,proto3" json:"page,omitempty"`
+	Succeeded []uint64               `protobuf:"fixed64,3,rep,packed,name=succeeded,proto3" json:"succeeded,omitempty"`
+	Failed    []uint64               `protobuf:"fixed64,4,rep,packed,name=failed,proto3" json:"failed,omitempty"`
+	// Those of the failed slots that did not run, because a slot that they need has failed.
+	Blocked       []uint64 `protobuf:"fixed64,5,rep,packed,name=blocked,proto3" json:"blocked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProgressPage) Reset() {
 	*x = ProgressPage{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[3]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -461,7 +581,7 @@ func (x *ProgressPage) String() string {
 func (*ProgressPage) ProtoMessage() {}
 
 func (x *ProgressPage) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[3]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -474,7 +594,7 @@ func (x *ProgressPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProgressPage.ProtoReflect.Descriptor instead.
 func (*ProgressPage) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{3}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ProgressPage) GetService() uint64 {
@@ -505,6 +625,216 @@ func (x *ProgressPage) GetFailed() []uint64 {
 	return nil
 }
 
+func (x *ProgressPage) GetBlocked() []uint64 {
+	if x != nil {
+		return x.Blocked
+	}
+	return nil
+}
+
+// ResultPage holds the results of 16 slots of a job's present iteration. They are kept encoded, which takes a
+// third of the memory.
+type ResultPage struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	Page    uint64                 `protobuf:"varint,2,opt,name=page,proto3" json:"page,omitempty"`
+	// By slot. Zero marks a slot that has no result.
+	Serials []uint64 `protobuf:"varint,3,rep,packed,name=serials,proto3" json:"serials,omitempty"`
+	// Each is a SlotResult without its service, slot and serial.
+	Results       [][]byte `protobuf:"bytes,4,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResultPage) Reset() {
+	*x = ResultPage{}
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResultPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResultPage) ProtoMessage() {}
+
+func (x *ResultPage) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResultPage.ProtoReflect.Descriptor instead.
+func (*ResultPage) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ResultPage) GetService() uint64 {
+	if x != nil {
+		return x.Service
+	}
+	return 0
+}
+
+func (x *ResultPage) GetPage() uint64 {
+	if x != nil {
+		return x.Page
+	}
+	return 0
+}
+
+func (x *ResultPage) GetSerials() []uint64 {
+	if x != nil {
+		return x.Serials
+	}
+	return nil
+}
+
+func (x *ResultPage) GetResults() [][]byte {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+// EndedRun is an earlier iteration of a job, whose output has yet to expire.
+type EndedRun struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	Iteration     uint32                 `protobuf:"varint,2,opt,name=iteration,proto3" json:"iteration,omitempty"`
+	EndedAt       int64                  `protobuf:"varint,3,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndedRun) Reset() {
+	*x = EndedRun{}
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndedRun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndedRun) ProtoMessage() {}
+
+func (x *EndedRun) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndedRun.ProtoReflect.Descriptor instead.
+func (*EndedRun) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *EndedRun) GetService() uint64 {
+	if x != nil {
+		return x.Service
+	}
+	return 0
+}
+
+func (x *EndedRun) GetIteration() uint32 {
+	if x != nil {
+		return x.Iteration
+	}
+	return 0
+}
+
+func (x *EndedRun) GetEndedAt() int64 {
+	if x != nil {
+		return x.EndedAt
+	}
+	return 0
+}
+
+// ServiceNode says that a task of a service has ended on a node, which may therefore have its output.
+type ServiceNode struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Service  uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	Node     uint64                 `protobuf:"varint,2,opt,name=node,proto3" json:"node,omitempty"`
+	NodeName string                 `protobuf:"bytes,3,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	// The highest iteration of those tasks.
+	Iteration     uint32 `protobuf:"varint,4,opt,name=iteration,proto3" json:"iteration,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServiceNode) Reset() {
+	*x = ServiceNode{}
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceNode) ProtoMessage() {}
+
+func (x *ServiceNode) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceNode.ProtoReflect.Descriptor instead.
+func (*ServiceNode) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ServiceNode) GetService() uint64 {
+	if x != nil {
+		return x.Service
+	}
+	return 0
+}
+
+func (x *ServiceNode) GetNode() uint64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *ServiceNode) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
+func (x *ServiceNode) GetIteration() uint32 {
+	if x != nil {
+		return x.Iteration
+	}
+	return 0
+}
+
 // Attempts is what a slot has spent in this iteration. A slot whose first task has not ended, or
 // that has succeeded, has no such record.
 type Attempts struct {
@@ -525,13 +855,15 @@ type Attempts struct {
 	// `after` holds up the update.
 	EarlierRevision  uint32 `protobuf:"varint,8,opt,name=earlier_revision,json=earlierRevision,proto3" json:"earlier_revision,omitempty"`
 	EarlierIteration uint32 `protobuf:"varint,9,opt,name=earlier_iteration,json=earlierIteration,proto3" json:"earlier_iteration,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// What the next task asks for, if the restart policy has raised its memory.
+	MemoryBytes   int64 `protobuf:"varint,10,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attempts) Reset() {
 	*x = Attempts{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[4]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -543,7 +875,7 @@ func (x *Attempts) String() string {
 func (*Attempts) ProtoMessage() {}
 
 func (x *Attempts) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[4]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -556,7 +888,7 @@ func (x *Attempts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempts.ProtoReflect.Descriptor instead.
 func (*Attempts) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{4}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Attempts) GetService() uint64 {
@@ -622,6 +954,13 @@ func (x *Attempts) GetEarlierIteration() uint32 {
 	return 0
 }
 
+func (x *Attempts) GetMemoryBytes() int64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
 // Provider is something admitted to the cluster that offers resources.
 type Provider struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -639,7 +978,7 @@ type Provider struct {
 
 func (x *Provider) Reset() {
 	*x = Provider{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[5]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +990,7 @@ func (x *Provider) String() string {
 func (*Provider) ProtoMessage() {}
 
 func (x *Provider) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[5]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +1003,7 @@ func (x *Provider) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Provider.ProtoReflect.Descriptor instead.
 func (*Provider) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{5}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Provider) GetId() uint64 {
@@ -757,7 +1096,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[6]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +1108,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[6]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +1121,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{6}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Node) GetKey() string {
@@ -901,7 +1240,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[7]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -913,7 +1252,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[7]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -926,7 +1265,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{7}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Tombstone) GetProvider() *Provider {
@@ -958,7 +1297,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[8]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -970,7 +1309,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[8]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -983,7 +1322,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{8}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Receipt) GetRequestId() string {
@@ -1035,7 +1374,7 @@ type ExecSession struct {
 
 func (x *ExecSession) Reset() {
 	*x = ExecSession{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[9]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1047,7 +1386,7 @@ func (x *ExecSession) String() string {
 func (*ExecSession) ProtoMessage() {}
 
 func (x *ExecSession) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[9]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1060,7 +1399,7 @@ func (x *ExecSession) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecSession.ProtoReflect.Descriptor instead.
 func (*ExecSession) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{9}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ExecSession) GetId() uint64 {
@@ -1107,7 +1446,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[10]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1119,7 +1458,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[10]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1132,7 +1471,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{10}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Credential) GetId() string {
@@ -1183,14 +1522,16 @@ type Server struct {
 	Member uint64 `protobuf:"varint,5,opt,name=member,proto3" json:"member,omitempty"`
 	Voter  bool   `protobuf:"varint,6,opt,name=voter,proto3" json:"voter,omitempty"`
 	// When it was removed, or zero. The record then keeps it from returning.
-	RemovedAt     int64 `protobuf:"varint,7,opt,name=removed_at,json=removedAt,proto3" json:"removed_at,omitempty"`
+	RemovedAt int64 `protobuf:"varint,7,opt,name=removed_at,json=removedAt,proto3" json:"removed_at,omitempty"`
+	// The highest Level that it understands.
+	Level         uint32 `protobuf:"varint,8,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Server) Reset() {
 	*x = Server{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[11]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1202,7 +1543,7 @@ func (x *Server) String() string {
 func (*Server) ProtoMessage() {}
 
 func (x *Server) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[11]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1215,7 +1556,7 @@ func (x *Server) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Server.ProtoReflect.Descriptor instead.
 func (*Server) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{11}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Server) GetKey() string {
@@ -1267,6 +1608,13 @@ func (x *Server) GetRemovedAt() int64 {
 	return 0
 }
 
+func (x *Server) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
 // AgentIdentity is what an agent's journal knows of its place in a cluster.
 type AgentIdentity struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1283,7 +1631,7 @@ type AgentIdentity struct {
 
 func (x *AgentIdentity) Reset() {
 	*x = AgentIdentity{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[12]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1295,7 +1643,7 @@ func (x *AgentIdentity) String() string {
 func (*AgentIdentity) ProtoMessage() {}
 
 func (x *AgentIdentity) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[12]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1308,7 +1656,7 @@ func (x *AgentIdentity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentIdentity.ProtoReflect.Descriptor instead.
 func (*AgentIdentity) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{12}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AgentIdentity) GetKey() string {
@@ -1363,7 +1711,7 @@ type JournalEntry struct {
 
 func (x *JournalEntry) Reset() {
 	*x = JournalEntry{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[13]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1375,7 +1723,7 @@ func (x *JournalEntry) String() string {
 func (*JournalEntry) ProtoMessage() {}
 
 func (x *JournalEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[13]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1388,7 +1736,7 @@ func (x *JournalEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JournalEntry.ProtoReflect.Descriptor instead.
 func (*JournalEntry) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{13}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *JournalEntry) GetTask() *messages.Task {
@@ -1423,7 +1771,7 @@ var File_troupe_plumbing_v1_objects_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\n" +
-	" troupe/plumbing/v1/objects.proto\x12\x12troupe.plumbing.v1\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\xa9\x02\n" +
+	" troupe/plumbing/v1/objects.proto\x12\x12troupe.plumbing.v1\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\xca\x02\n" +
 	"\x04Meta\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
 	"\x06writer\x18\x02 \x01(\tR\x06writer\x12!\n" +
@@ -1434,7 +1782,12 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"last_event\x18\x06 \x01(\x04R\tlastEvent\x12'\n" +
 	"\x0ftombstone_floor\x18\a \x01(\x04R\x0etombstoneFloor\x12$\n" +
 	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\x12\x1c\n" +
-	"\trestoring\x18\t \x01(\bR\trestoring\"\xfe\x05\n" +
+	"\trestoring\x18\t \x01(\bR\trestoring\x12\x1f\n" +
+	"\vlast_result\x18\n" +
+	" \x01(\x04R\n" +
+	"lastResult\"\x1f\n" +
+	"\x05Level\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\"\xce\a\n" +
 	"\aService\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1465,17 +1818,42 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\voldest_kept\x18\x14 \x01(\rR\n" +
 	"oldestKept\x12!\n" +
 	"\fon_probation\x18\x15 \x01(\bR\vonProbation\x12\x1b\n" +
-	"\tlast_tick\x18\x16 \x01(\x03R\blastTick\x126\n" +
-	"\tpublished\x18\x1e \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\"N\n" +
+	"\tlast_tick\x18\x16 \x01(\x03R\blastTick\x12\x1d\n" +
+	"\n" +
+	"items_from\x18\x17 \x01(\x04R\titemsFrom\x12\x1f\n" +
+	"\vstale_after\x18\x18 \x01(\tR\n" +
+	"staleAfter\x12%\n" +
+	"\x0ekept_iteration\x18\x19 \x01(\rR\rkeptIteration\x12!\n" +
+	"\fexpired_task\x18\x1a \x01(\x04R\vexpiredTask\x12\x18\n" +
+	"\aexpired\x18\x1b \x01(\bR\aexpired\x12*\n" +
+	"\x11has_expired_slots\x18\x1c \x01(\bR\x0fhasExpiredSlots\x126\n" +
+	"\tpublished\x18\x1e \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\"d\n" +
 	"\bItemPage\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\x04R\x04page\x12\x14\n" +
-	"\x05items\x18\x03 \x03(\tR\x05items\"r\n" +
+	"\x05items\x18\x03 \x03(\tR\x05items\x12\x14\n" +
+	"\x05files\x18\x04 \x03(\fR\x05files\"\x8c\x01\n" +
 	"\fProgressPage\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\x04R\x04page\x12\x1c\n" +
 	"\tsucceeded\x18\x03 \x03(\x06R\tsucceeded\x12\x16\n" +
-	"\x06failed\x18\x04 \x03(\x06R\x06failed\"\x85\x02\n" +
+	"\x06failed\x18\x04 \x03(\x06R\x06failed\x12\x18\n" +
+	"\ablocked\x18\x05 \x03(\x06R\ablocked\"n\n" +
+	"\n" +
+	"ResultPage\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
+	"\x04page\x18\x02 \x01(\x04R\x04page\x12\x18\n" +
+	"\aserials\x18\x03 \x03(\x04R\aserials\x12\x18\n" +
+	"\aresults\x18\x04 \x03(\fR\aresults\"]\n" +
+	"\bEndedRun\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1c\n" +
+	"\titeration\x18\x02 \x01(\rR\titeration\x12\x19\n" +
+	"\bended_at\x18\x03 \x01(\x03R\aendedAt\"v\n" +
+	"\vServiceNode\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\x04R\x04node\x12\x1b\n" +
+	"\tnode_name\x18\x03 \x01(\tR\bnodeName\x12\x1c\n" +
+	"\titeration\x18\x04 \x01(\rR\titeration\"\xa8\x02\n" +
 	"\bAttempts\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x12\n" +
@@ -1486,7 +1864,9 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\n" +
 	"not_before\x18\a \x01(\x03R\tnotBefore\x12)\n" +
 	"\x10earlier_revision\x18\b \x01(\rR\x0fearlierRevision\x12+\n" +
-	"\x11earlier_iteration\x18\t \x01(\rR\x10earlierIteration\"\x8d\x01\n" +
+	"\x11earlier_iteration\x18\t \x01(\rR\x10earlierIteration\x12!\n" +
+	"\fmemory_bytes\x18\n" +
+	" \x01(\x03R\vmemoryBytes\"\x8d\x01\n" +
 	"\bProvider\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
@@ -1545,7 +1925,7 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\n" +
 	"created_at\x18\x04 \x01(\x03R\tcreatedAt\x12\x1d\n" +
 	"\n" +
-	"expires_at\x18\x05 \x01(\x03R\texpiresAt\"\xb8\x01\n" +
+	"expires_at\x18\x05 \x01(\x03R\texpiresAt\"\xce\x01\n" +
 	"\x06Server\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1554,7 +1934,8 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\x06member\x18\x05 \x01(\x04R\x06member\x12\x14\n" +
 	"\x05voter\x18\x06 \x01(\bR\x05voter\x12\x1d\n" +
 	"\n" +
-	"removed_at\x18\a \x01(\x03R\tremovedAt\"\x83\x01\n" +
+	"removed_at\x18\a \x01(\x03R\tremovedAt\x12\x14\n" +
+	"\x05level\x18\b \x01(\rR\x05level\"\x83\x01\n" +
 	"\rAgentIdentity\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
@@ -1579,59 +1960,63 @@ func file_troupe_plumbing_v1_objects_proto_rawDescGZIP() []byte {
 	return file_troupe_plumbing_v1_objects_proto_rawDescData
 }
 
-var file_troupe_plumbing_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_troupe_plumbing_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_troupe_plumbing_v1_objects_proto_goTypes = []any{
 	(*Meta)(nil),                   // 0: troupe.plumbing.v1.Meta
-	(*Service)(nil),                // 1: troupe.plumbing.v1.Service
-	(*ItemPage)(nil),               // 2: troupe.plumbing.v1.ItemPage
-	(*ProgressPage)(nil),           // 3: troupe.plumbing.v1.ProgressPage
-	(*Attempts)(nil),               // 4: troupe.plumbing.v1.Attempts
-	(*Provider)(nil),               // 5: troupe.plumbing.v1.Provider
-	(*Node)(nil),                   // 6: troupe.plumbing.v1.Node
-	(*Tombstone)(nil),              // 7: troupe.plumbing.v1.Tombstone
-	(*Receipt)(nil),                // 8: troupe.plumbing.v1.Receipt
-	(*ExecSession)(nil),            // 9: troupe.plumbing.v1.ExecSession
-	(*Credential)(nil),             // 10: troupe.plumbing.v1.Credential
-	(*Server)(nil),                 // 11: troupe.plumbing.v1.Server
-	(*AgentIdentity)(nil),          // 12: troupe.plumbing.v1.AgentIdentity
-	(*JournalEntry)(nil),           // 13: troupe.plumbing.v1.JournalEntry
-	nil,                            // 14: troupe.plumbing.v1.Node.LabelsEntry
-	nil,                            // 15: troupe.plumbing.v1.Node.SetLabelsEntry
-	(messages.ServiceState)(0),     // 16: troupe.v1.ServiceState
-	(*messages.Rollout)(nil),       // 17: troupe.v1.Rollout
-	(*messages.PublishedPort)(nil), // 18: troupe.v1.PublishedPort
-	(*messages.Pool)(nil),          // 19: troupe.v1.Pool
-	(messages.NodeState)(0),        // 20: troupe.v1.NodeState
-	(*messages.Resources)(nil),     // 21: troupe.v1.Resources
-	(*Forwarding)(nil),             // 22: troupe.plumbing.v1.Forwarding
-	(*messages.DriverState)(nil),   // 23: troupe.v1.DriverState
-	(*messages.Change)(nil),        // 24: troupe.v1.Change
-	(*messages.Failure)(nil),       // 25: troupe.v1.Failure
-	(*messages.TaskRef)(nil),       // 26: troupe.v1.TaskRef
-	(messages.Role)(0),             // 27: troupe.v1.Role
-	(*messages.Task)(nil),          // 28: troupe.v1.Task
-	(*messages.TaskStatus)(nil),    // 29: troupe.v1.TaskStatus
+	(*Level)(nil),                  // 1: troupe.plumbing.v1.Level
+	(*Service)(nil),                // 2: troupe.plumbing.v1.Service
+	(*ItemPage)(nil),               // 3: troupe.plumbing.v1.ItemPage
+	(*ProgressPage)(nil),           // 4: troupe.plumbing.v1.ProgressPage
+	(*ResultPage)(nil),             // 5: troupe.plumbing.v1.ResultPage
+	(*EndedRun)(nil),               // 6: troupe.plumbing.v1.EndedRun
+	(*ServiceNode)(nil),            // 7: troupe.plumbing.v1.ServiceNode
+	(*Attempts)(nil),               // 8: troupe.plumbing.v1.Attempts
+	(*Provider)(nil),               // 9: troupe.plumbing.v1.Provider
+	(*Node)(nil),                   // 10: troupe.plumbing.v1.Node
+	(*Tombstone)(nil),              // 11: troupe.plumbing.v1.Tombstone
+	(*Receipt)(nil),                // 12: troupe.plumbing.v1.Receipt
+	(*ExecSession)(nil),            // 13: troupe.plumbing.v1.ExecSession
+	(*Credential)(nil),             // 14: troupe.plumbing.v1.Credential
+	(*Server)(nil),                 // 15: troupe.plumbing.v1.Server
+	(*AgentIdentity)(nil),          // 16: troupe.plumbing.v1.AgentIdentity
+	(*JournalEntry)(nil),           // 17: troupe.plumbing.v1.JournalEntry
+	nil,                            // 18: troupe.plumbing.v1.Node.LabelsEntry
+	nil,                            // 19: troupe.plumbing.v1.Node.SetLabelsEntry
+	(messages.ServiceState)(0),     // 20: troupe.v1.ServiceState
+	(*messages.Rollout)(nil),       // 21: troupe.v1.Rollout
+	(*messages.PublishedPort)(nil), // 22: troupe.v1.PublishedPort
+	(*messages.Pool)(nil),          // 23: troupe.v1.Pool
+	(messages.NodeState)(0),        // 24: troupe.v1.NodeState
+	(*messages.Resources)(nil),     // 25: troupe.v1.Resources
+	(*Forwarding)(nil),             // 26: troupe.plumbing.v1.Forwarding
+	(*messages.DriverState)(nil),   // 27: troupe.v1.DriverState
+	(*messages.Change)(nil),        // 28: troupe.v1.Change
+	(*messages.Failure)(nil),       // 29: troupe.v1.Failure
+	(*messages.TaskRef)(nil),       // 30: troupe.v1.TaskRef
+	(messages.Role)(0),             // 31: troupe.v1.Role
+	(*messages.Task)(nil),          // 32: troupe.v1.Task
+	(*messages.TaskStatus)(nil),    // 33: troupe.v1.TaskStatus
 }
 var file_troupe_plumbing_v1_objects_proto_depIdxs = []int32{
-	16, // 0: troupe.plumbing.v1.Service.outcome:type_name -> troupe.v1.ServiceState
-	17, // 1: troupe.plumbing.v1.Service.rollout:type_name -> troupe.v1.Rollout
-	18, // 2: troupe.plumbing.v1.Service.published:type_name -> troupe.v1.PublishedPort
-	6,  // 3: troupe.plumbing.v1.Provider.node:type_name -> troupe.plumbing.v1.Node
-	19, // 4: troupe.plumbing.v1.Provider.pool:type_name -> troupe.v1.Pool
-	20, // 5: troupe.plumbing.v1.Node.state:type_name -> troupe.v1.NodeState
-	21, // 6: troupe.plumbing.v1.Node.resources:type_name -> troupe.v1.Resources
-	14, // 7: troupe.plumbing.v1.Node.labels:type_name -> troupe.plumbing.v1.Node.LabelsEntry
-	15, // 8: troupe.plumbing.v1.Node.set_labels:type_name -> troupe.plumbing.v1.Node.SetLabelsEntry
-	22, // 9: troupe.plumbing.v1.Node.forwarding:type_name -> troupe.plumbing.v1.Forwarding
-	23, // 10: troupe.plumbing.v1.Node.drivers:type_name -> troupe.v1.DriverState
-	5,  // 11: troupe.plumbing.v1.Tombstone.provider:type_name -> troupe.plumbing.v1.Provider
-	24, // 12: troupe.plumbing.v1.Receipt.changes:type_name -> troupe.v1.Change
-	25, // 13: troupe.plumbing.v1.Receipt.failure:type_name -> troupe.v1.Failure
-	9,  // 14: troupe.plumbing.v1.Receipt.exec:type_name -> troupe.plumbing.v1.ExecSession
-	26, // 15: troupe.plumbing.v1.ExecSession.task:type_name -> troupe.v1.TaskRef
-	27, // 16: troupe.plumbing.v1.Credential.role:type_name -> troupe.v1.Role
-	28, // 17: troupe.plumbing.v1.JournalEntry.task:type_name -> troupe.v1.Task
-	29, // 18: troupe.plumbing.v1.JournalEntry.result:type_name -> troupe.v1.TaskStatus
+	20, // 0: troupe.plumbing.v1.Service.outcome:type_name -> troupe.v1.ServiceState
+	21, // 1: troupe.plumbing.v1.Service.rollout:type_name -> troupe.v1.Rollout
+	22, // 2: troupe.plumbing.v1.Service.published:type_name -> troupe.v1.PublishedPort
+	10, // 3: troupe.plumbing.v1.Provider.node:type_name -> troupe.plumbing.v1.Node
+	23, // 4: troupe.plumbing.v1.Provider.pool:type_name -> troupe.v1.Pool
+	24, // 5: troupe.plumbing.v1.Node.state:type_name -> troupe.v1.NodeState
+	25, // 6: troupe.plumbing.v1.Node.resources:type_name -> troupe.v1.Resources
+	18, // 7: troupe.plumbing.v1.Node.labels:type_name -> troupe.plumbing.v1.Node.LabelsEntry
+	19, // 8: troupe.plumbing.v1.Node.set_labels:type_name -> troupe.plumbing.v1.Node.SetLabelsEntry
+	26, // 9: troupe.plumbing.v1.Node.forwarding:type_name -> troupe.plumbing.v1.Forwarding
+	27, // 10: troupe.plumbing.v1.Node.drivers:type_name -> troupe.v1.DriverState
+	9,  // 11: troupe.plumbing.v1.Tombstone.provider:type_name -> troupe.plumbing.v1.Provider
+	28, // 12: troupe.plumbing.v1.Receipt.changes:type_name -> troupe.v1.Change
+	29, // 13: troupe.plumbing.v1.Receipt.failure:type_name -> troupe.v1.Failure
+	13, // 14: troupe.plumbing.v1.Receipt.exec:type_name -> troupe.plumbing.v1.ExecSession
+	30, // 15: troupe.plumbing.v1.ExecSession.task:type_name -> troupe.v1.TaskRef
+	31, // 16: troupe.plumbing.v1.Credential.role:type_name -> troupe.v1.Role
+	32, // 17: troupe.plumbing.v1.JournalEntry.task:type_name -> troupe.v1.Task
+	33, // 18: troupe.plumbing.v1.JournalEntry.result:type_name -> troupe.v1.TaskStatus
 	19, // [19:19] is the sub-list for method output_type
 	19, // [19:19] is the sub-list for method input_type
 	19, // [19:19] is the sub-list for extension type_name
@@ -1645,7 +2030,7 @@ func file_troupe_plumbing_v1_objects_proto_init() {
 		return
 	}
 	file_troupe_plumbing_v1_routes_proto_init()
-	file_troupe_plumbing_v1_objects_proto_msgTypes[5].OneofWrappers = []any{
+	file_troupe_plumbing_v1_objects_proto_msgTypes[9].OneofWrappers = []any{
 		(*Provider_Node)(nil),
 		(*Provider_Pool)(nil),
 	}
@@ -1655,7 +2040,7 @@ func file_troupe_plumbing_v1_objects_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_plumbing_v1_objects_proto_rawDesc), len(file_troupe_plumbing_v1_objects_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

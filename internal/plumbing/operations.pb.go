@@ -673,7 +673,9 @@ type Reconcile struct {
 	EndProbation bool `protobuf:"varint,14,opt,name=end_probation,json=endProbation,proto3" json:"end_probation,omitempty"`
 	EndRollout   bool `protobuf:"varint,15,opt,name=end_rollout,json=endRollout,proto3" json:"end_rollout,omitempty"`
 	// A time by which a tick of the job's schedule was due. All the ticks up to it make one run at most.
-	Tick          int64 `protobuf:"varint,16,opt,name=tick,proto3" json:"tick,omitempty"`
+	Tick int64 `protobuf:"varint,16,opt,name=tick,proto3" json:"tick,omitempty"`
+	// A time by which `keep` had passed for a run of the job. What has expired by then is dropped.
+	Expire        int64 `protobuf:"varint,17,opt,name=expire,proto3" json:"expire,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -816,6 +818,13 @@ func (x *Reconcile) GetEndRollout() bool {
 func (x *Reconcile) GetTick() int64 {
 	if x != nil {
 		return x.Tick
+	}
+	return 0
+}
+
+func (x *Reconcile) GetExpire() int64 {
+	if x != nil {
+		return x.Expire
 	}
 	return 0
 }
@@ -1814,7 +1823,7 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12\x1a\n" +
 	"\bprovider\x18\x04 \x01(\x04R\bprovider\x127\n" +
 	"\brefusals\x18\x05 \x03(\v2\x1b.troupe.plumbing.v1.RefusalR\brefusals\x123\n" +
-	"\x04exec\x18\x06 \x01(\v2\x1f.troupe.plumbing.v1.ExecSessionR\x04exec\"\xdf\x04\n" +
+	"\x04exec\x18\x06 \x01(\v2\x1f.troupe.plumbing.v1.ExecSessionR\x04exec\"\xf7\x04\n" +
 	"\tReconcile\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
@@ -1835,7 +1844,8 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\rend_probation\x18\x0e \x01(\bR\fendProbation\x12\x1f\n" +
 	"\vend_rollout\x18\x0f \x01(\bR\n" +
 	"endRollout\x12\x12\n" +
-	"\x04tick\x18\x10 \x01(\x03R\x04tick\"\xa7\x01\n" +
+	"\x04tick\x18\x10 \x01(\x03R\x04tick\x12\x16\n" +
+	"\x06expire\x18\x11 \x01(\x03R\x06expire\"\xa7\x01\n" +
 	"\x05Evict\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12'\n" +
 	"\x04stop\x18\x02 \x03(\v2\x13.troupe.v1.TaskStopR\x04stop\x12/\n" +

@@ -43,6 +43,10 @@ type Objects struct {
 	Runs           []*JournalEntry           `protobuf:"bytes,15,rep,name=runs,proto3" json:"runs,omitempty"`
 	Servers        []*Server                 `protobuf:"bytes,16,rep,name=servers,proto3" json:"servers,omitempty"`
 	GangPlacements []*messages.GangPlacement `protobuf:"bytes,17,rep,name=gang_placements,json=gangPlacements,proto3" json:"gang_placements,omitempty"`
+	Levels         []*Level                  `protobuf:"bytes,18,rep,name=levels,proto3" json:"levels,omitempty"`
+	ResultPages    []*ResultPage             `protobuf:"bytes,19,rep,name=result_pages,json=resultPages,proto3" json:"result_pages,omitempty"`
+	EndedRuns      []*EndedRun               `protobuf:"bytes,20,rep,name=ended_runs,json=endedRuns,proto3" json:"ended_runs,omitempty"`
+	ServiceNodes   []*ServiceNode            `protobuf:"bytes,21,rep,name=service_nodes,json=serviceNodes,proto3" json:"service_nodes,omitempty"`
 	Volumes        []*messages.Volume        `protobuf:"bytes,50,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	Secrets        []*Secret                 `protobuf:"bytes,30,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -194,6 +198,34 @@ func (x *Objects) GetServers() []*Server {
 func (x *Objects) GetGangPlacements() []*messages.GangPlacement {
 	if x != nil {
 		return x.GangPlacements
+	}
+	return nil
+}
+
+func (x *Objects) GetLevels() []*Level {
+	if x != nil {
+		return x.Levels
+	}
+	return nil
+}
+
+func (x *Objects) GetResultPages() []*ResultPage {
+	if x != nil {
+		return x.ResultPages
+	}
+	return nil
+}
+
+func (x *Objects) GetEndedRuns() []*EndedRun {
+	if x != nil {
+		return x.EndedRuns
+	}
+	return nil
+}
+
+func (x *Objects) GetServiceNodes() []*ServiceNode {
+	if x != nil {
+		return x.ServiceNodes
 	}
 	return nil
 }
@@ -394,7 +426,8 @@ var File_troupe_plumbing_v1_store_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1etroupe/plumbing/v1/store.proto\x12\x12troupe.plumbing.v1\x1a troupe/plumbing/v1/objects.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x17troupe/v1/objects.proto\"\xad\b\n" +
+	"\x1etroupe/plumbing/v1/store.proto\x12\x12troupe.plumbing.v1\x1a troupe/plumbing/v1/objects.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x17troupe/v1/objects.proto\"\xa6\n" +
+	"\n" +
 	"\aObjects\x12.\n" +
 	"\x05metas\x18\x01 \x03(\v2\x18.troupe.plumbing.v1.MetaR\x05metas\x127\n" +
 	"\bservices\x18\x02 \x03(\v2\x1b.troupe.plumbing.v1.ServiceR\bservices\x121\n" +
@@ -418,7 +451,12 @@ const file_troupe_plumbing_v1_store_proto_rawDesc = "" +
 	"identities\x124\n" +
 	"\x04runs\x18\x0f \x03(\v2 .troupe.plumbing.v1.JournalEntryR\x04runs\x124\n" +
 	"\aservers\x18\x10 \x03(\v2\x1a.troupe.plumbing.v1.ServerR\aservers\x12A\n" +
-	"\x0fgang_placements\x18\x11 \x03(\v2\x18.troupe.v1.GangPlacementR\x0egangPlacements\x12+\n" +
+	"\x0fgang_placements\x18\x11 \x03(\v2\x18.troupe.v1.GangPlacementR\x0egangPlacements\x121\n" +
+	"\x06levels\x18\x12 \x03(\v2\x19.troupe.plumbing.v1.LevelR\x06levels\x12A\n" +
+	"\fresult_pages\x18\x13 \x03(\v2\x1e.troupe.plumbing.v1.ResultPageR\vresultPages\x12;\n" +
+	"\n" +
+	"ended_runs\x18\x14 \x03(\v2\x1c.troupe.plumbing.v1.EndedRunR\tendedRuns\x12D\n" +
+	"\rservice_nodes\x18\x15 \x03(\v2\x1f.troupe.plumbing.v1.ServiceNodeR\fserviceNodes\x12+\n" +
 	"\avolumes\x182 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\x124\n" +
 	"\asecrets\x18\x1e \x03(\v2\x1a.troupe.plumbing.v1.SecretR\asecrets\"\xaf\x01\n" +
 	"\aEffects\x12-\n" +
@@ -468,8 +506,12 @@ var file_troupe_plumbing_v1_store_proto_goTypes = []any{
 	(*JournalEntry)(nil),           // 18: troupe.plumbing.v1.JournalEntry
 	(*Server)(nil),                 // 19: troupe.plumbing.v1.Server
 	(*messages.GangPlacement)(nil), // 20: troupe.v1.GangPlacement
-	(*messages.Volume)(nil),        // 21: troupe.v1.Volume
-	(*Secret)(nil),                 // 22: troupe.plumbing.v1.Secret
+	(*Level)(nil),                  // 21: troupe.plumbing.v1.Level
+	(*ResultPage)(nil),             // 22: troupe.plumbing.v1.ResultPage
+	(*EndedRun)(nil),               // 23: troupe.plumbing.v1.EndedRun
+	(*ServiceNode)(nil),            // 24: troupe.plumbing.v1.ServiceNode
+	(*messages.Volume)(nil),        // 25: troupe.v1.Volume
+	(*Secret)(nil),                 // 26: troupe.plumbing.v1.Secret
 }
 var file_troupe_plumbing_v1_store_proto_depIdxs = []int32{
 	4,  // 0: troupe.plumbing.v1.Objects.metas:type_name -> troupe.plumbing.v1.Meta
@@ -489,17 +531,21 @@ var file_troupe_plumbing_v1_store_proto_depIdxs = []int32{
 	18, // 14: troupe.plumbing.v1.Objects.runs:type_name -> troupe.plumbing.v1.JournalEntry
 	19, // 15: troupe.plumbing.v1.Objects.servers:type_name -> troupe.plumbing.v1.Server
 	20, // 16: troupe.plumbing.v1.Objects.gang_placements:type_name -> troupe.v1.GangPlacement
-	21, // 17: troupe.plumbing.v1.Objects.volumes:type_name -> troupe.v1.Volume
-	22, // 18: troupe.plumbing.v1.Objects.secrets:type_name -> troupe.plumbing.v1.Secret
-	0,  // 19: troupe.plumbing.v1.Effects.put:type_name -> troupe.plumbing.v1.Objects
-	0,  // 20: troupe.plumbing.v1.Effects.deleted:type_name -> troupe.plumbing.v1.Objects
-	2,  // 21: troupe.plumbing.v1.Effects.sections:type_name -> troupe.plumbing.v1.SectionEffects
-	1,  // 22: troupe.plumbing.v1.SectionEffects.effects:type_name -> troupe.plumbing.v1.Effects
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	21, // 17: troupe.plumbing.v1.Objects.levels:type_name -> troupe.plumbing.v1.Level
+	22, // 18: troupe.plumbing.v1.Objects.result_pages:type_name -> troupe.plumbing.v1.ResultPage
+	23, // 19: troupe.plumbing.v1.Objects.ended_runs:type_name -> troupe.plumbing.v1.EndedRun
+	24, // 20: troupe.plumbing.v1.Objects.service_nodes:type_name -> troupe.plumbing.v1.ServiceNode
+	25, // 21: troupe.plumbing.v1.Objects.volumes:type_name -> troupe.v1.Volume
+	26, // 22: troupe.plumbing.v1.Objects.secrets:type_name -> troupe.plumbing.v1.Secret
+	0,  // 23: troupe.plumbing.v1.Effects.put:type_name -> troupe.plumbing.v1.Objects
+	0,  // 24: troupe.plumbing.v1.Effects.deleted:type_name -> troupe.plumbing.v1.Objects
+	2,  // 25: troupe.plumbing.v1.Effects.sections:type_name -> troupe.plumbing.v1.SectionEffects
+	1,  // 26: troupe.plumbing.v1.SectionEffects.effects:type_name -> troupe.plumbing.v1.Effects
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_troupe_plumbing_v1_store_proto_init() }
