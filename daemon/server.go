@@ -94,7 +94,9 @@ func (s *server) startActors(context.Context) error {
 
 // record describes the server, as far as it knows itself.
 func (s *server) record() *plumbing.Server {
-	record := &plumbing.Server{Key: s.key(), Name: s.Name, Address: s.address, PeerAddress: s.peerAddress}
+	record := &plumbing.Server{
+		Key: s.key(), Name: s.Name, Address: s.address, PeerAddress: s.peerAddress, Level: plumbing.CurrentLevel,
+	}
 	if s.embedded != nil {
 		record.Member = s.embedded.Member()
 	}

@@ -3,8 +3,7 @@ package blob
 import (
 	"context"
 	"iter"
-	"math/bits"
-	"sync"
+	"slices"
 )
 
 // BatchSize is the most blobs that travel together. Their data has at most MaxSize bytes in all.
@@ -31,8 +30,14 @@ func Batches(blobs []Blob) iter.Seq[[]Blob] {
 // Copy gets blobs from one store, and passes them to put a batch at a time. It returns how many of them were put,
 // which are all that it got before any error.
 func Copy(ctx context.Context, from Store, ids []ID, put func(context.Context, []Blob) error) (copied int, _ error) {
-	buffer := Borrow(MaxSize)
+	// This pays for the store's buffer too. To wait for the budget twice could be to wait for ever.
+	buffer, err := borrowWithin(ctx, MaxSize, 2*MaxSize)
+	if err != nil {
+		return 0, err
+	}
 	defer buffer.Return()
+	ctx = WithBudget(ctx, nil)
+
 	var batch []Blob
 	var putErr error
 	used := 0
@@ -43,7 +48,7 @@ func Copy(ctx context.Context, from Store, ids []ID, put func(context.Context, [
 		batch = nil
 		used = 0
 	}
-	err := from.Get(ctx, ids, func(b Blob) error {
+	err = from.Get(ctx, ids, func(b Blob) error {
 		if len(batch) == BatchSize || used+len(b.Data) > MaxSize {
 			flush()
 		}
@@ -61,24 +66,11 @@ func Copy(ctx context.Context, from Store, ids []ID, put func(context.Context, [
 	return copied, err
 }
 
-// Buffer is memory for the data of blobs. It is used again, since clearing it would cost as much as a copy.
-type Buffer struct{ Bytes []byte }
-
-// buffers has a pool for each power of two up to MaxSize.
-var buffers = make([]sync.Pool, bits.Len(MaxSize))
-
-// Borrow returns a buffer of a size up to MaxSize, with any content.
-func Borrow(size int) *Buffer {
-	class := sizeClass(size)
-	buffer, _ := buffers[class].Get().(*Buffer)
-	if buffer == nil {
-		buffer = &Buffer{Bytes: make([]byte, 1<<class)}
+// Without returns the IDs that are not among the others, in their order.
+func Without(ids, others []ID) []ID {
+	excluded := make(map[ID]bool, len(others))
+	for _, id := range others {
+		excluded[id] = true
 	}
-	buffer.Bytes = buffer.Bytes[:size]
-	return buffer
+	return slices.DeleteFunc(slices.Clone(ids), func(id ID) bool { return excluded[id] })
 }
-
-// Return ends the use of a buffer.
-func (b *Buffer) Return() { buffers[sizeClass(cap(b.Bytes))].Put(b) }
-
-func sizeClass(size int) int { return bits.Len(uint(max(size, 1) - 1)) }

@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"time"
 )
 
 // MaxSize is the size of the largest blob. A larger file is several.
@@ -70,6 +71,29 @@ type Store interface {
 	// Get calls use with each blob in order, once it has checked the data against the ID. The data is good only until
 	// use returns.
 	Get(ctx context.Context, ids []ID, use func(Blob) error) error
+}
+
+// Entry is what a store knows of the use of a blob.
+type Entry struct {
+	ID ID
+	// Used is when it was last put or asked after, or at most UseInterval before that.
+	Used time.Time
+	// Marked is when it was marked as garbage. It is zero unless that was after its last use.
+	Marked time.Time
+}
+
+// UseInterval is how often a store need record the use of a blob.
+const UseInterval = time.Minute
+
+// Backend is a Store that holds the blobs itself, and can delete them. That takes two steps. A blob that is marked can
+// still be read, and Missing or Put takes the mark away.
+type Backend interface {
+	Store
+	List(ctx context.Context, visit func(Entry)) error
+	// Mark passes over blobs that are marked already.
+	Mark(ctx context.Context, ids []ID) error
+	// Delete deletes those of the blobs that were marked before a time, and are still.
+	Delete(ctx context.Context, ids []ID, markedBefore time.Time) error
 }
 
 // Gone returns the error for a blob that a store lacks.

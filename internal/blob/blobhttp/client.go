@@ -46,10 +46,11 @@ type ClientConfig struct {
 // Client is a blob.Store on a cluster's servers. A call goes to the server that answered last, and then to each other.
 // If a server refuses the caller, errors.As finds a *messages.Failure that is not retryable.
 type Client struct {
-	config    ClientConfig
-	scope     string
-	transport func() *http.Transport
-	preferred atomic.Pointer[string]
+	config ClientConfig
+	// scope and bucket are set in a client from Peer.
+	scope, bucket string
+	transport     func() *http.Transport
+	preferred     atomic.Pointer[string]
 }
 
 // NewClient returns a client, which connects when it is first used.
@@ -64,6 +65,18 @@ func NewClient(config ClientConfig) *Client {
 			ReadBufferSize: bufferBytes, WriteBufferSize: bufferBytes, DisableCompression: true,
 		}
 	})}
+}
+
+// Peer returns a client of one server's own copies, for another server. It shares this client's connections, and tries
+// each call once. The bucket is the caller's, or empty.
+func (c *Client) Peer(address, bucket string) *Client {
+	config := ClientConfig{Servers: func() []string { return []string{address} }}
+	return &Client{config: config, scope: ownScope, bucket: bucket, transport: c.transport}
+}
+
+// List returns every blob of a Peer.
+func (c *Client) List(ctx context.Context) ([]blob.ID, error) {
+	return c.callForIDs(ctx, callList, nil)
 }
 
 // Close closes the connections that are not in use.
@@ -109,7 +122,6 @@ func (c *Client) Put(ctx context.Context, blobs []blob.Blob) error {
 
 // Get implements blob.Store. After a break it goes on from the blob that it was at.
 func (c *Client) Get(ctx context.Context, ids []blob.ID, use func(blob.Blob) error) error {
-	// A server may end a response early, to give others their turn.
 	for len(ids) > 0 {
 		err := c.try(ctx, func(address string) (bool, error) {
 			got, err := c.getSome(ctx, address, ids[:min(len(ids), blob.BatchSize)], use)

@@ -55,6 +55,9 @@ func (c *Client) exchange(ctx context.Context, address, call string, body [][]by
 	if c.config.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(c.config.Token))
 	}
+	if c.bucket != "" {
+		request.Header.Set(bucketHeader, c.bucket)
+	}
 	response, err := c.transport().RoundTrip(request)
 	if err == nil {
 		defer response.Body.Close()

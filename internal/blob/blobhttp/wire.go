@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/internal/blob"
@@ -32,11 +33,14 @@ const (
 	callGet     = "get"
 	callOutputs = "outputs"
 	callList    = "list"
-	callCatchUp = "catch-up"
 	ownScope    = "own/"
 )
 
-const contentType = "application/x-troupe-blobs"
+const (
+	contentType = "application/x-troupe-blobs"
+	// bucketHeader names the bucket of a server that calls another.
+	bucketHeader = "Troupe-Bucket"
+)
 
 // These are the kinds of frames.
 const (
@@ -100,7 +104,7 @@ func failureOf(err error) *messages.Failure {
 	case errors.Is(err, blob.ErrFull):
 		code = messages.FailureCode_FAILURE_CODE_NO_ROOM
 	}
-	return messages.Failf(code, "%v", err)
+	return messages.Failf(code, "%s", strings.ToValidUTF8(err.Error(), "?"))
 }
 
 // refusal is a failure that a server sent. It is blob.ErrGone or blob.ErrFull if the server's error was.
