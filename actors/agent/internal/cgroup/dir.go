@@ -119,6 +119,16 @@ func (d Dir) fileCache() int64 {
 	return int64(active + inactive)
 }
 
+// CPUTime returns how much the processes of a cgroup that DirOf has found have used, or zero if that cannot be read.
+func (d Dir) CPUTime() time.Duration {
+	if micros, isV2 := d.counter("cpu.stat", "usage_usec"); isV2 {
+		return time.Duration(micros) * time.Microsecond
+	}
+	accounting := Dir(strings.Replace(string(d), Root+"/"+memory, Root+"/cpuacct", 1))
+	nanos, _ := strconv.ParseInt(strings.Join(accounting.words("cpuacct.usage"), ""), 10, 64)
+	return time.Duration(nanos)
+}
+
 // OutOfMemory reports whether the kernel has killed a process of the cgroup for lack of memory.
 func (d Dir) OutOfMemory() bool {
 	kills, ok := d.counter("memory.events", "oom_kill")

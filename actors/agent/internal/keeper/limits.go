@@ -119,6 +119,7 @@ func (k *keeper) checkMemory() {
 // even if its main process did not notice. A task that was interrupted keeps that state, since it runs again anyway.
 func (t *task) reportOutOfMemory(status *messages.TaskStatus, limit int64) {
 	const partly = "one of its processes was killed: "
+	status.Result.OutOfMemory = true
 	cause := "out of memory"
 	if limit > 0 {
 		cause += ", with a limit of " + units.Bytes(limit)

@@ -26,7 +26,7 @@ type procTree struct {
 	startedAt time.Time
 	// The leader runs before the keeper learns its PID. earlyExits has the unknown children that were reaped
 	// meanwhile, one of which may be the leader, and pendingSignals has the signals that could not be sent yet.
-	earlyExits     map[int]syscall.WaitStatus
+	earlyExits     map[int]reaped
 	pendingSignals []syscall.Signal
 	// cancelDeathSignal is set while the process group would be killed if the keeper died.
 	cancelDeathSignal func()
@@ -81,6 +81,9 @@ func (k *keeper) leaderStarted(tree *procTree, leader host.Process) {
 	tree.pid, tree.start = leader.PID, leader.Start
 	tree.startedAt = time.Now()
 	k.leaders[tree.pid] = tree
+	if meter := tree.task.usage; meter != nil && tree.isMain {
+		meter.Sample(tree.pid)
+	}
 	if exit, ok := tree.earlyExits[tree.pid]; ok {
 		k.leaderExited(tree, exit)
 	}
@@ -192,7 +195,7 @@ func (k *keeper) killTree(tree *procTree) {
 	// An exec that cannot be killed is taken for dead, so that it does not keep its task from ending.
 	k.after(lingerLimit, func() {
 		if tree.pid != 0 && !tree.exited() {
-			k.leaderExited(tree, syscall.WaitStatus(syscall.SIGKILL))
+			k.leaderExited(tree, reaped{status: syscall.WaitStatus(syscall.SIGKILL)})
 			k.checkEnding()
 		}
 	})
@@ -247,10 +250,16 @@ func (p *procTree) hasEscaped() bool {
 }
 
 // leaderExited must be followed by checkEnding, which looks for the other members.
-func (k *keeper) leaderExited(tree *procTree, exit syscall.WaitStatus) {
+func (k *keeper) leaderExited(tree *procTree, exit reaped) {
 	delete(k.leaders, tree.pid)
 	delete(k.orphans.known, tree.pid)
-	tree.exit = exit
+	tree.exit = exit.status
+	if meter := tree.task.usage; meter != nil {
+		meter.AddReaped(&exit.used)
+		if tree.isMain {
+			meter.Stop()
+		}
+	}
 	tree.exitTime = k.exitTimeOf(tree)
 	close(tree.leaderDone)
 	k.leaderless = append(k.leaderless, tree)

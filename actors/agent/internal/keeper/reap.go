@@ -17,36 +17,45 @@ const (
 	leftProcessesLine = "troupe: the command exited, so the processes that it left in the background were stopped\n"
 )
 
+// reaped is what the kernel says of a child that has ended.
+type reaped struct {
+	status syscall.WaitStatus
+	used   syscall.Rusage
+}
+
 // reap collects every child that has died.
 func (k *keeper) reap() {
 	for {
-		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil)
+		var exit reaped
+		pid, err := syscall.Wait4(-1, &exit.status, syscall.WNOHANG|syscall.WUNTRACED, &exit.used)
 		if errors.Is(err, syscall.EINTR) {
 			continue
 		} else if pid <= 0 {
 			break
 		}
 		tree := k.leaders[pid]
-		died := status.Exited() || status.Signaled()
+		died := exit.status.Exited() || exit.status.Signaled()
 		switch {
 		case tree != nil && died:
-			k.leaderExited(tree, status)
+			k.leaderExited(tree, exit)
 		case tree != nil:
 			tree.suspended = true
 		case died:
-			k.unknownChildExited(pid, status)
+			k.unknownChildExited(pid, exit)
 		}
 	}
 	k.checkEnding()
 }
 
 // unknownChildExited handles the death of an orphan, or of a leader whose fork has not returned yet.
-func (k *keeper) unknownChildExited(pid int, exit syscall.WaitStatus) {
+func (k *keeper) unknownChildExited(pid int, exit reaped) {
+	if o := k.orphans.known[pid]; o != nil && o.task != nil && o.task.usage != nil {
+		o.task.usage.AddReaped(&exit.used)
+	}
 	delete(k.orphans.known, pid)
 	for tree := range k.forking {
 		if tree.earlyExits == nil {
-			tree.earlyExits = map[int]syscall.WaitStatus{}
+			tree.earlyExits = map[int]reaped{}
 		}
 		tree.earlyExits[pid] = exit
 	}

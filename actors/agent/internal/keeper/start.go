@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/usage"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -24,6 +25,7 @@ var errNoCommand = errors.New("cannot start: the command is empty")
 func (k *keeper) addLive(t *task, launch *wire.Launch) {
 	t.policy = policyOf(launch)
 	t.limits = limitsOf(launch.Limits)
+	t.usage = &usage.Meter{}
 	t.done = make(chan struct{})
 	k.held[t.key] = t
 	k.live++
@@ -76,6 +78,7 @@ func (k *keeper) nextForkJob() func() {
 		t.dequeuedAt = host.Now()
 		if launch.Lifecycle == nil {
 			main := k.newTree(t)
+			main.isMain = true
 			return func() { k.startPlain(main, launch) }
 		}
 		t.lifecycle = k.newLifecycle(t, launch)

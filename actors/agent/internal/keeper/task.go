@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/internal/usage"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -35,6 +36,8 @@ type task struct {
 	// sandbox is set while it runs. limits are the latest that were asked for, which the sandbox may not have yet.
 	sandbox *sandbox
 	limits  messages.Limits
+	// usage is set while it is live.
+	usage *usage.Meter
 	// lifecycle is set if it has hooks or sidecars, and cleanup if it has post_stop hooks.
 	lifecycle *lifecycle
 	cleanup   *wire.Cleanup
@@ -132,8 +135,8 @@ func (k *keeper) stopPlain(t *task, s *stopRequest) {
 	t.sandbox.output.stopWaiting()
 	// A process that has exited keeps its own result, even if it is not reaped yet.
 	if !t.main.exited() {
-		var exit syscall.WaitStatus
-		pid, _ := syscall.Wait4(t.main.pid, &exit, syscall.WNOHANG, nil)
+		var exit reaped
+		pid, _ := syscall.Wait4(t.main.pid, &exit.status, syscall.WNOHANG, &exit.used)
 		if pid != t.main.pid {
 			t.stop = s
 			k.stopMainAndExecs(t, s.signal, time.Now().Add(s.grace))
@@ -195,6 +198,7 @@ func (t *task) result(lastError string) *messages.TaskStatus {
 	status := &messages.TaskStatus{
 		Task: t.key.Ref(), State: messages.TaskState_TASK_STATE_FAILED,
 		StartedAt: t.status.StartedAt, EndedAt: max(t.finishedAt.UnixNano(), t.status.StartedAt),
+		Result: t.usage.Result(),
 	}
 	var code int32
 	if t.exit != nil {
@@ -231,6 +235,7 @@ func (k *keeper) endUnstarted(t *task, state messages.TaskState, reason string) 
 // end gives a live task its final status.
 func (k *keeper) end(t *task, status *messages.TaskStatus) {
 	k.publish(t, status)
+	t.usage.Stop()
 	defer close(t.done)
 	// An ended task may be held for long, so it lets go of its launch, its sandbox and the rest.
 	*t = task{key: t.key, status: t.status, trees: t.trees, policy: t.policy}

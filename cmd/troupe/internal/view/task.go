@@ -36,6 +36,7 @@ type Task struct {
 	CreatedAt *time.Time          `json:"created_at"`
 	StartedAt *time.Time          `json:"started_at"`
 	EndedAt   *time.Time          `json:"ended_at"`
+	Usage
 
 	// deviceList is the devices as a table shows them.
 	deviceList string
@@ -62,7 +63,25 @@ func NewTask(t *messages.TaskInfo) Task {
 		Health: optionalEnumWord(t.Health, "HEALTH_"), Reason: t.Reason, ExitCode: t.ExitCode, Claims: claims,
 		Devices: devices, Ports: ports, deviceList: strings.Join(Map(t.Devices, describeDevice), ","),
 		CreatedAt: optionalTime(t.CreatedAt), StartedAt: optionalTime(t.StartedAt), EndedAt: optionalTime(t.EndedAt),
+		Usage: NewUsage(t.Result),
 	}
+}
+
+// Usage is what a task that has ended used. A figure that was not measured is nil.
+type Usage struct {
+	CPUSeconds *float64 `json:"cpu_seconds"`
+	PeakMemory *int64   `json:"peak_memory"`
+}
+
+// NewUsage converts the figures of a result, which may be nil.
+func NewUsage(result *messages.TaskResult) (usage Usage) {
+	if nanos := result.GetCpuNanos(); nanos > 0 {
+		usage.CPUSeconds = new(time.Duration(nanos).Seconds())
+	}
+	if bytes := result.GetPeakMemoryBytes(); bytes > 0 {
+		usage.PeakMemory = &bytes
+	}
+	return usage
 }
 
 // describeDevice writes a whole device as "gpu:1", and a share of it as "gpu:1(0.25)".
