@@ -19,8 +19,9 @@ type Listing struct {
 	// Unmatched has the patterns for which Glob found nothing.
 	Unmatched []string
 
-	disk    disk
-	options GlobOptions
+	disk     disk
+	options  GlobOptions
+	leaveOut []fs.FileInfo
 	// files are in the order of a manifest.
 	files []*file
 	bytes int64
@@ -30,6 +31,16 @@ type Listing struct {
 
 // Len returns the number of files, directories and links.
 func (l *Listing) Len() int { return len(l.files) }
+
+// Files returns the number of regular files.
+func (l *Listing) Files() (count int) {
+	for _, file := range l.files {
+		if file.Mode.IsRegular() {
+			count++
+		}
+	}
+	return count
+}
 
 // Bytes returns the size of all the files.
 func (l *Listing) Bytes() int64 { return l.bytes }
@@ -63,7 +74,8 @@ const readFlags = os.O_RDONLY | syscall.O_NONBLOCK | syscall.O_NOCTTY
 
 // List finds a file, or a directory with all that it holds, for a tree that has it under its [Name]. A relative path
 // starts at dir. If the path is a link, that is followed. A link within the directory is kept, and must stay inside it.
-func List(dir, name string) (*Listing, error) {
+// The directories in leaveOut are left out where they are found beneath it.
+func List(dir, name string, leaveOut ...fs.FileInfo) (*Listing, error) {
 	if name == "" {
 		return nil, unfit("the name of a file cannot be empty")
 	}
@@ -72,7 +84,7 @@ func List(dir, name string) (*Listing, error) {
 		// Not path.Join, which would take "link/.." for the directory of the link.
 		source = strings.TrimSuffix(dir, "/") + "/" + name
 	}
-	listing := &Listing{disk: wholeDisk{}}
+	listing := &Listing{disk: wholeDisk{}, leaveOut: leaveOut}
 	return listing, listing.addNamed(source, Name(name))
 }
 
@@ -154,9 +166,10 @@ func (l *Listing) readDir(source, name string) ([]fs.FileInfo, error) {
 			return nil, tooMany()
 		}
 	}
-	if skip := l.options.Skip; skip != nil {
-		children = slices.DeleteFunc(children, func(child fs.FileInfo) bool { return skip(path.Join(name, child.Name())) })
-	}
+	children = slices.DeleteFunc(children, func(child fs.FileInfo) bool {
+		return l.options.Skip != nil && l.options.Skip(path.Join(name, child.Name())) ||
+			slices.ContainsFunc(l.leaveOut, func(other fs.FileInfo) bool { return os.SameFile(child, other) })
+	})
 	slices.SortFunc(children, func(a, b fs.FileInfo) int { return strings.Compare(a.Name(), b.Name()) })
 	return children, nil
 }

@@ -16,7 +16,7 @@ const (
 	// maxReads is how often a file that changes is read before that is an error.
 	maxReads = 3
 	// touchInterval is how often a long Store tells the store that it still needs what it has put.
-	touchInterval = 10 * time.Minute
+	touchInterval = time.Hour
 )
 
 // StoreOptions may all be left out.
@@ -146,17 +146,14 @@ func (s *storer) addPieces(batches *batcher[sourcePiece], from *reading, missing
 	return nil
 }
 
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
-
 func (s *storer) storePieces(ctx context.Context, pieces []sourcePiece) error {
 	var size int64
 	for _, piece := range pieces {
 		size += piece.size()
 	}
-	buffer := buffers.Get().(*[]byte)
-	defer buffers.Put(buffer)
-	*buffer = slices.Grow((*buffer)[:0], int(size))
-	free := (*buffer)[:size]
+	buffer := blob.Borrow(int(size))
+	defer buffer.Return()
+	free := buffer.Bytes
 
 	var blobs []blob.Blob
 	for _, piece := range pieces {

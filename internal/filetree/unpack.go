@@ -27,12 +27,23 @@ type UnpackOptions struct {
 	Owner *Owner
 	// Progress is told of so many more bytes that have been written. It is called from several goroutines.
 	Progress func(bytes int64)
+	// Supply is called in order with each entry, at its path in the root, once the directory above it is made. It is not
+	// called for a file or link that an earlier tree had. It returns true if it has put a regular file there itself.
+	Supply func(target int, entry Entry) (bool, error)
+	// WriteAt writes a blob into a file, in place of the file's own method.
+	WriteAt func(file *os.File, data blob.Blob, offset int64) error
+	// Resume says that whatever is in the way was left by an Unpack of the same trees that was cut short. Blobs that
+	// are in place are not fetched again.
+	Resume bool
 }
 
 // Unpack makes the files of trees in a directory. It replaces nothing, and passes through no link. Trees may overlap
 // where they agree, and a directory that exists is used as it is. After an error, what it made is incomplete.
 func Unpack(ctx context.Context, store blob.Store, root *os.Root, targets []Target, options UnpackOptions) error {
 	u := &unpacker{store: store, root: root, UnpackOptions: options, dirs: map[string]bool{".": false}}
+	if u.WriteAt == nil {
+		u.WriteAt = writeAt
+	}
 	if len(targets) > 1 {
 		u.made = map[string]*Entry{}
 	}
@@ -48,7 +59,7 @@ func Unpack(ctx context.Context, store blob.Store, root *os.Root, targets []Targ
 	err := inBatches(ctx, u.writePieces, func(batches *batcher[piece]) error {
 		return Read(batches.ctx, store, trees, func(tree int, entry Entry) error {
 			entry.Path = path.Join(targets[tree].Dir, entry.Path)
-			return u.add(batches, &entry)
+			return u.add(batches, tree, &entry)
 		})
 	})
 	if err != nil {
@@ -57,7 +68,8 @@ func Unpack(ctx context.Context, store blob.Store, root *os.Root, targets []Targ
 	// What a directory holds comes first, since its mode may shut it.
 	slices.SortStableFunc(u.unfinished, func(a, b *Entry) int { return comparePaths(b.Path, a.Path) })
 	for _, entry := range u.unfinished {
-		if err := u.open(root, entry.Path, readFlags, func(file *os.File) error { return u.finish(file, entry) }); err != nil {
+		finish := func(file *os.File) error { return u.finish(file, entry) }
+		if err := u.open(root, entry.Path, readFlags, finish); err != nil {
 			return fileError("write", entry.Path, err)
 		}
 	}
@@ -79,12 +91,23 @@ type unpacker struct {
 }
 
 // add makes an entry, or leaves that to a batch.
-func (u *unpacker) add(batches *batcher[piece], entry *Entry) error {
+func (u *unpacker) add(batches *batcher[piece], target int, entry *Entry) error {
 	if earlier := u.made[entry.Path]; earlier != nil {
 		if earlier.Mode == entry.Mode && earlier.Target == entry.Target && slices.Equal(earlier.Blobs, entry.Blobs) {
 			return nil
 		}
 		return clash(entry.Path)
+	}
+	if err := u.makeDir(path.Dir(entry.Path)); err != nil {
+		return err
+	}
+	if u.made != nil && !entry.Mode.IsDir() {
+		u.made[entry.Path] = entry
+	}
+	if u.Supply != nil {
+		if supplied, err := u.Supply(target, *entry); supplied || err != nil {
+			return err
+		}
 	}
 	if entry.Mode.IsDir() {
 		err := u.makeDir(entry.Path)
@@ -94,13 +117,7 @@ func (u *unpacker) add(batches *batcher[piece], entry *Entry) error {
 		}
 		return err
 	}
-	if err := u.makeDir(path.Dir(entry.Path)); err != nil {
-		return err
-	}
-	if u.made != nil {
-		u.made[entry.Path] = entry
-	}
-	if err := u.create(entry); err != nil {
+	if err := u.create(entry); err != nil && (!u.Resume || !errors.Is(err, fs.ErrExist)) {
 		return writeError(entry.Path, err)
 	}
 	for index := range entry.Blobs {
@@ -148,7 +165,7 @@ func (u *unpacker) makeDir(name string) error {
 	err := u.root.Mkdir(name, 0o755)
 	if errors.Is(err, fs.ErrExist) {
 		if info, err := u.root.Lstat(name); err == nil && info.IsDir() {
-			u.dirs[name] = false
+			u.dirs[name] = u.Resume
 			return nil
 		}
 	} else if err == nil {
@@ -159,6 +176,9 @@ func (u *unpacker) makeDir(name string) error {
 }
 
 func (u *unpacker) writePieces(ctx context.Context, pieces []piece) error {
+	if u.Resume {
+		pieces = slices.DeleteFunc(pieces, u.inPlace)
+	}
 	ids := make([]blob.ID, len(pieces))
 	for i, piece := range pieces {
 		ids[i] = piece.id()
@@ -182,7 +202,7 @@ func (u *unpacker) writePieces(ctx context.Context, pieces []piece) error {
 			dirName = name
 		}
 		if err == nil {
-			err = u.write(dir, next, got.Data)
+			err = u.write(dir, next, got)
 		}
 		done++
 		return writeError(next.entry.Path, err)
@@ -191,6 +211,35 @@ func (u *unpacker) writePieces(ctx context.Context, pieces []piece) error {
 		return u.nameGone(ctx, pieces[done:], err)
 	}
 	return err
+}
+
+// inPlace reports whether a file has a piece already. It removes a file of one piece that is not as it should be.
+func (u *unpacker) inPlace(piece piece) bool {
+	whole := len(piece.entry.Blobs) == 1
+	err := u.open(u.root, piece.entry.Path, readFlags, func(file *os.File) error {
+		buffer := blob.Borrow(int(piece.size()))
+		defer buffer.Return()
+		if _, err := file.ReadAt(buffer.Bytes, piece.offset()); err != nil {
+			return err
+		}
+		if err := (blob.Blob{ID: piece.id(), Data: buffer.Bytes}).Check(); err != nil || !whole {
+			return err
+		}
+		return u.finish(file, piece.entry)
+	})
+	switch {
+	case err == nil:
+		u.report(piece)
+	case whole && !errors.Is(err, fs.ErrNotExist):
+		_ = u.root.Remove(piece.entry.Path) // If it stays, making it again fails.
+	}
+	return err == nil
+}
+
+func (u *unpacker) report(written piece) {
+	if u.Progress != nil {
+		u.Progress(written.size())
+	}
 }
 
 // nameGone finds the file that a blob is gone from.
@@ -204,8 +253,8 @@ func (u *unpacker) nameGone(ctx context.Context, pieces []piece, cause error) er
 	return cause
 }
 
-func (u *unpacker) write(dir *os.Root, piece piece, data []byte) error {
-	if int64(len(data)) != piece.size() {
+func (u *unpacker) write(dir *os.Root, piece piece, data blob.Blob) error {
+	if int64(len(data.Data)) != piece.size() {
 		return unfit("its blobs do not add up to its size")
 	}
 	whole := len(piece.entry.Blobs) == 1
@@ -214,17 +263,20 @@ func (u *unpacker) write(dir *os.Root, piece piece, data []byte) error {
 		flags = createFlags
 	}
 	return u.open(dir, path.Base(piece.entry.Path), flags, func(file *os.File) error {
-		if _, err := file.WriteAt(data, piece.offset()); err != nil {
+		if err := u.WriteAt(file, data, piece.offset()); err != nil {
 			return err
 		}
-		if u.Progress != nil {
-			u.Progress(piece.size())
-		}
+		u.report(piece)
 		if whole {
 			return u.finish(file, piece.entry)
 		}
 		return nil
 	})
+}
+
+func writeAt(file *os.File, data blob.Blob, offset int64) error {
+	_, err := file.WriteAt(data.Data, offset)
+	return err
 }
 
 func (u *unpacker) open(dir *os.Root, name string, flags int, use func(*os.File) error) error {

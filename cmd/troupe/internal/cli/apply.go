@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/inputs"
 	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 )
@@ -31,6 +32,9 @@ A FILE of - is standard input.`,
 	}
 	wait := command.Flags().Bool("wait", false, "wait until the jobs have ended and the services are healthy")
 	return a.withJobFiles(command, func(ctx context.Context, client *api.Client, work submission) error {
+		if err := a.sendFiles(ctx, client, work, true); err != nil {
+			return err
+		}
 		reply, err := work.apply(ctx, client)
 		view.Changes(a.Out, reply.GetChanges())
 		if err != nil || !*wait {
@@ -65,6 +69,9 @@ what apply's would be.`,
 	}
 	a.outputFlag(command)
 	return a.withJobFiles(command, func(ctx context.Context, client *api.Client, work submission) error {
+		if err := a.nameFiles(ctx, work); err != nil {
+			return err
+		}
 		reply, err := client.Preview(ctx, &messages.PreviewRequest{Apply: work.request})
 		if err != nil {
 			return err
@@ -117,10 +124,13 @@ func (a *app) jobFileOptions() jobfile.Options {
 	return options
 }
 
-// submission is what a command sends to a cluster: a request, and the secrets whose values its files supply.
+// submission is what a command sends to a cluster: a request, the secrets whose values its files supply, and the
+// files that its tasks get.
 type submission struct {
 	request *messages.ApplyRequest
 	secrets []*messages.SetSecretRequest
+	// files is set by listFiles.
+	files *inputs.Files
 }
 
 func (a *app) readJobFiles(paths []string) (work submission, err error) {
@@ -175,7 +185,10 @@ func (a *app) withJobFiles(
 	// A fault in a file is reported even where there is no cluster.
 	command.PreRunE = func(_ *cobra.Command, args []string) (err error) {
 		work, err = a.readJobFiles(args)
-		return err
+		if err != nil {
+			return err
+		}
+		return work.listFiles()
 	}
 	a.timeoutFlag(command)
 	a.jobFileFlags(command)
@@ -188,36 +201,44 @@ func (a *app) withJobFiles(
 
 // warnOfRelativePaths is for a request that is about to go to the cluster that was dialled.
 func (a *app) warnOfRelativePaths(request *messages.ApplyRequest) {
-	if !a.dialledDev {
-		a.Err.Warn(relativePathWarnings(request)...)
-	}
+	a.Err.Warn(relativePathWarnings(request, a.dialledDev)...)
 }
 
 // scriptProgram matches the program with which a script begins, if that can be told without running a shell.
 var scriptProgram = regexp.MustCompile(`^\s*(?:exec\s+)?([\w./-]+)(?:[\s;]|$)`)
 
 // relativePathWarnings returns a warning for each service that relies on the directory it was applied from.
-// Only the node of `troupe dev` or of a local run starts tasks there.
-func relativePathWarnings(request *messages.ApplyRequest) (warnings []string) {
+// Only the node of `troupe dev` or of a local run starts tasks there, and only those without inputs or outputs.
+func relativePathWarnings(request *messages.ApplyRequest, local bool) (warnings []string) {
 	for _, service := range request.Services {
 		template := service.Spec.GetTemplate()
 		program := first(template.GetArgv())
 		if match := scriptProgram.FindStringSubmatch(template.GetShell()); match != nil {
 			program = match[1]
 		}
-		what := "the workdir " + template.GetWorkdir()
+		what, relative := "workdir", template.GetWorkdir()
 		switch {
-		case path.IsAbs(template.GetWorkdir()), template.GetContainer() != nil:
+		case path.IsAbs(relative), template.GetContainer() != nil, local && !template.HasFiles():
 			continue
-		case template.GetWorkdir() != "":
+		case relative != "":
 		case strings.Contains(program, "/") && !path.IsAbs(program) && !strings.HasPrefix(program, "${"):
-			what = "the program " + program
+			what, relative = "program", program
 		default:
 			continue
 		}
-		warnings = append(warnings, fmt.Sprintf("%s: %s is relative, and on an agent a task does not start in "+
-			"this directory: give a path from / that the nodes have",
-			view.Name(service.Spec.Namespace, service.Spec.Name), what))
+		if inputs.MayProvide(template, relative) {
+			continue
+		}
+		task, remedy := "on an agent a task", "list it under inputs"
+		if local {
+			task = "a task with inputs or outputs"
+		}
+		if service.Source == commandJobSource {
+			remedy = "--send it"
+		}
+		warnings = append(warnings, fmt.Sprintf("%s: the %s %s is relative, and %s does not start in "+
+			"this directory: %s, or give a path from / that the nodes have",
+			view.Name(service.Spec.Namespace, service.Spec.Name), what, relative, task, remedy))
 	}
 	return warnings
 }
