@@ -3430,6 +3430,8 @@ type LogsRequest struct {
 	Id uint64 `protobuf:"varint,9,opt,name=id,proto3" json:"id,omitempty"`
 	// If given, nothing from the tasks of later iterations.
 	LastIteration *uint32 `protobuf:"varint,10,opt,name=last_iteration,json=lastIteration,proto3,oneof" json:"last_iteration,omitempty"`
+	// If given, only the slot that has this item.
+	Item          string `protobuf:"bytes,80,opt,name=item,proto3" json:"item,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3534,9 +3536,18 @@ func (x *LogsRequest) GetLastIteration() uint32 {
 	return 0
 }
 
+func (x *LogsRequest) GetItem() string {
+	if x != nil {
+		return x.Item
+	}
+	return ""
+}
+
 type LogsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Lines         []*LogLine             `protobuf:"bytes,1,rep,name=lines,proto3" json:"lines,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Lines []*LogLine             `protobuf:"bytes,1,rep,name=lines,proto3" json:"lines,omitempty"`
+	// In the first response to a request with an item: its slot.
+	Slot          *uint64 `protobuf:"varint,2,opt,name=slot,proto3,oneof" json:"slot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3576,6 +3587,13 @@ func (x *LogsResponse) GetLines() []*LogLine {
 		return x.Lines
 	}
 	return nil
+}
+
+func (x *LogsResponse) GetSlot() uint64 {
+	if x != nil && x.Slot != nil {
+		return *x.Slot
+	}
+	return 0
 }
 
 var File_troupe_v1_api_proto protoreflect.FileDescriptor
@@ -3869,7 +3887,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x14placements_committed\x18\t \x01(\x04R\x13placementsCommitted\x12-\n" +
 	"\x12placements_refused\x18\n" +
 	" \x01(\x04R\x11placementsRefused\x126\n" +
-	"\tplan_wait\x18\v \x01(\v2\x19.google.protobuf.DurationR\bplanWait\"\xc7\x02\n" +
+	"\tplan_wait\x18\v \x01(\v2\x19.google.protobuf.DurationR\bplanWait\"\xdb\x02\n" +
 	"\vLogsRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -3882,11 +3900,14 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x0e\n" +
 	"\x02id\x18\t \x01(\x04R\x02id\x12*\n" +
 	"\x0elast_iteration\x18\n" +
-	" \x01(\rH\x01R\rlastIteration\x88\x01\x01B\a\n" +
+	" \x01(\rH\x01R\rlastIteration\x88\x01\x01\x12\x12\n" +
+	"\x04item\x18P \x01(\tR\x04itemB\a\n" +
 	"\x05_tailB\x11\n" +
-	"\x0f_last_iteration\"8\n" +
+	"\x0f_last_iteration\"Z\n" +
 	"\fLogsResponse\x12(\n" +
-	"\x05lines\x18\x01 \x03(\v2\x12.troupe.v1.LogLineR\x05lines*\xf6\x01\n" +
+	"\x05lines\x18\x01 \x03(\v2\x12.troupe.v1.LogLineR\x05lines\x12\x17\n" +
+	"\x04slot\x18\x02 \x01(\x04H\x00R\x04slot\x88\x01\x01B\a\n" +
+	"\x05_slot*\xf6\x01\n" +
 	"\x04Verb\x12\x14\n" +
 	"\x10VERB_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -4156,6 +4177,7 @@ func file_troupe_v1_api_proto_init() {
 	file_troupe_v1_tree_proto_init()
 	file_troupe_v1_api_proto_msgTypes[24].OneofWrappers = []any{}
 	file_troupe_v1_api_proto_msgTypes[40].OneofWrappers = []any{}
+	file_troupe_v1_api_proto_msgTypes[41].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -203,6 +203,61 @@ func (x *TerminalRequest) GetSize() *TerminalSize {
 	return nil
 }
 
+// Attachment says that a client gives a job's one task its input, or its terminal, through a session.
+type Attachment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, the task has a terminal, and ends with the session. Otherwise its standard input is a pipe.
+	Terminal *TerminalRequest `protobuf:"bytes,1,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// Chosen at random, to make this other work than an earlier job with the same command and other input.
+	Nonce         uint64 `protobuf:"varint,2,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Attachment) Reset() {
+	*x = Attachment{}
+	mi := &file_troupe_v1_exec_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Attachment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Attachment) ProtoMessage() {}
+
+func (x *Attachment) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_exec_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
+func (*Attachment) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Attachment) GetTerminal() *TerminalRequest {
+	if x != nil {
+		return x.Terminal
+	}
+	return nil
+}
+
+func (x *Attachment) GetNonce() uint64 {
+	if x != nil {
+		return x.Nonce
+	}
+	return 0
+}
+
 type TerminalSize struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Columns       uint32                 `protobuf:"varint,1,opt,name=columns,proto3" json:"columns,omitempty"`
@@ -213,7 +268,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_troupe_v1_exec_proto_msgTypes[2]
+	mi := &file_troupe_v1_exec_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -225,7 +280,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_exec_proto_msgTypes[2]
+	mi := &file_troupe_v1_exec_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -238,7 +293,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *TerminalSize) GetColumns() uint32 {
@@ -265,7 +320,7 @@ type StartExecResponse struct {
 
 func (x *StartExecResponse) Reset() {
 	*x = StartExecResponse{}
-	mi := &file_troupe_v1_exec_proto_msgTypes[3]
+	mi := &file_troupe_v1_exec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -277,7 +332,7 @@ func (x *StartExecResponse) String() string {
 func (*StartExecResponse) ProtoMessage() {}
 
 func (x *StartExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_exec_proto_msgTypes[3]
+	mi := &file_troupe_v1_exec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -290,7 +345,7 @@ func (x *StartExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartExecResponse.ProtoReflect.Descriptor instead.
 func (*StartExecResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *StartExecResponse) GetNode() uint64 {
@@ -318,6 +373,7 @@ type StepExecRequest struct {
 	//	*StepExecRequest_Write
 	//	*StepExecRequest_Resize
 	//	*StepExecRequest_Close
+	//	*StepExecRequest_Attach
 	Step          isStepExecRequest_Step `protobuf_oneof:"step"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -325,7 +381,7 @@ type StepExecRequest struct {
 
 func (x *StepExecRequest) Reset() {
 	*x = StepExecRequest{}
-	mi := &file_troupe_v1_exec_proto_msgTypes[4]
+	mi := &file_troupe_v1_exec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -337,7 +393,7 @@ func (x *StepExecRequest) String() string {
 func (*StepExecRequest) ProtoMessage() {}
 
 func (x *StepExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_exec_proto_msgTypes[4]
+	mi := &file_troupe_v1_exec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -350,7 +406,7 @@ func (x *StepExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepExecRequest.ProtoReflect.Descriptor instead.
 func (*StepExecRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StepExecRequest) GetNode() uint64 {
@@ -410,6 +466,15 @@ func (x *StepExecRequest) GetClose() bool {
 	return false
 }
 
+func (x *StepExecRequest) GetAttach() *AttachedTask {
+	if x != nil {
+		if x, ok := x.Step.(*StepExecRequest_Attach); ok {
+			return x.Attach
+		}
+	}
+	return nil
+}
+
 type isStepExecRequest_Step interface {
 	isStepExecRequest_Step()
 }
@@ -432,6 +497,11 @@ type StepExecRequest_Close struct {
 	Close bool `protobuf:"varint,6,opt,name=close,proto3,oneof"`
 }
 
+type StepExecRequest_Attach struct {
+	// Begins the session, with the streams of a task whose template has an attachment. It need not have started yet.
+	Attach *AttachedTask `protobuf:"bytes,7,opt,name=attach,proto3,oneof"`
+}
+
 func (*StepExecRequest_Read) isStepExecRequest_Step() {}
 
 func (*StepExecRequest_Write) isStepExecRequest_Step() {}
@@ -439,6 +509,68 @@ func (*StepExecRequest_Write) isStepExecRequest_Step() {}
 func (*StepExecRequest_Resize) isStepExecRequest_Step() {}
 
 func (*StepExecRequest_Close) isStepExecRequest_Step() {}
+
+func (*StepExecRequest_Attach) isStepExecRequest_Step() {}
+
+type AttachedTask struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	Slot          uint64                 `protobuf:"varint,2,opt,name=slot,proto3" json:"slot,omitempty"`
+	Task          uint64                 `protobuf:"varint,3,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttachedTask) Reset() {
+	*x = AttachedTask{}
+	mi := &file_troupe_v1_exec_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttachedTask) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttachedTask) ProtoMessage() {}
+
+func (x *AttachedTask) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_exec_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttachedTask.ProtoReflect.Descriptor instead.
+func (*AttachedTask) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *AttachedTask) GetService() uint64 {
+	if x != nil {
+		return x.Service
+	}
+	return 0
+}
+
+func (x *AttachedTask) GetSlot() uint64 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+func (x *AttachedTask) GetTask() uint64 {
+	if x != nil {
+		return x.Task
+	}
+	return 0
+}
 
 // ExecInput waits, for five seconds at most, until the command has room for it.
 type ExecInput struct {
@@ -453,7 +585,7 @@ type ExecInput struct {
 
 func (x *ExecInput) Reset() {
 	*x = ExecInput{}
-	mi := &file_troupe_v1_exec_proto_msgTypes[5]
+	mi := &file_troupe_v1_exec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -465,7 +597,7 @@ func (x *ExecInput) String() string {
 func (*ExecInput) ProtoMessage() {}
 
 func (x *ExecInput) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_exec_proto_msgTypes[5]
+	mi := &file_troupe_v1_exec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -478,7 +610,7 @@ func (x *ExecInput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecInput.ProtoReflect.Descriptor instead.
 func (*ExecInput) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ExecInput) GetChunk() uint64 {
@@ -504,14 +636,16 @@ type StepExecResponse struct {
 	// Set once the command has exited, and no output follows.
 	ExitCode *int32 `protobuf:"varint,4,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
 	// Set in the answer to a probe, which no client sends. See ExecCall.
-	AgentMark     uint64 `protobuf:"varint,5,opt,name=agent_mark,json=agentMark,proto3" json:"agent_mark,omitempty"`
+	AgentMark uint64 `protobuf:"varint,5,opt,name=agent_mark,json=agentMark,proto3" json:"agent_mark,omitempty"`
+	// The attached task has begun to read its input. A read that waits is answered as soon as that is news.
+	InputRead     bool `protobuf:"varint,6,opt,name=input_read,json=inputRead,proto3" json:"input_read,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StepExecResponse) Reset() {
 	*x = StepExecResponse{}
-	mi := &file_troupe_v1_exec_proto_msgTypes[6]
+	mi := &file_troupe_v1_exec_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -523,7 +657,7 @@ func (x *StepExecResponse) String() string {
 func (*StepExecResponse) ProtoMessage() {}
 
 func (x *StepExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_exec_proto_msgTypes[6]
+	mi := &file_troupe_v1_exec_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -536,7 +670,7 @@ func (x *StepExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepExecResponse.ProtoReflect.Descriptor instead.
 func (*StepExecResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StepExecResponse) GetOutputs() []*ExecOutput {
@@ -574,6 +708,13 @@ func (x *StepExecResponse) GetAgentMark() uint64 {
 	return 0
 }
 
+func (x *StepExecResponse) GetInputRead() bool {
+	if x != nil {
+		return x.InputRead
+	}
+	return false
+}
+
 type ExecOutput struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
@@ -584,7 +725,7 @@ type ExecOutput struct {
 
 func (x *ExecOutput) Reset() {
 	*x = ExecOutput{}
-	mi := &file_troupe_v1_exec_proto_msgTypes[7]
+	mi := &file_troupe_v1_exec_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -596,7 +737,7 @@ func (x *ExecOutput) String() string {
 func (*ExecOutput) ProtoMessage() {}
 
 func (x *ExecOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_exec_proto_msgTypes[7]
+	mi := &file_troupe_v1_exec_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -609,7 +750,7 @@ func (x *ExecOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecOutput.ProtoReflect.Descriptor instead.
 func (*ExecOutput) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ExecOutput) GetData() []byte {
@@ -650,24 +791,33 @@ const file_troupe_v1_exec_proto_rawDesc = "" +
 	"\x05_slot\"R\n" +
 	"\x0fTerminalRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
-	"\x04size\x18\x02 \x01(\v2\x17.troupe.v1.TerminalSizeR\x04size\"<\n" +
+	"\x04size\x18\x02 \x01(\v2\x17.troupe.v1.TerminalSizeR\x04size\"Z\n" +
+	"\n" +
+	"Attachment\x126\n" +
+	"\bterminal\x18\x01 \x01(\v2\x1a.troupe.v1.TerminalRequestR\bterminal\x12\x14\n" +
+	"\x05nonce\x18\x02 \x01(\x04R\x05nonce\"<\n" +
 	"\fTerminalSize\x12\x18\n" +
 	"\acolumns\x18\x01 \x01(\rR\acolumns\x12\x12\n" +
 	"\x04rows\x18\x02 \x01(\rR\x04rows\";\n" +
 	"\x11StartExecResponse\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12\x12\n" +
-	"\x04task\x18\x02 \x01(\x04R\x04task\"\xd6\x01\n" +
+	"\x04task\x18\x02 \x01(\x04R\x04task\"\x89\x02\n" +
 	"\x0fStepExecRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12\x18\n" +
 	"\asession\x18\x02 \x01(\x04R\asession\x12\x14\n" +
 	"\x04read\x18\x03 \x01(\x04H\x00R\x04read\x12,\n" +
 	"\x05write\x18\x04 \x01(\v2\x14.troupe.v1.ExecInputH\x00R\x05write\x121\n" +
 	"\x06resize\x18\x05 \x01(\v2\x17.troupe.v1.TerminalSizeH\x00R\x06resize\x12\x16\n" +
-	"\x05close\x18\x06 \x01(\bH\x00R\x05closeB\x06\n" +
-	"\x04step\"5\n" +
+	"\x05close\x18\x06 \x01(\bH\x00R\x05close\x121\n" +
+	"\x06attach\x18\a \x01(\v2\x17.troupe.v1.AttachedTaskH\x00R\x06attachB\x06\n" +
+	"\x04step\"P\n" +
+	"\fAttachedTask\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
+	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x12\n" +
+	"\x04task\x18\x03 \x01(\x04R\x04task\"5\n" +
 	"\tExecInput\x12\x14\n" +
 	"\x05chunk\x18\x01 \x01(\x04R\x05chunk\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\xce\x01\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xed\x01\n" +
 	"\x10StepExecResponse\x12/\n" +
 	"\aoutputs\x18\x01 \x03(\v2\x15.troupe.v1.ExecOutputR\aoutputs\x12\x1b\n" +
 	"\tnext_read\x18\x02 \x01(\x04R\bnextRead\x12\x1d\n" +
@@ -675,7 +825,9 @@ const file_troupe_v1_exec_proto_rawDesc = "" +
 	"next_write\x18\x03 \x01(\x04R\tnextWrite\x12 \n" +
 	"\texit_code\x18\x04 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x1d\n" +
 	"\n" +
-	"agent_mark\x18\x05 \x01(\x04R\tagentMarkB\f\n" +
+	"agent_mark\x18\x05 \x01(\x04R\tagentMark\x12\x1d\n" +
+	"\n" +
+	"input_read\x18\x06 \x01(\bR\tinputReadB\f\n" +
 	"\n" +
 	"_exit_code\"8\n" +
 	"\n" +
@@ -695,28 +847,32 @@ func file_troupe_v1_exec_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_exec_proto_rawDescData
 }
 
-var file_troupe_v1_exec_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_troupe_v1_exec_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_troupe_v1_exec_proto_goTypes = []any{
 	(*StartExecRequest)(nil),  // 0: troupe.v1.StartExecRequest
 	(*TerminalRequest)(nil),   // 1: troupe.v1.TerminalRequest
-	(*TerminalSize)(nil),      // 2: troupe.v1.TerminalSize
-	(*StartExecResponse)(nil), // 3: troupe.v1.StartExecResponse
-	(*StepExecRequest)(nil),   // 4: troupe.v1.StepExecRequest
-	(*ExecInput)(nil),         // 5: troupe.v1.ExecInput
-	(*StepExecResponse)(nil),  // 6: troupe.v1.StepExecResponse
-	(*ExecOutput)(nil),        // 7: troupe.v1.ExecOutput
+	(*Attachment)(nil),        // 2: troupe.v1.Attachment
+	(*TerminalSize)(nil),      // 3: troupe.v1.TerminalSize
+	(*StartExecResponse)(nil), // 4: troupe.v1.StartExecResponse
+	(*StepExecRequest)(nil),   // 5: troupe.v1.StepExecRequest
+	(*AttachedTask)(nil),      // 6: troupe.v1.AttachedTask
+	(*ExecInput)(nil),         // 7: troupe.v1.ExecInput
+	(*StepExecResponse)(nil),  // 8: troupe.v1.StepExecResponse
+	(*ExecOutput)(nil),        // 9: troupe.v1.ExecOutput
 }
 var file_troupe_v1_exec_proto_depIdxs = []int32{
 	1, // 0: troupe.v1.StartExecRequest.terminal:type_name -> troupe.v1.TerminalRequest
-	2, // 1: troupe.v1.TerminalRequest.size:type_name -> troupe.v1.TerminalSize
-	5, // 2: troupe.v1.StepExecRequest.write:type_name -> troupe.v1.ExecInput
-	2, // 3: troupe.v1.StepExecRequest.resize:type_name -> troupe.v1.TerminalSize
-	7, // 4: troupe.v1.StepExecResponse.outputs:type_name -> troupe.v1.ExecOutput
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	3, // 1: troupe.v1.TerminalRequest.size:type_name -> troupe.v1.TerminalSize
+	1, // 2: troupe.v1.Attachment.terminal:type_name -> troupe.v1.TerminalRequest
+	7, // 3: troupe.v1.StepExecRequest.write:type_name -> troupe.v1.ExecInput
+	3, // 4: troupe.v1.StepExecRequest.resize:type_name -> troupe.v1.TerminalSize
+	6, // 5: troupe.v1.StepExecRequest.attach:type_name -> troupe.v1.AttachedTask
+	9, // 6: troupe.v1.StepExecResponse.outputs:type_name -> troupe.v1.ExecOutput
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_exec_proto_init() }
@@ -725,20 +881,21 @@ func file_troupe_v1_exec_proto_init() {
 		return
 	}
 	file_troupe_v1_exec_proto_msgTypes[0].OneofWrappers = []any{}
-	file_troupe_v1_exec_proto_msgTypes[4].OneofWrappers = []any{
+	file_troupe_v1_exec_proto_msgTypes[5].OneofWrappers = []any{
 		(*StepExecRequest_Read)(nil),
 		(*StepExecRequest_Write)(nil),
 		(*StepExecRequest_Resize)(nil),
 		(*StepExecRequest_Close)(nil),
+		(*StepExecRequest_Attach)(nil),
 	}
-	file_troupe_v1_exec_proto_msgTypes[6].OneofWrappers = []any{}
+	file_troupe_v1_exec_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_exec_proto_rawDesc), len(file_troupe_v1_exec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

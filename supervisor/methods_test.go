@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -165,6 +166,7 @@ var examples = map[protoreflect.Name]proto.Message{
 	"CreateToken":  &messages.CreateTokenRequest{Role: messages.Role_ROLE_VIEWER},
 	"ForgetVolume": &messages.ForgetVolumeRequest{Name: "absent"},
 	"Logs":         &messages.LogsRequest{Name: "s0"},
+	"ReadOutput":   &messages.ReadOutputRequest{Service: 1, Node: 99},
 	"RemovePool":   &messages.RemovePoolRequest{Name: "p"},
 	"RemoveSecret": &messages.RemoveSecretRequest{Name: "key"},
 	"RemoveServer": &messages.RemoveServerRequest{Name: "absent"},
@@ -175,7 +177,7 @@ var examples = map[protoreflect.Name]proto.Message{
 }
 
 // noAgent is how the leader refuses a request for an agent, since the cluster has none.
-const noAgent = "node is not connected"
+var noAgent = regexp.MustCompile("node is not connected|node 99 was removed")
 
 var onePlace = &messages.Pool{Kind: &messages.Pool_Count{Count: 1}}
 
@@ -207,7 +209,7 @@ func TestEveryMethodIsAnsweredThroughAFollower(t *testing.T) {
 		if method.Write && examples[rpc.Name()] == nil && connect.CodeOf(err) == connect.CodeInvalidArgument {
 			continue
 		}
-		if err != nil && connect.CodeOf(err) != connect.CodeNotFound && !strings.Contains(err.Error(), noAgent) {
+		if err != nil && connect.CodeOf(err) != connect.CodeNotFound && !noAgent.MatchString(err.Error()) {
 			t.Errorf("%s: %v (if the request is at fault, add a valid one to examples)", rpc.Name(), err)
 		}
 		frame := p.lastForwarded()

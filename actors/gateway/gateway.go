@@ -61,6 +61,8 @@ type gateway struct {
 	// Each call that has not been answered counts as active, or as waiting while it waits for a change or for output.
 	active, waiting int
 	previews        int
+	// largeReads counts the requests for output that may return much.
+	largeReads int
 	// questions wait for other actors, and watches for a change. Both are keyed in the order of their arrival.
 	questions btree.Map[uint64, question]
 	watches   btree.Map[uint64, *watch]

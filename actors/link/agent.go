@@ -41,8 +41,8 @@ type AgentConfig struct {
 	Journal registrar.Client
 	// Hello says what the node offers. The link adds its identity and protocol.
 	Hello *plumbing.Hello
-	// Tasks gets Welcome, Assignments, Lease and Disconnect, and Logs gets LogRequests. The parent gets
-	// each Welcome, and each Failure with which a server refuses the agent.
+	// Tasks gets Welcome, Assignments, Lease and Disconnect. Logs gets LogRequests, and is asked
+	// ReadOutputRequests. The parent gets each Welcome, and each Failure with which a server refuses the agent.
 	Tasks, Logs *actor.PID
 	// Routes gets Welcome, Routes, Departure and Disconnect.
 	Routes *actor.PID
@@ -65,6 +65,9 @@ type agentEnd struct {
 	staggering bool
 	conn       Conn
 	flow       *flow
+	// bulk is the end of the bulk link, while there is one, and bulks counts those that there have been.
+	bulk  *actor.PID
+	bulks int
 	// address is the one that is connected, or else was dialled last in this round.
 	address string
 	// interval is the time between heartbeats. It is zero until the agent is welcomed.
@@ -110,6 +113,10 @@ func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
 	case *plumbing.Interrupt:
 		a.interrupted = true
 		a.advertise(c)
+	case *plumbing.BulkClosed:
+		if c.Sender().Equal(a.bulk) {
+			a.closeBulk(c)
+		}
 	}
 	if a.interval == 0 {
 		if _, asked := message.(*plumbing.Heartbeat); asked {
@@ -121,9 +128,12 @@ func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
 	case *plumbing.Heartbeat:
 		c.Respond(message)
 	case *plumbing.AgentFrame:
-		if message.GetLease() != nil {
+		switch {
+		case message.GetLease() != nil:
 			a.flow.sendFirst(c, message)
-		} else {
+		case a.bulk != nil && (message.GetLogReply() != nil || message.GetExec() != nil):
+			c.Send(a.bulk, message)
+		default:
 			a.flow.send(c, message)
 		}
 	case *plumbing.Disconnect:
@@ -192,6 +202,7 @@ func (a *agentEnd) sendHello(c *kit.Context, conn Conn, address string) {
 	})
 	hello := proto.CloneOf(a.Hello)
 	hello.Protocol = protocol
+	hello.Bulk = true
 	hello.Identity = a.Journal.Snapshot().Identity()
 	hello.HasVolumes = a.Journal.Snapshot().HasJournaledVolumes()
 	hello.Tasks = a.journaledTasks()
@@ -232,6 +243,8 @@ func (a *agentEnd) handle(c *kit.Context, frame *plumbing.ServerFrame) {
 		c.Send(a.Logs, kind.LogRequest)
 	case *plumbing.ServerFrame_Exec:
 		c.Send(a.Execs, kind.Exec)
+	case *plumbing.ServerFrame_OpenBulk:
+		a.openBulk(c, kind.OpenBulk)
 	case *plumbing.ServerFrame_Tree:
 		a.flow.send(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Tree{Tree: c.DescribeTree()}})
 	case *plumbing.ServerFrame_Heartbeat:
@@ -323,6 +336,7 @@ func (a *agentEnd) drop(c *kit.Context, reason error) {
 func (a *agentEnd) disconnect(c *kit.Context) {
 	a.timer.Cancel()
 	a.Stop(c)
+	a.closeBulk(c)
 	a.conn, a.flow, a.interval = nil, nil, 0
 }
 

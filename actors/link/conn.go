@@ -5,7 +5,11 @@
 // Between an agent and the leader, large frames go in parts and no faster than they are read: see flow.
 // On overflow or silence the link drops, and the agent dials again and is sent all its assignments.
 //
-// The ends of an agent's link are in agent.go and server.go, and those of a follower's in follower.go and leader.go.
+// Output, logs and exec travel on a second link, so that no heartbeat waits behind them. An agent dials its bulk link
+// when the leader asks, and the leader closes it once it is idle. A follower dials its own at the first need.
+//
+// The ends of an agent's links are in agent.go, bulk.go and server.go,
+// and those of a follower's in follower.go and leader.go.
 package link
 
 import (

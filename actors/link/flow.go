@@ -18,6 +18,8 @@ const (
 	partBytes = 256 << 10
 	// windowBytes is how much may be sent and not yet confirmed. A heartbeat waits behind no more than that.
 	windowBytes = 4 << 20
+	// A bulk link has no heartbeats to keep waiting. Its window is wider, and its answers go whole, to spare them copies.
+	bulkWindowBytes, bulkPartBytes = 16 << 20, 2 << 20
 	// stallTime is how long frames may wait while the other end confirms nothing.
 	stallTime = 30 * time.Second
 )
@@ -37,6 +39,8 @@ type flow struct {
 	onRead func()
 	// paced is set once both ends have agreed on flowProtocol or a later one.
 	paced bool
+	// bulk is set for a bulk link.
+	bulk bool
 
 	sent, confirmed int64
 	// backlog has the frames that wait, and offset is how much of the first has gone.
@@ -104,7 +108,7 @@ func (f *flow) send(c *kit.Context, frame proto.Message) {
 	case !f.paced && len(data) > maxQueuedBytes:
 		const tooLarge = "it has %d bytes, and the other end takes at most %d: upgrade it"
 		f.abandon(c, fmt.Sprintf(tooLarge, len(data), maxQueuedBytes))
-	case !f.paced, len(f.backlog) == 0 && len(data) <= partBytes && f.hasRoom():
+	case !f.paced, len(f.backlog) == 0 && len(data) <= f.partSize() && f.hasRoom():
 		f.write(data)
 	default:
 		f.backlog = append(f.backlog, data)
@@ -119,14 +123,26 @@ func (f *flow) send(c *kit.Context, frame proto.Message) {
 	}
 }
 
-func (f *flow) hasRoom() bool { return f.sent-f.confirmed < windowBytes }
+func (f *flow) hasRoom() bool {
+	if f.bulk {
+		return f.sent-f.confirmed < bulkWindowBytes
+	}
+	return f.sent-f.confirmed < windowBytes
+}
+
+func (f *flow) partSize() int {
+	if f.bulk {
+		return bulkPartBytes
+	}
+	return partBytes
+}
 
 // drain sends as much of the backlog as the window has room for.
 func (f *flow) drain(c *kit.Context) {
 	for len(f.backlog) > 0 && f.hasRoom() {
 		frame := f.backlog[0]
-		end := min(f.offset+partBytes, len(frame))
-		if len(frame) <= partBytes {
+		end := min(f.offset+f.partSize(), len(frame))
+		if len(frame) <= f.partSize() {
 			f.write(frame)
 		} else {
 			f.sendFirst(c, f.wrapped(&plumbing.FramePart{Data: frame[f.offset:end], Last: end == len(frame)}))

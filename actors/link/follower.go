@@ -39,6 +39,9 @@ type followerEnd struct {
 	replica registrar.Client
 	dialer  Dialer
 	self    string
+	// bulk is a child that has a link of its own, for the requests that carry output. isBulk is set in that child.
+	bulk   *actor.PID
+	isBulk bool
 
 	// target is the leader that is being dialled or is connected.
 	target leaderAddress
@@ -72,12 +75,38 @@ func (f *followerEnd) Receive(c *kit.Context, message proto.Message) {
 	case *plumbing.Resend:
 		c.SendAs(c.Self(), f.replica.PID, &plumbing.Subscribe{})
 		f.followLeader(c)
+		if f.bulk != nil {
+			c.Send(f.bulk, message)
+		}
 	case *plumbing.Changes:
 		f.followLeader(c)
 	case *actor.DeadLetterResponse:
 	default:
-		f.forward(c, message)
+		if !f.isBulk && carriesOutput(message) {
+			c.SendAs(c.Sender(), f.bulkEnd(c), message)
+		} else {
+			f.forward(c, message)
+		}
 	}
+}
+
+func carriesOutput(message proto.Message) bool {
+	switch request, _ := plumbing.OpenEnvelope(message); request.(type) {
+	case *messages.ReadOutputRequest, *plumbing.ReadLogsRequest, *messages.StepExecRequest:
+		return true
+	}
+	return false
+}
+
+// bulkEnd starts the child at the first need. Servers are few, so its link then stays.
+func (f *followerEnd) bulkEnd(c *kit.Context) *actor.PID {
+	if f.bulk == nil {
+		replica, dialer, self := f.replica, f.dialer, f.self
+		f.bulk = c.Spawn("bulk", func() kit.Actor {
+			return &followerEnd{replica: replica, dialer: dialer, self: self, isBulk: true}
+		})
+	}
+	return f.bulk
 }
 
 func (f *followerEnd) Stop(c *kit.Context) {
@@ -148,8 +177,10 @@ func (f *followerEnd) handle(c *kit.Context, frame *plumbing.LeaderFrame) {
 	}
 	f.up = true
 	f.failures = 0
-	f.outage.end(c, "there is a leader again", f.target.address)
-	c.Send(c.Parent(), &plumbing.Directory{Leader: f.target.address})
+	if !f.isBulk {
+		f.outage.end(c, "there is a leader again", f.target.address)
+		c.Send(c.Parent(), &plumbing.Directory{Leader: f.target.address})
+	}
 	for _, call := range f.held {
 		f.dispatch(c, call)
 	}
@@ -196,16 +227,22 @@ func (f *followerEnd) disconnect(c *kit.Context, reason error) {
 	if f.conn != nil {
 		f.conn.Close()
 	}
-	if f.up {
-		c.Send(c.Parent(), &plumbing.Directory{})
+	if !f.isBulk {
+		f.reportOutage(c, reason)
 	}
 	f.conn, f.up = nil, false
-	const outage = "this server can reach no leader; tasks run on, and it resumes when a majority of the servers " +
-		"is back, or a full etcd has room again"
-	f.outage.note(c, outage, reason)
 	for _, call := range f.sent.Values() {
 		call.deadline.Cancel()
 		c.Send(call.sender, messages.Failf(outcomeUnknown, "lost the link to the leader: %v", reason))
 	}
 	f.sent.Clear()
+}
+
+func (f *followerEnd) reportOutage(c *kit.Context, reason error) {
+	if f.up {
+		c.Send(c.Parent(), &plumbing.Directory{})
+	}
+	const outage = "this server can reach no leader; tasks run on, and it resumes when a majority of the servers " +
+		"is back, or a full etcd has room again"
+	f.outage.note(c, outage, reason)
 }

@@ -51,6 +51,10 @@ func (s *serverEnd) Start(c *kit.Context) {
 			cluster := hello.Identity.GetCluster()
 			hello.Identity = &plumbing.AgentIdentity{Key: s.peer.Key, Node: s.peer.Node, Cluster: cluster}
 		}
+		if ticket := frame.GetBulkHello(); ticket != nil && s.peer.Key != "" {
+			ticket.Node = s.peer.Node
+		}
+		s.flow.bulk = s.flow.bulk || !s.flow.paced && frame.GetBulkHello() != nil
 		c.SendAs(c.Self(), s.nodes, frame)
 	}, func(err error) { leave(err.Error()) })
 }

@@ -12,7 +12,7 @@ import (
 
 // admit answers the Hello that opens a link. It stores the node as connected, and then welcomes the agent.
 func (n *nodes) admit(c *kit.Context, hello *plumbing.Hello) {
-	s := &session{link: c.Sender(), process: hello.Process}
+	s := &session{link: c.Sender(), process: hello.Process, protocol: hello.Protocol, hasBulk: hello.Bulk}
 	n.byLink.Set(s.link.Id, s)
 	c.Watch(s.link)
 	snapshot, id := n.registry.Snapshot(), hello.Identity.GetNode()

@@ -1,7 +1,8 @@
 // Package nodes is the leader's side of its agents.
 //
 // One actor admits them (admit.go), times their heartbeats (heartbeats.go), sends each its assignments (assign.go) and
-// its routes (routes.go), stores what each reports, and passes them clients' requests (requests.go).
+// its routes (routes.go), stores what each reports, and passes them clients' requests (requests.go), on a
+// second link for those that carry output (bulk.go).
 //
 // A node has one link at a time, and an agent speaks only for the node that its link was admitted as. Heartbeats are
 // kept in memory alone. Whatever cannot be stored costs the link, since an agent says it all again on its next one.
@@ -29,7 +30,7 @@ func New(registry registrar.Client, timeout time.Duration, key *seal.Key) kit.Ac
 	return &nodes{
 		registry: registry, timeout: timeout, key: key, pacer: newPacer(),
 		byNode: map[uint64]*session{}, lastHeard: map[uint64]time.Time{}, admitting: map[uint64]int{},
-		leaseEnds: map[uint64]time.Time{}, requests: map[any]*request{},
+		leaseEnds: map[uint64]time.Time{}, requests: map[any]*request{}, byBulkLink: map[string]*session{},
 	}
 }
 
@@ -42,6 +43,8 @@ type nodes struct {
 
 	byLink btree.Map[string, *session]
 	byNode map[uint64]*session
+	// byBulkLink has the sessions whose bulk links are open.
+	byBulkLink map[string]*session
 	// lastHeard has the nodes that are being timed.
 	lastHeard map[uint64]time.Time
 	// admitting counts, by node, the hellos that wait for the store.
@@ -73,6 +76,11 @@ type session struct {
 	grantingLease bool
 	// hasUnwanted is set while the agent is stopping tasks that no server wants.
 	hasUnwanted bool
+	// protocol is the newest version of the link protocol that the agent speaks.
+	protocol uint32
+	// hasBulk is set if the agent can open a bulk link, and bulk from when it is asked to until that closes.
+	hasBulk bool
+	bulk    *bulkLink
 }
 
 func (n *nodes) Start(c *kit.Context) {
@@ -90,6 +98,8 @@ func (n *nodes) Receive(c *kit.Context, message proto.Message) {
 		n.receiveFrame(c, message)
 	case *plumbing.ReadLogsRequest:
 		n.readLogs(c, message)
+	case *messages.ReadOutputRequest:
+		n.readOutput(c, message)
 	case *plumbing.ExecCall:
 		n.stepExec(c, message)
 	case *messages.GetTreeRequest:
@@ -98,7 +108,9 @@ func (n *nodes) Receive(c *kit.Context, message proto.Message) {
 		c.Respond(n.whenHeard(c, message.Node))
 	case *actor.Terminated:
 		if s, ok := n.byLink.Get(message.Who.Id); ok {
-			n.forget(s)
+			n.forget(c, s)
+		} else if s := n.byBulkLink[message.Who.Id]; s != nil {
+			n.closeBulk(c, s, "lost its connection")
 		}
 	}
 }
@@ -112,7 +124,13 @@ func (n *nodes) receiveFrame(c *kit.Context, frame *plumbing.AgentFrame) {
 	case frame.GetHello() != nil && !known:
 		n.admit(c, frame.GetHello())
 		return
+	case frame.GetBulkHello() != nil && !known:
+		n.admitBulk(c, frame.GetBulkHello())
+		return
 	case frame.Kind == nil:
+		return
+	case n.byBulkLink[c.Sender().GetId()] != nil:
+		n.receiveAnswer(c, n.byBulkLink[c.Sender().Id], frame)
 		return
 	case !known || s.node == 0:
 		c.Respond(&plumbing.Disconnect{Reason: "the link is not admitted"})
@@ -143,13 +161,11 @@ func (n *nodes) receiveFrame(c *kit.Context, frame *plumbing.AgentFrame) {
 		n.routes.acknowledge(c, s, kind.RoutesAck.GetBatch())
 	case *plumbing.AgentFrame_Deregistration:
 		n.routes.deregister(c, n.registry.Snapshot(), s, kind.Deregistration)
-	case *plumbing.AgentFrame_Exec:
-		n.answerExec(c, s, kind.Exec)
 	case *plumbing.AgentFrame_Tree:
 		name := n.registry.Snapshot().Provider(s.node).GetName()
 		n.answer(c, treeKey{s}, &messages.GetTreeResponse{Name: name, Tree: kind.Tree}, nil)
-	case *plumbing.AgentFrame_LogReply:
-		n.answer(c, logKey{s.node, kind.LogReply.GetStream()}, kind.LogReply, kind.LogReply.GetFailure())
+	default:
+		n.receiveAnswer(c, s, frame)
 	}
 }
 
@@ -201,11 +217,12 @@ func (n *nodes) dropAll(c *kit.Context, reason string) {
 func (n *nodes) drop(c *kit.Context, s *session, reason string) {
 	if s != nil {
 		c.Send(s.link, &plumbing.Disconnect{Reason: reason})
-		n.forget(s)
+		n.forget(c, s)
 	}
 }
 
-func (n *nodes) forget(s *session) {
+func (n *nodes) forget(c *kit.Context, s *session) {
+	n.closeBulk(c, s, "lost its connection")
 	n.byLink.Delete(s.link.Id)
 	n.routes.stopAwaiting(s)
 	if n.byNode[s.node] == s {

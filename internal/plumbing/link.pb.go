@@ -93,6 +93,9 @@ type AgentFrame struct {
 	//	*AgentFrame_UnwantedTasks
 	//	*AgentFrame_Part
 	//	*AgentFrame_Read
+	//	*AgentFrame_BulkHello
+	//	*AgentFrame_Output
+	//	*AgentFrame_StoredOutput
 	Kind          isAgentFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -270,6 +273,33 @@ func (x *AgentFrame) GetRead() *BytesRead {
 	return nil
 }
 
+func (x *AgentFrame) GetBulkHello() *BulkTicket {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_BulkHello); ok {
+			return x.BulkHello
+		}
+	}
+	return nil
+}
+
+func (x *AgentFrame) GetOutput() *OutputAnswer {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Output); ok {
+			return x.Output
+		}
+	}
+	return nil
+}
+
+func (x *AgentFrame) GetStoredOutput() *StoredOutput {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_StoredOutput); ok {
+			return x.StoredOutput
+		}
+	}
+	return nil
+}
+
 type isAgentFrame_Kind interface {
 	isAgentFrame_Kind()
 }
@@ -334,6 +364,18 @@ type AgentFrame_Read struct {
 	Read *BytesRead `protobuf:"bytes,151,opt,name=read,proto3,oneof"`
 }
 
+type AgentFrame_BulkHello struct {
+	BulkHello *BulkTicket `protobuf:"bytes,152,opt,name=bulk_hello,json=bulkHello,proto3,oneof"`
+}
+
+type AgentFrame_Output struct {
+	Output *OutputAnswer `protobuf:"bytes,153,opt,name=output,proto3,oneof"`
+}
+
+type AgentFrame_StoredOutput struct {
+	StoredOutput *StoredOutput `protobuf:"bytes,160,opt,name=stored_output,json=storedOutput,proto3,oneof"`
+}
+
 func (*AgentFrame_Hello) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Heartbeat) isAgentFrame_Kind() {}
@@ -364,6 +406,12 @@ func (*AgentFrame_Part) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Read) isAgentFrame_Kind() {}
 
+func (*AgentFrame_BulkHello) isAgentFrame_Kind() {}
+
+func (*AgentFrame_Output) isAgentFrame_Kind() {}
+
+func (*AgentFrame_StoredOutput) isAgentFrame_Kind() {}
+
 // ServerFrame is anything that a server may send to an agent.
 type ServerFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -382,6 +430,8 @@ type ServerFrame struct {
 	//	*ServerFrame_Tree
 	//	*ServerFrame_Part
 	//	*ServerFrame_Read
+	//	*ServerFrame_OpenBulk
+	//	*ServerFrame_Output
 	Kind          isServerFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -541,6 +591,24 @@ func (x *ServerFrame) GetRead() *BytesRead {
 	return nil
 }
 
+func (x *ServerFrame) GetOpenBulk() *BulkTicket {
+	if x != nil {
+		if x, ok := x.Kind.(*ServerFrame_OpenBulk); ok {
+			return x.OpenBulk
+		}
+	}
+	return nil
+}
+
+func (x *ServerFrame) GetOutput() *OutputCall {
+	if x != nil {
+		if x, ok := x.Kind.(*ServerFrame_Output); ok {
+			return x.Output
+		}
+	}
+	return nil
+}
+
 type isServerFrame_Kind interface {
 	isServerFrame_Kind()
 }
@@ -598,6 +666,14 @@ type ServerFrame_Read struct {
 	Read *BytesRead `protobuf:"bytes,91,opt,name=read,proto3,oneof"`
 }
 
+type ServerFrame_OpenBulk struct {
+	OpenBulk *BulkTicket `protobuf:"bytes,92,opt,name=open_bulk,json=openBulk,proto3,oneof"`
+}
+
+type ServerFrame_Output struct {
+	Output *OutputCall `protobuf:"bytes,93,opt,name=output,proto3,oneof"`
+}
+
 func (*ServerFrame_Welcome) isServerFrame_Kind() {}
 
 func (*ServerFrame_Refused) isServerFrame_Kind() {}
@@ -623,6 +699,10 @@ func (*ServerFrame_Tree) isServerFrame_Kind() {}
 func (*ServerFrame_Part) isServerFrame_Kind() {}
 
 func (*ServerFrame_Read) isServerFrame_Kind() {}
+
+func (*ServerFrame_OpenBulk) isServerFrame_Kind() {}
+
+func (*ServerFrame_Output) isServerFrame_Kind() {}
 
 // FramePart is a piece of an encoded frame that is too large to send whole. From protocol 2 on.
 type FramePart struct {
@@ -724,6 +804,213 @@ func (x *BytesRead) GetTotal() int64 {
 	return 0
 }
 
+// BulkTicket asks an agent to open a second link, for output, logs and exec. The agent opens that link with it, and
+// gets a Welcome that has only the protocol.
+type BulkTicket struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  uint64                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Drawn at random. It is good for one link.
+	Number        uint64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkTicket) Reset() {
+	*x = BulkTicket{}
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkTicket) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkTicket) ProtoMessage() {}
+
+func (x *BulkTicket) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkTicket.ProtoReflect.Descriptor instead.
+func (*BulkTicket) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *BulkTicket) GetNode() uint64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *BulkTicket) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+// BulkClosed tells the end of an agent's link that its bulk link is of no more use.
+type BulkClosed struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkClosed) Reset() {
+	*x = BulkClosed{}
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkClosed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkClosed) ProtoMessage() {}
+
+func (x *BulkClosed) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkClosed.ProtoReflect.Descriptor instead.
+func (*BulkClosed) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{5}
+}
+
+// OutputCall carries a request for output to a node.
+type OutputCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Comes back in the OutputAnswer.
+	Call          uint64                      `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
+	Request       *messages.ReadOutputRequest `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OutputCall) Reset() {
+	*x = OutputCall{}
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OutputCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OutputCall) ProtoMessage() {}
+
+func (x *OutputCall) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OutputCall.ProtoReflect.Descriptor instead.
+func (*OutputCall) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *OutputCall) GetCall() uint64 {
+	if x != nil {
+		return x.Call
+	}
+	return 0
+}
+
+func (x *OutputCall) GetRequest() *messages.ReadOutputRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+// OutputAnswer answers an OutputCall.
+type OutputAnswer struct {
+	state         protoimpl.MessageState       `protogen:"open.v1"`
+	Call          uint64                       `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
+	Response      *messages.ReadOutputResponse `protobuf:"bytes,2,opt,name=response,proto3" json:"response,omitempty"`
+	Failure       *messages.Failure            `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OutputAnswer) Reset() {
+	*x = OutputAnswer{}
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OutputAnswer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OutputAnswer) ProtoMessage() {}
+
+func (x *OutputAnswer) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OutputAnswer.ProtoReflect.Descriptor instead.
+func (*OutputAnswer) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *OutputAnswer) GetCall() uint64 {
+	if x != nil {
+		return x.Call
+	}
+	return 0
+}
+
+func (x *OutputAnswer) GetResponse() *messages.ReadOutputResponse {
+	if x != nil {
+		return x.Response
+	}
+	return nil
+}
+
+func (x *OutputAnswer) GetFailure() *messages.Failure {
+	if x != nil {
+		return x.Failure
+	}
+	return nil
+}
+
 // Hello opens a link.
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -742,7 +1029,9 @@ type Hello struct {
 	// have not been replaced, become the node's again.
 	Tasks []uint64 `protobuf:"varint,9,rep,packed,name=tasks,proto3" json:"tasks,omitempty"`
 	// Its journal is new, as after damage, so its drivers may hold tasks that are not listed.
-	NewJournal    bool                    `protobuf:"varint,10,opt,name=new_journal,json=newJournal,proto3" json:"new_journal,omitempty"`
+	NewJournal bool `protobuf:"varint,10,opt,name=new_journal,json=newJournal,proto3" json:"new_journal,omitempty"`
+	// It opens a bulk link when it is asked to, and answers an OutputCall there.
+	Bulk          bool                    `protobuf:"varint,11,opt,name=bulk,proto3" json:"bulk,omitempty"`
 	Drivers       []*messages.DriverState `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -750,7 +1039,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[4]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +1051,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[4]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +1064,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{4}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Hello) GetProtocol() uint32 {
@@ -848,6 +1137,13 @@ func (x *Hello) GetNewJournal() bool {
 	return false
 }
 
+func (x *Hello) GetBulk() bool {
+	if x != nil {
+		return x.Bulk
+	}
+	return false
+}
+
 func (x *Hello) GetDrivers() []*messages.DriverState {
 	if x != nil {
 		return x.Drivers
@@ -865,7 +1161,7 @@ type Drivers struct {
 
 func (x *Drivers) Reset() {
 	*x = Drivers{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[5]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -877,7 +1173,7 @@ func (x *Drivers) String() string {
 func (*Drivers) ProtoMessage() {}
 
 func (x *Drivers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[5]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -890,7 +1186,7 @@ func (x *Drivers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drivers.ProtoReflect.Descriptor instead.
 func (*Drivers) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{5}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Drivers) GetDrivers() []*messages.DriverState {
@@ -912,7 +1208,7 @@ type VolumeList struct {
 
 func (x *VolumeList) Reset() {
 	*x = VolumeList{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[6]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -924,7 +1220,7 @@ func (x *VolumeList) String() string {
 func (*VolumeList) ProtoMessage() {}
 
 func (x *VolumeList) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[6]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -937,7 +1233,7 @@ func (x *VolumeList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeList.ProtoReflect.Descriptor instead.
 func (*VolumeList) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{6}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *VolumeList) GetVolumes() []*messages.Volume {
@@ -964,7 +1260,7 @@ type UnwantedTasks struct {
 
 func (x *UnwantedTasks) Reset() {
 	*x = UnwantedTasks{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[7]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -976,7 +1272,7 @@ func (x *UnwantedTasks) String() string {
 func (*UnwantedTasks) ProtoMessage() {}
 
 func (x *UnwantedTasks) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[7]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -989,7 +1285,7 @@ func (x *UnwantedTasks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnwantedTasks.ProtoReflect.Descriptor instead.
 func (*UnwantedTasks) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{7}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *UnwantedTasks) GetStopping() bool {
@@ -1026,7 +1322,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[8]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1038,7 +1334,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[8]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1051,7 +1347,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{8}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Welcome) GetProtocol() uint32 {
@@ -1137,7 +1433,7 @@ type Directory struct {
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[9]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1149,7 +1445,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[9]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1162,7 +1458,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{9}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Directory) GetServers() []string {
@@ -1192,7 +1488,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[10]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1204,7 +1500,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[10]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1217,7 +1513,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{10}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Lease) GetRequest() uint64 {
@@ -1243,7 +1539,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[11]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1551,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[11]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1564,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{11}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{15}
 }
 
 // Statuses carries an agent's observations.
@@ -1281,7 +1577,7 @@ type Statuses struct {
 
 func (x *Statuses) Reset() {
 	*x = Statuses{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[12]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1589,7 @@ func (x *Statuses) String() string {
 func (*Statuses) ProtoMessage() {}
 
 func (x *Statuses) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[12]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1602,7 @@ func (x *Statuses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Statuses.ProtoReflect.Descriptor instead.
 func (*Statuses) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{12}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Statuses) GetStatuses() []*messages.TaskStatus {
@@ -1331,14 +1627,15 @@ type Assignments struct {
 	// Tasks that have left the history.
 	Pruned []*messages.TaskRef `protobuf:"bytes,6,rep,name=pruned,proto3" json:"pruned,omitempty"`
 	// The secrets that the revisions name. An agent keeps them in memory alone.
-	Secrets       []*SecretValue `protobuf:"bytes,70,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets       []*SecretValue  `protobuf:"bytes,70,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Expired       []*OutputExpiry `protobuf:"bytes,80,rep,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[13]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1350,7 +1647,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[13]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1363,7 +1660,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{13}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Assignments) GetFrom() uint64 {
@@ -1415,6 +1712,111 @@ func (x *Assignments) GetSecrets() []*SecretValue {
 	return nil
 }
 
+func (x *Assignments) GetExpired() []*OutputExpiry {
+	if x != nil {
+		return x.Expired
+	}
+	return nil
+}
+
+// OutputExpiry lets a node delete the output and the directories of a service's tasks with IDs below the bound.
+type OutputExpiry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	BelowTask     uint64                 `protobuf:"varint,2,opt,name=below_task,json=belowTask,proto3" json:"below_task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OutputExpiry) Reset() {
+	*x = OutputExpiry{}
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OutputExpiry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OutputExpiry) ProtoMessage() {}
+
+func (x *OutputExpiry) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OutputExpiry.ProtoReflect.Descriptor instead.
+func (*OutputExpiry) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *OutputExpiry) GetService() uint64 {
+	if x != nil {
+		return x.Service
+	}
+	return 0
+}
+
+func (x *OutputExpiry) GetBelowTask() uint64 {
+	if x != nil {
+		return x.BelowTask
+	}
+	return 0
+}
+
+// StoredOutput lists the jobs and services of which the node has output. An agent sends it after complete assignments.
+type StoredOutput struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Services      []uint64               `protobuf:"varint,1,rep,packed,name=services,proto3" json:"services,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoredOutput) Reset() {
+	*x = StoredOutput{}
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoredOutput) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoredOutput) ProtoMessage() {}
+
+func (x *StoredOutput) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoredOutput.ProtoReflect.Descriptor instead.
+func (*StoredOutput) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *StoredOutput) GetServices() []uint64 {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
 // LogRequest asks an agent for the next lines of a stream, and gets one LogReply.
 type LogRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1429,7 +1831,7 @@ type LogRequest struct {
 
 func (x *LogRequest) Reset() {
 	*x = LogRequest{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[14]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1843,7 @@ func (x *LogRequest) String() string {
 func (*LogRequest) ProtoMessage() {}
 
 func (x *LogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[14]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1856,7 @@ func (x *LogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRequest.ProtoReflect.Descriptor instead.
 func (*LogRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{14}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LogRequest) GetStream() uint64 {
@@ -1490,7 +1892,7 @@ type LogReply struct {
 
 func (x *LogReply) Reset() {
 	*x = LogReply{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[15]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1502,7 +1904,7 @@ func (x *LogReply) String() string {
 func (*LogReply) ProtoMessage() {}
 
 func (x *LogReply) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[15]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1515,7 +1917,7 @@ func (x *LogReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogReply.ProtoReflect.Descriptor instead.
 func (*LogReply) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{15}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *LogReply) GetStream() uint64 {
@@ -1551,7 +1953,7 @@ type Disconnect struct {
 
 func (x *Disconnect) Reset() {
 	*x = Disconnect{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[16]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1965,7 @@ func (x *Disconnect) String() string {
 func (*Disconnect) ProtoMessage() {}
 
 func (x *Disconnect) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[16]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1978,7 @@ func (x *Disconnect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disconnect.ProtoReflect.Descriptor instead.
 func (*Disconnect) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{16}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Disconnect) GetReason() string {
@@ -1610,7 +2012,7 @@ type Assign struct {
 
 func (x *Assign) Reset() {
 	*x = Assign{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[17]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1622,7 +2024,7 @@ func (x *Assign) String() string {
 func (*Assign) ProtoMessage() {}
 
 func (x *Assign) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[17]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1635,7 +2037,7 @@ func (x *Assign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assign.ProtoReflect.Descriptor instead.
 func (*Assign) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{17}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Assign) GetTask() *messages.Task {
@@ -1683,7 +2085,7 @@ type RunnerStarted struct {
 
 func (x *RunnerStarted) Reset() {
 	*x = RunnerStarted{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[18]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +2097,7 @@ func (x *RunnerStarted) String() string {
 func (*RunnerStarted) ProtoMessage() {}
 
 func (x *RunnerStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[18]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,7 +2110,7 @@ func (x *RunnerStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunnerStarted.ProtoReflect.Descriptor instead.
 func (*RunnerStarted) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{18}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RunnerStarted) GetTask() uint64 {
@@ -1728,7 +2130,7 @@ type ForgetDeregistration struct {
 
 func (x *ForgetDeregistration) Reset() {
 	*x = ForgetDeregistration{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[19]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1740,7 +2142,7 @@ func (x *ForgetDeregistration) String() string {
 func (*ForgetDeregistration) ProtoMessage() {}
 
 func (x *ForgetDeregistration) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[19]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1753,7 +2155,7 @@ func (x *ForgetDeregistration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetDeregistration.ProtoReflect.Descriptor instead.
 func (*ForgetDeregistration) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{19}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ForgetDeregistration) GetTask() uint64 {
@@ -1774,7 +2176,7 @@ type Interrupt struct {
 
 func (x *Interrupt) Reset() {
 	*x = Interrupt{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[20]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1786,7 +2188,7 @@ func (x *Interrupt) String() string {
 func (*Interrupt) ProtoMessage() {}
 
 func (x *Interrupt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[20]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1799,7 +2201,7 @@ func (x *Interrupt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Interrupt.ProtoReflect.Descriptor instead.
 func (*Interrupt) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{20}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Interrupt) GetReason() string {
@@ -1818,7 +2220,7 @@ type TreeRequest struct {
 
 func (x *TreeRequest) Reset() {
 	*x = TreeRequest{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[21]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1830,7 +2232,7 @@ func (x *TreeRequest) String() string {
 func (*TreeRequest) ProtoMessage() {}
 
 func (x *TreeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[21]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1843,14 +2245,14 @@ func (x *TreeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TreeRequest.ProtoReflect.Descriptor instead.
 func (*TreeRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{21}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{27}
 }
 
 var File_troupe_plumbing_v1_link_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtroupe/plumbing/v1/link.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xa0\a\n" +
+	"\x1dtroupe/plumbing/v1/link.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xe9\b\n" +
 	"\n" +
 	"AgentFrame\x121\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.troupe.plumbing.v1.HelloH\x00R\x05hello\x12=\n" +
@@ -1870,8 +2272,12 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\avolumes\x18\x8c\x01 \x01(\v2\x1e.troupe.plumbing.v1.VolumeListH\x00R\avolumes\x12K\n" +
 	"\x0eunwanted_tasks\x18\x8d\x01 \x01(\v2!.troupe.plumbing.v1.UnwantedTasksH\x00R\runwantedTasks\x124\n" +
 	"\x04part\x18\x96\x01 \x01(\v2\x1d.troupe.plumbing.v1.FramePartH\x00R\x04part\x124\n" +
-	"\x04read\x18\x97\x01 \x01(\v2\x1d.troupe.plumbing.v1.BytesReadH\x00R\x04readB\x06\n" +
-	"\x04kindJ\x04\b\x10\x10d\"\x90\x06\n" +
+	"\x04read\x18\x97\x01 \x01(\v2\x1d.troupe.plumbing.v1.BytesReadH\x00R\x04read\x12@\n" +
+	"\n" +
+	"bulk_hello\x18\x98\x01 \x01(\v2\x1e.troupe.plumbing.v1.BulkTicketH\x00R\tbulkHello\x12;\n" +
+	"\x06output\x18\x99\x01 \x01(\v2 .troupe.plumbing.v1.OutputAnswerH\x00R\x06output\x12H\n" +
+	"\rstored_output\x18\xa0\x01 \x01(\v2 .troupe.plumbing.v1.StoredOutputH\x00R\fstoredOutputB\x06\n" +
+	"\x04kindJ\x04\b\x10\x10d\"\x89\a\n" +
 	"\vServerFrame\x127\n" +
 	"\awelcome\x18\x10 \x01(\v2\x1b.troupe.plumbing.v1.WelcomeH\x00R\awelcome\x12.\n" +
 	"\arefused\x18\x11 \x01(\v2\x12.troupe.v1.FailureH\x00R\arefused\x12=\n" +
@@ -1886,13 +2292,29 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\x04exec\x18F \x01(\v2\x1c.troupe.plumbing.v1.ExecCallH\x00R\x04exec\x125\n" +
 	"\x04tree\x18P \x01(\v2\x1f.troupe.plumbing.v1.TreeRequestH\x00R\x04tree\x123\n" +
 	"\x04part\x18Z \x01(\v2\x1d.troupe.plumbing.v1.FramePartH\x00R\x04part\x123\n" +
-	"\x04read\x18[ \x01(\v2\x1d.troupe.plumbing.v1.BytesReadH\x00R\x04readB\x06\n" +
+	"\x04read\x18[ \x01(\v2\x1d.troupe.plumbing.v1.BytesReadH\x00R\x04read\x12=\n" +
+	"\topen_bulk\x18\\ \x01(\v2\x1e.troupe.plumbing.v1.BulkTicketH\x00R\bopenBulk\x128\n" +
+	"\x06output\x18] \x01(\v2\x1e.troupe.plumbing.v1.OutputCallH\x00R\x06outputB\x06\n" +
 	"\x04kind\"3\n" +
 	"\tFramePart\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\bR\x04last\"!\n" +
 	"\tBytesRead\x12\x14\n" +
-	"\x05total\x18\x01 \x01(\x03R\x05total\"\xe2\x03\n" +
+	"\x05total\x18\x01 \x01(\x03R\x05total\"8\n" +
+	"\n" +
+	"BulkTicket\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\x04R\x04node\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x04R\x06number\"\f\n" +
+	"\n" +
+	"BulkClosed\"X\n" +
+	"\n" +
+	"OutputCall\x12\x12\n" +
+	"\x04call\x18\x01 \x01(\x04R\x04call\x126\n" +
+	"\arequest\x18\x02 \x01(\v2\x1c.troupe.v1.ReadOutputRequestR\arequest\"\x8b\x01\n" +
+	"\fOutputAnswer\x12\x12\n" +
+	"\x04call\x18\x01 \x01(\x04R\x04call\x129\n" +
+	"\bresponse\x18\x02 \x01(\v2\x1d.troupe.v1.ReadOutputResponseR\bresponse\x12,\n" +
+	"\afailure\x18\x03 \x01(\v2\x12.troupe.v1.FailureR\afailure\"\xf6\x03\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12=\n" +
 	"\bidentity\x18\x02 \x01(\v2!.troupe.plumbing.v1.AgentIdentityR\bidentity\x12\x12\n" +
@@ -1906,7 +2328,8 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\x05tasks\x18\t \x03(\x04R\x05tasks\x12\x1f\n" +
 	"\vnew_journal\x18\n" +
 	" \x01(\bR\n" +
-	"newJournal\x120\n" +
+	"newJournal\x12\x12\n" +
+	"\x04bulk\x18\v \x01(\bR\x04bulk\x120\n" +
 	"\adrivers\x182 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1942,7 +2365,7 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\x05nanos\x18\x02 \x01(\x03R\x05nanos\"\v\n" +
 	"\tHeartbeat\"=\n" +
 	"\bStatuses\x121\n" +
-	"\bstatuses\x18\x01 \x03(\v2\x15.troupe.v1.TaskStatusR\bstatuses\"\x9c\x02\n" +
+	"\bstatuses\x18\x01 \x03(\v2\x15.troupe.v1.TaskStatusR\bstatuses\"\xd8\x02\n" +
 	"\vAssignments\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x04R\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x04R\x02to\x12%\n" +
@@ -1950,7 +2373,14 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\trevisions\x18\x04 \x03(\v2\x13.troupe.v1.RevisionR\trevisions\x12(\n" +
 	"\x05ended\x18\x05 \x03(\v2\x12.troupe.v1.TaskRefR\x05ended\x12*\n" +
 	"\x06pruned\x18\x06 \x03(\v2\x12.troupe.v1.TaskRefR\x06pruned\x129\n" +
-	"\asecrets\x18F \x03(\v2\x1f.troupe.plumbing.v1.SecretValueR\asecrets\"\x89\x01\n" +
+	"\asecrets\x18F \x03(\v2\x1f.troupe.plumbing.v1.SecretValueR\asecrets\x12:\n" +
+	"\aexpired\x18P \x03(\v2 .troupe.plumbing.v1.OutputExpiryR\aexpired\"G\n" +
+	"\fOutputExpiry\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1d\n" +
+	"\n" +
+	"below_task\x18\x02 \x01(\x04R\tbelowTask\"*\n" +
+	"\fStoredOutput\x12\x1a\n" +
+	"\bservices\x18\x01 \x03(\x04R\bservices\"\x89\x01\n" +
 	"\n" +
 	"LogRequest\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\x04R\x06stream\x12)\n" +
@@ -2001,107 +2431,124 @@ func file_troupe_plumbing_v1_link_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_plumbing_v1_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_plumbing_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_troupe_plumbing_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_troupe_plumbing_v1_link_proto_goTypes = []any{
-	(LogControl)(0),                  // 0: troupe.plumbing.v1.LogControl
-	(*AgentFrame)(nil),               // 1: troupe.plumbing.v1.AgentFrame
-	(*ServerFrame)(nil),              // 2: troupe.plumbing.v1.ServerFrame
-	(*FramePart)(nil),                // 3: troupe.plumbing.v1.FramePart
-	(*BytesRead)(nil),                // 4: troupe.plumbing.v1.BytesRead
-	(*Hello)(nil),                    // 5: troupe.plumbing.v1.Hello
-	(*Drivers)(nil),                  // 6: troupe.plumbing.v1.Drivers
-	(*VolumeList)(nil),               // 7: troupe.plumbing.v1.VolumeList
-	(*UnwantedTasks)(nil),            // 8: troupe.plumbing.v1.UnwantedTasks
-	(*Welcome)(nil),                  // 9: troupe.plumbing.v1.Welcome
-	(*Directory)(nil),                // 10: troupe.plumbing.v1.Directory
-	(*Lease)(nil),                    // 11: troupe.plumbing.v1.Lease
-	(*Heartbeat)(nil),                // 12: troupe.plumbing.v1.Heartbeat
-	(*Statuses)(nil),                 // 13: troupe.plumbing.v1.Statuses
-	(*Assignments)(nil),              // 14: troupe.plumbing.v1.Assignments
-	(*LogRequest)(nil),               // 15: troupe.plumbing.v1.LogRequest
-	(*LogReply)(nil),                 // 16: troupe.plumbing.v1.LogReply
-	(*Disconnect)(nil),               // 17: troupe.plumbing.v1.Disconnect
-	(*Assign)(nil),                   // 18: troupe.plumbing.v1.Assign
-	(*RunnerStarted)(nil),            // 19: troupe.plumbing.v1.RunnerStarted
-	(*ForgetDeregistration)(nil),     // 20: troupe.plumbing.v1.ForgetDeregistration
-	(*Interrupt)(nil),                // 21: troupe.plumbing.v1.Interrupt
-	(*TreeRequest)(nil),              // 22: troupe.plumbing.v1.TreeRequest
-	nil,                              // 23: troupe.plumbing.v1.Hello.LabelsEntry
-	nil,                              // 24: troupe.plumbing.v1.Assign.SecretsEntry
-	(*Forwarding)(nil),               // 25: troupe.plumbing.v1.Forwarding
-	(*RoutesAck)(nil),                // 26: troupe.plumbing.v1.RoutesAck
-	(*Deregistration)(nil),           // 27: troupe.plumbing.v1.Deregistration
-	(*ExecAnswer)(nil),               // 28: troupe.plumbing.v1.ExecAnswer
-	(*messages.SupervisionTree)(nil), // 29: troupe.v1.SupervisionTree
-	(*messages.Failure)(nil),         // 30: troupe.v1.Failure
-	(*Routes)(nil),                   // 31: troupe.plumbing.v1.Routes
-	(*ExecCall)(nil),                 // 32: troupe.plumbing.v1.ExecCall
-	(*AgentIdentity)(nil),            // 33: troupe.plumbing.v1.AgentIdentity
-	(*messages.Resources)(nil),       // 34: troupe.v1.Resources
-	(*messages.DriverState)(nil),     // 35: troupe.v1.DriverState
-	(*messages.Volume)(nil),          // 36: troupe.v1.Volume
-	(*messages.TaskStatus)(nil),      // 37: troupe.v1.TaskStatus
-	(*messages.Task)(nil),            // 38: troupe.v1.Task
-	(*messages.Revision)(nil),        // 39: troupe.v1.Revision
-	(*messages.TaskRef)(nil),         // 40: troupe.v1.TaskRef
-	(*SecretValue)(nil),              // 41: troupe.plumbing.v1.SecretValue
-	(*messages.LogQuery)(nil),        // 42: troupe.v1.LogQuery
-	(*messages.LogBatch)(nil),        // 43: troupe.v1.LogBatch
+	(LogControl)(0),                     // 0: troupe.plumbing.v1.LogControl
+	(*AgentFrame)(nil),                  // 1: troupe.plumbing.v1.AgentFrame
+	(*ServerFrame)(nil),                 // 2: troupe.plumbing.v1.ServerFrame
+	(*FramePart)(nil),                   // 3: troupe.plumbing.v1.FramePart
+	(*BytesRead)(nil),                   // 4: troupe.plumbing.v1.BytesRead
+	(*BulkTicket)(nil),                  // 5: troupe.plumbing.v1.BulkTicket
+	(*BulkClosed)(nil),                  // 6: troupe.plumbing.v1.BulkClosed
+	(*OutputCall)(nil),                  // 7: troupe.plumbing.v1.OutputCall
+	(*OutputAnswer)(nil),                // 8: troupe.plumbing.v1.OutputAnswer
+	(*Hello)(nil),                       // 9: troupe.plumbing.v1.Hello
+	(*Drivers)(nil),                     // 10: troupe.plumbing.v1.Drivers
+	(*VolumeList)(nil),                  // 11: troupe.plumbing.v1.VolumeList
+	(*UnwantedTasks)(nil),               // 12: troupe.plumbing.v1.UnwantedTasks
+	(*Welcome)(nil),                     // 13: troupe.plumbing.v1.Welcome
+	(*Directory)(nil),                   // 14: troupe.plumbing.v1.Directory
+	(*Lease)(nil),                       // 15: troupe.plumbing.v1.Lease
+	(*Heartbeat)(nil),                   // 16: troupe.plumbing.v1.Heartbeat
+	(*Statuses)(nil),                    // 17: troupe.plumbing.v1.Statuses
+	(*Assignments)(nil),                 // 18: troupe.plumbing.v1.Assignments
+	(*OutputExpiry)(nil),                // 19: troupe.plumbing.v1.OutputExpiry
+	(*StoredOutput)(nil),                // 20: troupe.plumbing.v1.StoredOutput
+	(*LogRequest)(nil),                  // 21: troupe.plumbing.v1.LogRequest
+	(*LogReply)(nil),                    // 22: troupe.plumbing.v1.LogReply
+	(*Disconnect)(nil),                  // 23: troupe.plumbing.v1.Disconnect
+	(*Assign)(nil),                      // 24: troupe.plumbing.v1.Assign
+	(*RunnerStarted)(nil),               // 25: troupe.plumbing.v1.RunnerStarted
+	(*ForgetDeregistration)(nil),        // 26: troupe.plumbing.v1.ForgetDeregistration
+	(*Interrupt)(nil),                   // 27: troupe.plumbing.v1.Interrupt
+	(*TreeRequest)(nil),                 // 28: troupe.plumbing.v1.TreeRequest
+	nil,                                 // 29: troupe.plumbing.v1.Hello.LabelsEntry
+	nil,                                 // 30: troupe.plumbing.v1.Assign.SecretsEntry
+	(*Forwarding)(nil),                  // 31: troupe.plumbing.v1.Forwarding
+	(*RoutesAck)(nil),                   // 32: troupe.plumbing.v1.RoutesAck
+	(*Deregistration)(nil),              // 33: troupe.plumbing.v1.Deregistration
+	(*ExecAnswer)(nil),                  // 34: troupe.plumbing.v1.ExecAnswer
+	(*messages.SupervisionTree)(nil),    // 35: troupe.v1.SupervisionTree
+	(*messages.Failure)(nil),            // 36: troupe.v1.Failure
+	(*Routes)(nil),                      // 37: troupe.plumbing.v1.Routes
+	(*ExecCall)(nil),                    // 38: troupe.plumbing.v1.ExecCall
+	(*messages.ReadOutputRequest)(nil),  // 39: troupe.v1.ReadOutputRequest
+	(*messages.ReadOutputResponse)(nil), // 40: troupe.v1.ReadOutputResponse
+	(*AgentIdentity)(nil),               // 41: troupe.plumbing.v1.AgentIdentity
+	(*messages.Resources)(nil),          // 42: troupe.v1.Resources
+	(*messages.DriverState)(nil),        // 43: troupe.v1.DriverState
+	(*messages.Volume)(nil),             // 44: troupe.v1.Volume
+	(*messages.TaskStatus)(nil),         // 45: troupe.v1.TaskStatus
+	(*messages.Task)(nil),               // 46: troupe.v1.Task
+	(*messages.Revision)(nil),           // 47: troupe.v1.Revision
+	(*messages.TaskRef)(nil),            // 48: troupe.v1.TaskRef
+	(*SecretValue)(nil),                 // 49: troupe.plumbing.v1.SecretValue
+	(*messages.LogQuery)(nil),           // 50: troupe.v1.LogQuery
+	(*messages.LogBatch)(nil),           // 51: troupe.v1.LogBatch
 }
 var file_troupe_plumbing_v1_link_proto_depIdxs = []int32{
-	5,  // 0: troupe.plumbing.v1.AgentFrame.hello:type_name -> troupe.plumbing.v1.Hello
-	12, // 1: troupe.plumbing.v1.AgentFrame.heartbeat:type_name -> troupe.plumbing.v1.Heartbeat
-	13, // 2: troupe.plumbing.v1.AgentFrame.statuses:type_name -> troupe.plumbing.v1.Statuses
-	16, // 3: troupe.plumbing.v1.AgentFrame.log_reply:type_name -> troupe.plumbing.v1.LogReply
-	11, // 4: troupe.plumbing.v1.AgentFrame.lease:type_name -> troupe.plumbing.v1.Lease
-	25, // 5: troupe.plumbing.v1.AgentFrame.forwarding:type_name -> troupe.plumbing.v1.Forwarding
-	26, // 6: troupe.plumbing.v1.AgentFrame.routes_ack:type_name -> troupe.plumbing.v1.RoutesAck
-	27, // 7: troupe.plumbing.v1.AgentFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
-	6,  // 8: troupe.plumbing.v1.AgentFrame.drivers:type_name -> troupe.plumbing.v1.Drivers
-	28, // 9: troupe.plumbing.v1.AgentFrame.exec:type_name -> troupe.plumbing.v1.ExecAnswer
-	29, // 10: troupe.plumbing.v1.AgentFrame.tree:type_name -> troupe.v1.SupervisionTree
-	7,  // 11: troupe.plumbing.v1.AgentFrame.volumes:type_name -> troupe.plumbing.v1.VolumeList
-	8,  // 12: troupe.plumbing.v1.AgentFrame.unwanted_tasks:type_name -> troupe.plumbing.v1.UnwantedTasks
+	9,  // 0: troupe.plumbing.v1.AgentFrame.hello:type_name -> troupe.plumbing.v1.Hello
+	16, // 1: troupe.plumbing.v1.AgentFrame.heartbeat:type_name -> troupe.plumbing.v1.Heartbeat
+	17, // 2: troupe.plumbing.v1.AgentFrame.statuses:type_name -> troupe.plumbing.v1.Statuses
+	22, // 3: troupe.plumbing.v1.AgentFrame.log_reply:type_name -> troupe.plumbing.v1.LogReply
+	15, // 4: troupe.plumbing.v1.AgentFrame.lease:type_name -> troupe.plumbing.v1.Lease
+	31, // 5: troupe.plumbing.v1.AgentFrame.forwarding:type_name -> troupe.plumbing.v1.Forwarding
+	32, // 6: troupe.plumbing.v1.AgentFrame.routes_ack:type_name -> troupe.plumbing.v1.RoutesAck
+	33, // 7: troupe.plumbing.v1.AgentFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
+	10, // 8: troupe.plumbing.v1.AgentFrame.drivers:type_name -> troupe.plumbing.v1.Drivers
+	34, // 9: troupe.plumbing.v1.AgentFrame.exec:type_name -> troupe.plumbing.v1.ExecAnswer
+	35, // 10: troupe.plumbing.v1.AgentFrame.tree:type_name -> troupe.v1.SupervisionTree
+	11, // 11: troupe.plumbing.v1.AgentFrame.volumes:type_name -> troupe.plumbing.v1.VolumeList
+	12, // 12: troupe.plumbing.v1.AgentFrame.unwanted_tasks:type_name -> troupe.plumbing.v1.UnwantedTasks
 	3,  // 13: troupe.plumbing.v1.AgentFrame.part:type_name -> troupe.plumbing.v1.FramePart
 	4,  // 14: troupe.plumbing.v1.AgentFrame.read:type_name -> troupe.plumbing.v1.BytesRead
-	9,  // 15: troupe.plumbing.v1.ServerFrame.welcome:type_name -> troupe.plumbing.v1.Welcome
-	30, // 16: troupe.plumbing.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
-	12, // 17: troupe.plumbing.v1.ServerFrame.heartbeat:type_name -> troupe.plumbing.v1.Heartbeat
-	14, // 18: troupe.plumbing.v1.ServerFrame.assignments:type_name -> troupe.plumbing.v1.Assignments
-	15, // 19: troupe.plumbing.v1.ServerFrame.log_request:type_name -> troupe.plumbing.v1.LogRequest
-	10, // 20: troupe.plumbing.v1.ServerFrame.directory:type_name -> troupe.plumbing.v1.Directory
-	11, // 21: troupe.plumbing.v1.ServerFrame.lease:type_name -> troupe.plumbing.v1.Lease
-	31, // 22: troupe.plumbing.v1.ServerFrame.routes:type_name -> troupe.plumbing.v1.Routes
-	27, // 23: troupe.plumbing.v1.ServerFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
-	32, // 24: troupe.plumbing.v1.ServerFrame.exec:type_name -> troupe.plumbing.v1.ExecCall
-	22, // 25: troupe.plumbing.v1.ServerFrame.tree:type_name -> troupe.plumbing.v1.TreeRequest
-	3,  // 26: troupe.plumbing.v1.ServerFrame.part:type_name -> troupe.plumbing.v1.FramePart
-	4,  // 27: troupe.plumbing.v1.ServerFrame.read:type_name -> troupe.plumbing.v1.BytesRead
-	33, // 28: troupe.plumbing.v1.Hello.identity:type_name -> troupe.plumbing.v1.AgentIdentity
-	34, // 29: troupe.plumbing.v1.Hello.resources:type_name -> troupe.v1.Resources
-	23, // 30: troupe.plumbing.v1.Hello.labels:type_name -> troupe.plumbing.v1.Hello.LabelsEntry
-	35, // 31: troupe.plumbing.v1.Hello.drivers:type_name -> troupe.v1.DriverState
-	35, // 32: troupe.plumbing.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
-	36, // 33: troupe.plumbing.v1.VolumeList.volumes:type_name -> troupe.v1.Volume
-	25, // 34: troupe.plumbing.v1.Welcome.forwarding:type_name -> troupe.plumbing.v1.Forwarding
-	37, // 35: troupe.plumbing.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
-	38, // 36: troupe.plumbing.v1.Assignments.tasks:type_name -> troupe.v1.Task
-	39, // 37: troupe.plumbing.v1.Assignments.revisions:type_name -> troupe.v1.Revision
-	40, // 38: troupe.plumbing.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
-	40, // 39: troupe.plumbing.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
-	41, // 40: troupe.plumbing.v1.Assignments.secrets:type_name -> troupe.plumbing.v1.SecretValue
-	42, // 41: troupe.plumbing.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
-	0,  // 42: troupe.plumbing.v1.LogRequest.control:type_name -> troupe.plumbing.v1.LogControl
-	43, // 43: troupe.plumbing.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
-	30, // 44: troupe.plumbing.v1.LogReply.failure:type_name -> troupe.v1.Failure
-	38, // 45: troupe.plumbing.v1.Assign.task:type_name -> troupe.v1.Task
-	39, // 46: troupe.plumbing.v1.Assign.revision:type_name -> troupe.v1.Revision
-	24, // 47: troupe.plumbing.v1.Assign.secrets:type_name -> troupe.plumbing.v1.Assign.SecretsEntry
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	5,  // 15: troupe.plumbing.v1.AgentFrame.bulk_hello:type_name -> troupe.plumbing.v1.BulkTicket
+	8,  // 16: troupe.plumbing.v1.AgentFrame.output:type_name -> troupe.plumbing.v1.OutputAnswer
+	20, // 17: troupe.plumbing.v1.AgentFrame.stored_output:type_name -> troupe.plumbing.v1.StoredOutput
+	13, // 18: troupe.plumbing.v1.ServerFrame.welcome:type_name -> troupe.plumbing.v1.Welcome
+	36, // 19: troupe.plumbing.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
+	16, // 20: troupe.plumbing.v1.ServerFrame.heartbeat:type_name -> troupe.plumbing.v1.Heartbeat
+	18, // 21: troupe.plumbing.v1.ServerFrame.assignments:type_name -> troupe.plumbing.v1.Assignments
+	21, // 22: troupe.plumbing.v1.ServerFrame.log_request:type_name -> troupe.plumbing.v1.LogRequest
+	14, // 23: troupe.plumbing.v1.ServerFrame.directory:type_name -> troupe.plumbing.v1.Directory
+	15, // 24: troupe.plumbing.v1.ServerFrame.lease:type_name -> troupe.plumbing.v1.Lease
+	37, // 25: troupe.plumbing.v1.ServerFrame.routes:type_name -> troupe.plumbing.v1.Routes
+	33, // 26: troupe.plumbing.v1.ServerFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
+	38, // 27: troupe.plumbing.v1.ServerFrame.exec:type_name -> troupe.plumbing.v1.ExecCall
+	28, // 28: troupe.plumbing.v1.ServerFrame.tree:type_name -> troupe.plumbing.v1.TreeRequest
+	3,  // 29: troupe.plumbing.v1.ServerFrame.part:type_name -> troupe.plumbing.v1.FramePart
+	4,  // 30: troupe.plumbing.v1.ServerFrame.read:type_name -> troupe.plumbing.v1.BytesRead
+	5,  // 31: troupe.plumbing.v1.ServerFrame.open_bulk:type_name -> troupe.plumbing.v1.BulkTicket
+	7,  // 32: troupe.plumbing.v1.ServerFrame.output:type_name -> troupe.plumbing.v1.OutputCall
+	39, // 33: troupe.plumbing.v1.OutputCall.request:type_name -> troupe.v1.ReadOutputRequest
+	40, // 34: troupe.plumbing.v1.OutputAnswer.response:type_name -> troupe.v1.ReadOutputResponse
+	36, // 35: troupe.plumbing.v1.OutputAnswer.failure:type_name -> troupe.v1.Failure
+	41, // 36: troupe.plumbing.v1.Hello.identity:type_name -> troupe.plumbing.v1.AgentIdentity
+	42, // 37: troupe.plumbing.v1.Hello.resources:type_name -> troupe.v1.Resources
+	29, // 38: troupe.plumbing.v1.Hello.labels:type_name -> troupe.plumbing.v1.Hello.LabelsEntry
+	43, // 39: troupe.plumbing.v1.Hello.drivers:type_name -> troupe.v1.DriverState
+	43, // 40: troupe.plumbing.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
+	44, // 41: troupe.plumbing.v1.VolumeList.volumes:type_name -> troupe.v1.Volume
+	31, // 42: troupe.plumbing.v1.Welcome.forwarding:type_name -> troupe.plumbing.v1.Forwarding
+	45, // 43: troupe.plumbing.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
+	46, // 44: troupe.plumbing.v1.Assignments.tasks:type_name -> troupe.v1.Task
+	47, // 45: troupe.plumbing.v1.Assignments.revisions:type_name -> troupe.v1.Revision
+	48, // 46: troupe.plumbing.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
+	48, // 47: troupe.plumbing.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
+	49, // 48: troupe.plumbing.v1.Assignments.secrets:type_name -> troupe.plumbing.v1.SecretValue
+	19, // 49: troupe.plumbing.v1.Assignments.expired:type_name -> troupe.plumbing.v1.OutputExpiry
+	50, // 50: troupe.plumbing.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
+	0,  // 51: troupe.plumbing.v1.LogRequest.control:type_name -> troupe.plumbing.v1.LogControl
+	51, // 52: troupe.plumbing.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
+	36, // 53: troupe.plumbing.v1.LogReply.failure:type_name -> troupe.v1.Failure
+	46, // 54: troupe.plumbing.v1.Assign.task:type_name -> troupe.v1.Task
+	47, // 55: troupe.plumbing.v1.Assign.revision:type_name -> troupe.v1.Revision
+	30, // 56: troupe.plumbing.v1.Assign.secrets:type_name -> troupe.plumbing.v1.Assign.SecretsEntry
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_troupe_plumbing_v1_link_proto_init() }
@@ -2129,6 +2576,9 @@ func file_troupe_plumbing_v1_link_proto_init() {
 		(*AgentFrame_UnwantedTasks)(nil),
 		(*AgentFrame_Part)(nil),
 		(*AgentFrame_Read)(nil),
+		(*AgentFrame_BulkHello)(nil),
+		(*AgentFrame_Output)(nil),
+		(*AgentFrame_StoredOutput)(nil),
 	}
 	file_troupe_plumbing_v1_link_proto_msgTypes[1].OneofWrappers = []any{
 		(*ServerFrame_Welcome)(nil),
@@ -2144,15 +2594,17 @@ func file_troupe_plumbing_v1_link_proto_init() {
 		(*ServerFrame_Tree)(nil),
 		(*ServerFrame_Part)(nil),
 		(*ServerFrame_Read)(nil),
+		(*ServerFrame_OpenBulk)(nil),
+		(*ServerFrame_Output)(nil),
 	}
-	file_troupe_plumbing_v1_link_proto_msgTypes[8].OneofWrappers = []any{}
+	file_troupe_plumbing_v1_link_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_plumbing_v1_link_proto_rawDesc), len(file_troupe_plumbing_v1_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

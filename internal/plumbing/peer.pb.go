@@ -530,6 +530,7 @@ type LeaderFrame struct {
 	//	*LeaderFrame_StartExec
 	//	*LeaderFrame_StepExec
 	//	*LeaderFrame_GetTree
+	//	*LeaderFrame_ReadOutput
 	//	*LeaderFrame_Other
 	Kind          isLeaderFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
@@ -778,6 +779,15 @@ func (x *LeaderFrame) GetGetTree() *messages.GetTreeResponse {
 	return nil
 }
 
+func (x *LeaderFrame) GetReadOutput() *messages.ReadOutputResponse {
+	if x != nil {
+		if x, ok := x.Kind.(*LeaderFrame_ReadOutput); ok {
+			return x.ReadOutput
+		}
+	}
+	return nil
+}
+
 func (x *LeaderFrame) GetOther() *anypb.Any {
 	if x != nil {
 		if x, ok := x.Kind.(*LeaderFrame_Other); ok {
@@ -879,6 +889,11 @@ type LeaderFrame_GetTree struct {
 	GetTree *messages.GetTreeResponse `protobuf:"bytes,80,opt,name=get_tree,json=getTree,proto3,oneof"`
 }
 
+type LeaderFrame_ReadOutput struct {
+	// It has a case to spare it the copies that `other` costs.
+	ReadOutput *messages.ReadOutputResponse `protobuf:"bytes,81,opt,name=read_output,json=readOutput,proto3,oneof"`
+}
+
 type LeaderFrame_Other struct {
 	Other *anypb.Any `protobuf:"bytes,47,opt,name=other,proto3,oneof"`
 }
@@ -927,13 +942,15 @@ func (*LeaderFrame_StepExec) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_GetTree) isLeaderFrame_Kind() {}
 
+func (*LeaderFrame_ReadOutput) isLeaderFrame_Kind() {}
+
 func (*LeaderFrame_Other) isLeaderFrame_Kind() {}
 
 var File_troupe_plumbing_v1_peer_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtroupe/plumbing/v1/peer.proto\x12\x12troupe.plumbing.v1\x1a\x19google/protobuf/any.proto\x1a troupe/plumbing/v1/gateway.proto\x1a\x1dtroupe/plumbing/v1/link.proto\x1a#troupe/plumbing/v1/scheduling.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x19troupe/v1/embedding.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/tree.proto\"H\n" +
+	"\x1dtroupe/plumbing/v1/peer.proto\x12\x12troupe.plumbing.v1\x1a\x19google/protobuf/any.proto\x1a troupe/plumbing/v1/gateway.proto\x1a\x1dtroupe/plumbing/v1/link.proto\x1a#troupe/plumbing/v1/scheduling.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x19troupe/v1/embedding.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/tree.proto\"H\n" +
 	"\x06Caller\x12#\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x0f.troupe.v1.RoleR\x04role\x12\x19\n" +
 	"\btoken_id\x18\x02 \x01(\tR\atokenId\"\xe8\v\n" +
@@ -968,7 +985,7 @@ const file_troupe_plumbing_v1_peer_proto_rawDesc = "" +
 	"\tstep_exec\x18I \x01(\v2\x1a.troupe.v1.StepExecRequestH\x00R\bstepExec\x126\n" +
 	"\bget_tree\x18P \x01(\v2\x19.troupe.v1.GetTreeRequestH\x00R\agetTree\x12,\n" +
 	"\x05other\x18/ \x01(\v2\x14.google.protobuf.AnyH\x00R\x05otherB\x06\n" +
-	"\x04kind\"\xed\v\n" +
+	"\x04kind\"\xaf\f\n" +
 	"\vLeaderFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x12.\n" +
 	"\afailure\x18\x1f \x01(\v2\x12.troupe.v1.FailureH\x00R\afailure\x12=\n" +
@@ -998,7 +1015,9 @@ const file_troupe_plumbing_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"start_exec\x18H \x01(\v2\x1c.troupe.v1.StartExecResponseH\x00R\tstartExec\x12:\n" +
 	"\tstep_exec\x18I \x01(\v2\x1b.troupe.v1.StepExecResponseH\x00R\bstepExec\x127\n" +
-	"\bget_tree\x18P \x01(\v2\x1a.troupe.v1.GetTreeResponseH\x00R\agetTree\x12,\n" +
+	"\bget_tree\x18P \x01(\v2\x1a.troupe.v1.GetTreeResponseH\x00R\agetTree\x12@\n" +
+	"\vread_output\x18Q \x01(\v2\x1d.troupe.v1.ReadOutputResponseH\x00R\n" +
+	"readOutput\x12,\n" +
 	"\x05other\x18/ \x01(\v2\x14.google.protobuf.AnyH\x00R\x05otherB\x06\n" +
 	"\x04kindB3Z1github.com/troupe/troupe/internal/plumbingb\x06proto3"
 
@@ -1062,6 +1081,7 @@ var file_troupe_plumbing_v1_peer_proto_goTypes = []any{
 	(*messages.StartExecResponse)(nil),      // 43: troupe.v1.StartExecResponse
 	(*messages.StepExecResponse)(nil),       // 44: troupe.v1.StepExecResponse
 	(*messages.GetTreeResponse)(nil),        // 45: troupe.v1.GetTreeResponse
+	(*messages.ReadOutputResponse)(nil),     // 46: troupe.v1.ReadOutputResponse
 }
 var file_troupe_plumbing_v1_peer_proto_depIdxs = []int32{
 	3,  // 0: troupe.plumbing.v1.Caller.role:type_name -> troupe.v1.Role
@@ -1110,12 +1130,13 @@ var file_troupe_plumbing_v1_peer_proto_depIdxs = []int32{
 	43, // 43: troupe.plumbing.v1.LeaderFrame.start_exec:type_name -> troupe.v1.StartExecResponse
 	44, // 44: troupe.plumbing.v1.LeaderFrame.step_exec:type_name -> troupe.v1.StepExecResponse
 	45, // 45: troupe.plumbing.v1.LeaderFrame.get_tree:type_name -> troupe.v1.GetTreeResponse
-	25, // 46: troupe.plumbing.v1.LeaderFrame.other:type_name -> google.protobuf.Any
-	47, // [47:47] is the sub-list for method output_type
-	47, // [47:47] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	46, // 46: troupe.plumbing.v1.LeaderFrame.read_output:type_name -> troupe.v1.ReadOutputResponse
+	25, // 47: troupe.plumbing.v1.LeaderFrame.other:type_name -> google.protobuf.Any
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_troupe_plumbing_v1_peer_proto_init() }
@@ -1173,6 +1194,7 @@ func file_troupe_plumbing_v1_peer_proto_init() {
 		(*LeaderFrame_StartExec)(nil),
 		(*LeaderFrame_StepExec)(nil),
 		(*LeaderFrame_GetTree)(nil),
+		(*LeaderFrame_ReadOutput)(nil),
 		(*LeaderFrame_Other)(nil),
 	}
 	type x struct{}
