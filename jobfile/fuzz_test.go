@@ -64,7 +64,7 @@ func FuzzItems(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		items, _, err := ReadItems("-", strings.NewReader(text))
+		items, _, err := itemsIn(text)
 		if err != nil {
 			return
 		}
@@ -81,7 +81,7 @@ func FuzzItems(f *testing.F) {
 			t.Skip("in UTF-16 this character stands for damage")
 		}
 		twice := asWindowsSaves(strings.Join(slices.Concat(items, items), "\n"))
-		if again, _, err := ReadItems("-", strings.NewReader(twice)); err != nil || !slices.Equal(again, items) {
+		if again, _, err := itemsIn(twice); err != nil || !slices.Equal(again, items) {
 			t.Fatalf("%q, written out twice, reads as %q, %v", items, again, err)
 		}
 	})

@@ -193,9 +193,14 @@ func TestAJobHasNothingOfTheOneBeforeIt(t *testing.T) {
 	}
 }
 
+func itemsIn(text string) (items []string, warnings []error, _ error) {
+	list, err := ReadItems("-", strings.NewReader(text), ListOptions{})
+	return list.Items, list.Warnings, err
+}
+
 func TestItems(t *testing.T) {
 	for name, text := range encodings("007\nmy file, 1\n#2\nZürich 😀\n") {
-		items, warnings, err := ReadItems("-", strings.NewReader(text))
+		items, warnings, err := itemsIn(text)
 		want := []string{
 			"007", "my file, 1", "#2", "Zürich 😀",
 		}
@@ -214,8 +219,7 @@ func TestItems(t *testing.T) {
 		inUTF16(byteOrderMark+"a\nb", binary.BigEndian) + "\xd8\x3d": "standard input:2: this line is not valid",
 		"a\n\n" + strings.Repeat("x", maxItemBytes+1):                "standard input:3: an item has 16385 bytes",
 	} {
-		_, warnings, err := ReadItems("-",
-			strings.NewReader(text))
+		_, warnings, err := itemsIn(text)
 		if !strings.Contains(fmt.Sprint(warnings, err), want) {
 			t.Errorf("got %v and %v, want %s", warnings, err, want)
 		}
@@ -223,7 +227,7 @@ func TestItems(t *testing.T) {
 }
 
 func TestAReplacementCharacterThatWasTypedIsKept(t *testing.T) {
-	items, _, err := ReadItems("-", strings.NewReader("a\ufffdb\n"))
+	items, _, err := itemsIn("a\ufffdb\n")
 	same(t, fmt.Sprint(items, err), "[a\ufffdb] <nil>")
 }
 
@@ -240,7 +244,7 @@ func TestItemLimitsAreThoseOfTheServer(t *testing.T) {
 				// Each is made different, at the same length or more.
 				fmt.Fprintf(&list, "%s%d\n", item[1:], i)
 			}
-			_, _, err := ReadItems("-", strings.NewReader(list.String()))
+			_, _, err := itemsIn(list.String())
 			same(t, err != nil, over > 0)
 		}
 	}

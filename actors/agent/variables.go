@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
+	"github.com/troupe/troupe/internal/filetree"
 	"github.com/troupe/troupe/internal/item"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/syntax"
@@ -37,6 +38,9 @@ func variablesOf(task *messages.Task, spec *messages.ServiceSpec, config Config)
 	template := spec.GetTemplate()
 	format := template.GetItemFormat()
 	v[item.Variable] = item.Value(format, task.Item)
+	if template.GetSendItems() {
+		v[item.Variable] = filetree.InTask(v[item.Variable])
+	}
 	if values, isRow := item.Columns(format, task.Item); isRow {
 		for i, value := range values {
 			v[item.Variable+"_"+format.Columns[i]] = value

@@ -3,12 +3,12 @@ package validate
 import (
 	"cmp"
 	"crypto/sha256"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/troupe/troupe/internal/filetree"
 	"github.com/troupe/troupe/internal/item"
 	"github.com/troupe/troupe/internal/syntax"
 	"github.com/troupe/troupe/internal/units"
@@ -30,6 +30,9 @@ func validateBatch(s *messages.ServiceSpec) *Error {
 	switch {
 	case !s.IsJob() && len(t.GetOutputs()) > 0:
 		return invalid("outputs", "is only for jobs")
+	case !s.IsJob() && s.ItemsFrom == "" && len(s.Upstream()) > 0:
+		return invalid("inputs", "only a job can take another's outputs: fetch them with `troupe results`, and send "+
+			"that directory")
 	case !s.IsJob() && s.Keep != nil:
 		return invalid("keep", "is only for jobs")
 	case !s.IsJob() && factor != 0:
@@ -103,15 +106,11 @@ func validateOutputs(t *messages.TaskTemplate) *Error {
 		return invalid("outputs", "has %d patterns, and the limit is %d", len(t.Outputs), maxOutputs)
 	}
 	for _, pattern := range t.GetOutputs() {
-		_, malformed := syntax.MatchGlob(pattern, "")
-		switch {
-		case len(pattern) > maxPathBytes || syntax.NotText(pattern):
+		if len(pattern) > maxPathBytes || syntax.NotText(pattern) {
 			return invalid("outputs", "a pattern has at most %d bytes of UTF-8, and none is NUL", maxPathBytes)
-		case !filepath.IsLocal(pattern):
-			return invalid("outputs", "%s is not inside the task's directory: give a relative pattern, such as *.out",
-				units.Quote(pattern))
-		case malformed != nil:
-			return invalid("outputs", "%s is not a pattern: close each [ with ]", units.Quote(pattern))
+		}
+		if err := filetree.CheckPattern(pattern); err != nil {
+			return errorAt("outputs", err)
 		}
 	}
 	return nil

@@ -41,8 +41,10 @@ func Read(path string, stdin io.Reader, options Options) (List, error) {
 		return readZeroEnded(path, stdin, file)
 	}
 	text, err := source.ReadText(path, stdin, source.MaxRequestBytes)
-	if err != nil {
-		return List{}, adviseZero(err)
+	if _, notText := errors.AsType[source.NotTextError](err); notText && !options.Header {
+		return List{}, fmt.Errorf("%w; or, for items that are any bytes, %s", err, zeroAdvice)
+	} else if err != nil {
+		return List{}, err
 	}
 	if i := strings.Index(text, "\x1b["); i >= 0 {
 		return List{}, source.LineAt(file.File, text, i).Errorf(
@@ -55,14 +57,6 @@ func Read(path string, stdin io.Reader, options Options) (List, error) {
 }
 
 const zeroAdvice = "end each item with a zero byte, as find -print0 does, and give -0 (in a job file, zero: true)"
-
-// adviseZero adds to the refusal of a list that is not text how to give such a list.
-func adviseZero(err error) error {
-	if errors.Is(err, source.ErrNUL) || errors.Is(err, source.ErrEncoding) {
-		return fmt.Errorf("%w; or, for items that are any bytes, %s", err, zeroAdvice)
-	}
-	return err
-}
 
 func readZeroEnded(path string, stdin io.Reader, file source.Position) (List, error) {
 	data, err := source.ReadWhole(path, stdin, source.MaxRequestBytes)

@@ -32,13 +32,11 @@ const (
 	unmarkedUTF16 = "looks like UTF-16 with no byte-order mark: save it as UTF-8, as with iconv -f UTF-16%s -t UTF-8"
 )
 
-var (
-	// ErrTooLarge is about a file that is over its limit.
-	ErrTooLarge = errors.New("is too large")
-	// ErrNUL and ErrEncoding are about a line that is not text.
-	ErrNUL      = errors.New("has a NUL byte, so it is not text: save it as UTF-8, with line breaks between the lines")
-	ErrEncoding = errors.New("this line is not valid UTF-8 or UTF-16: save the file as UTF-8")
-)
+// ErrTooLarge is about a file that is over its limit.
+var ErrTooLarge = errors.New("is too large")
+
+// NotTextError is about a file that has zero bytes, or bytes that are no characters.
+type NotTextError struct{ error }
 
 var lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
 
@@ -54,7 +52,7 @@ func ReadText(path string, stdin io.Reader, limit int) (string, error) {
 	case bytes.HasPrefix(data, []byte("PK\x03\x04")), bytes.HasPrefix(data, []byte("\x1f\x8b")):
 		return "", at.Errorf("is an archive or a spreadsheet, not text: unpack it, or save it as UTF-8 text")
 	case len(data) >= 4 && data[0] != 0 && data[1] == 0 && data[2] != 0 && data[3] == 0:
-		return "", at.Errorf(unmarkedUTF16, "LE")
+		return "", NotTextError{at.Errorf(unmarkedUTF16, "LE")}
 	case len(data) >= 4 && data[0] == 0 && data[1] != 0 && data[2] == 0 && data[3] != 0:
 		return "", at.Errorf(unmarkedUTF16, "BE")
 	}
@@ -64,11 +62,13 @@ func ReadText(path string, stdin io.Reader, limit int) (string, error) {
 	}
 	text := lineEnds.Replace(string(decoded))
 	if i := strings.IndexByte(text, 0); i >= 0 {
-		return "", LineAt(at.File, text, i).Errorf("%w", ErrNUL)
+		return "", NotTextError{LineAt(at.File, text, i).Errorf(
+			"has a NUL byte, so it is not text: save it as UTF-8, with line breaks between the lines")}
 	}
 	// Damage reads as U+FFFD. Only in a file that is sound UTF-8 is that character known to be meant.
 	if i := strings.IndexRune(text, utf8.RuneError); i >= 0 && !utf8.Valid(data) {
-		return "", LineAt(at.File, text, i).Errorf("%w", ErrEncoding)
+		return "", NotTextError{LineAt(at.File, text, i).Errorf(
+			"this line is not valid UTF-8 or UTF-16: save the file as UTF-8")}
 	}
 	return text, nil
 }

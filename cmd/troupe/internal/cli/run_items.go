@@ -2,13 +2,13 @@ package cli
 
 import (
 	"bytes"
-	"io"
 	"maps"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/item"
 	"github.com/troupe/troupe/internal/syntax"
 	"github.com/troupe/troupe/messages"
@@ -30,48 +30,51 @@ func replacePlaceholders(argv []string) []string {
 	return replaced
 }
 
-// itemHints returns a warning if a command's tasks seem not to get their items as its author means them to.
-func itemHints(spec *messages.ServiceSpec) []string {
+// hints returns warnings of what a command seems to expect, and will not get.
+func (j *commandJob) hints(spec *messages.ServiceSpec) (hints []string) {
 	t := spec.Template
-	text := strings.Join(slices.AppendSeq(slices.Clone(t.Argv), maps.Values(t.Env)), "\n")
+	words := strings.Join(slices.AppendSeq(slices.Clone(t.Argv), maps.Values(t.Env)), "\n")
+	text := words + "\n" + scriptsIn(t.Argv)
+	mentions := func(names ...string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(text, name) })
+	}
 	script := syntax.ScriptIndex(t.Argv)
 	switch {
 	case !spec.Itemised:
-		return nil
 	case script >= 0 && strings.Contains(t.Argv[script], placeholder):
-		return []string{`{} is left as it is in a shell's script, where an item could run as code: ` +
-			`write "$TROUPE_ITEM" there`}
-	case len(t.ItemFormat.GetColumns()) == 0 && strings.Contains(text, "${"+item.Variable+"_"):
-		return []string{"the command names a column of its item, and the list has columns only with --header"}
-	case t.SendItems || t.Container != nil || mentionsItem([]byte(text)):
-		return nil
+		hints = append(hints,
+			`{} is left as it is in a shell's script, where an item could run as code: write "$TROUPE_ITEM" there`)
+	case len(t.ItemFormat.GetColumns()) == 0 && strings.Contains(words, "${"+item.Variable+"_"):
+		hints = append(hints, "the command names a column of its item, and the list has columns only with --header")
+	case !t.SendItems && !mentions(item.Variable, "TROUPE_SLOT"):
+		hints = append(hints, "the command seems to use no item: put {} where the item goes")
 	}
-	// A script may read the variable by itself.
-	files := slices.Clone(t.Argv)
-	if program, err := exec.LookPath(files[0]); err == nil {
-		files[0] = program
+	if j.gpuMillis == nil && mentions("cuda", "CUDA", "nvidia-smi", "torch", "tensorflow") {
+		hints = append(hints, "a task sees only the GPUs that it asks for: give --gpus 1, or --gpus 0 if it needs none")
 	}
-	if slices.ContainsFunc(files, fileMentionsItem) {
-		return nil
-	}
-	return []string{"the command seems to use no item, so every task may do the same: put {} where the item goes"}
+	return hints
 }
 
-func mentionsItem(text []byte) bool {
-	return bytes.Contains(text, []byte(item.Variable)) || bytes.Contains(text, []byte("TROUPE_SLOT"))
+// scriptsIn returns the text of the scripts that a command's first words name, such as train.py in "python train.py".
+func scriptsIn(argv []string) string {
+	const maxWords = 8
+	paths := slices.Clone(argv[:min(len(argv), maxWords)])
+	if program, err := exec.LookPath(paths[0]); err == nil {
+		paths[0] = program
+	}
+	return strings.Join(view.Map(paths, scriptText), "\n")
 }
 
-func fileMentionsItem(path string) bool {
-	const maxScriptBytes = 1 << 20
+// scriptText returns nothing unless the path is that of a small file of text.
+func scriptText(path string) string {
+	const maxScriptBytes = 256 << 10
 	// Opening a pipe or a device could block, or take its data.
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return false
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxScriptBytes {
+		return ""
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return false
+	text, err := os.ReadFile(path)
+	if err != nil || bytes.IndexByte(text, 0) >= 0 {
+		return ""
 	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxScriptBytes))
-	return err == nil && mentionsItem(text)
+	return string(text)
 }

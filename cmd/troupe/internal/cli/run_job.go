@@ -39,11 +39,12 @@ type commandJob struct {
 	completions *uint32
 	concurrency uint32
 
-	cpuMillis, memoryBytes, gpuMillis int64
-	retries                           uint32
-	timeout                           *durationpb.Duration
-	env                               map[string]string
-	image                             string
+	cpuMillis, memoryBytes int64
+	gpuMillis              *int64
+	retries                uint32
+	timeout                *durationpb.Duration
+	env                    map[string]string
+	image                  string
 }
 
 // commandOnlyFlags are those that describe a command's job. A job file has keys in their place.
@@ -67,7 +68,8 @@ func (j *commandJob) addFlags(flags *pflag.FlagSet) {
 	flags.Var(flagOf(&j.cpuMillis, "N", units.ParseCPU), "cpus", "CPUs that each task gets, and is limited to")
 	flags.Var(flagOf(&j.memoryBytes, "SIZE", within(units.ParseBytes, 1, math.MaxInt64, "it must be more than zero")),
 		"mem", "memory that each task gets, and is limited to")
-	flags.Var(flagOf(&j.gpuMillis, "N", units.ParseDevices), "gpus", "GPUs that each task gets, or a share of one")
+	flags.Var(flagOf(&j.gpuMillis, "N", optional(units.ParseDevices)), "gpus",
+		"GPUs that each task gets, or a share of one")
 	flags.Var(flagOf(&j.retries, "N", within(parseCount, 0, 9999, "it is at most 9999")), "retries",
 		"run a task that fails up to this many times more")
 	flags.Var(flagOf(&j.timeout, "TIME", parseProtoDuration), "task-timeout",
@@ -99,8 +101,8 @@ func (j *commandJob) spec(argv []string, dir string) *messages.ServiceSpec {
 		Argv: argv, SourceDir: dir, Env: j.env, Timeout: j.timeout,
 		Resources: &messages.Resources{CpuMillis: j.cpuMillis, MemoryBytes: j.memoryBytes},
 	}
-	if j.gpuMillis > 0 {
-		template.Resources.DeviceMillis = map[string]int64{"gpu": j.gpuMillis}
+	if j.gpuMillis != nil {
+		template.Resources.DeviceMillis = map[string]int64{"gpu": *j.gpuMillis}
 	}
 	if j.image != "" {
 		template.Container = &messages.Container{Image: j.image}
@@ -140,7 +142,7 @@ func (a *app) commandJobRequest(job commandJob, argv []string, resumable bool) (
 	if err := validate.ApplyRequest(request); err != nil {
 		return nil, exit.Usage.Wrap(inTermsOfFlags(err))
 	}
-	a.Err.Warn(itemHints(spec)...)
+	a.Err.Warn(job.hints(spec)...)
 	return request, nil
 }
 
