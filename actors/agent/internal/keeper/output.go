@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/actors/agent/internal/host"
+	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
 	"github.com/troupe/troupe/messages"
@@ -211,3 +212,18 @@ func (o *output) close() string {
 	}
 	return lastError
 }
+
+// openOutput makes the pipes and begins to read them.
+func (k *keeper) openOutput(key layout.Key, launch *wire.Launch) (*output, error) {
+	return k.newOutput(key, launch.Attempt)
+}
+
+// stopWaitingForRoom lets a task that is to stop end, even if its output cannot be stored.
+func (t *task) stopWaitingForRoom() {
+	if t.sandbox != nil {
+		t.sandbox.output.stopWaiting()
+	}
+}
+
+// noteOutput adds to a task's last status what is kept of its output.
+func (t *task) noteOutput(*messages.TaskStatus) {}

@@ -77,7 +77,7 @@ type watcher struct {
 	last   messages.TaskState
 	// instance is the keeper that the task was given to.
 	instance string
-	// refusal, if set, replaces the reason of the task's failure: see refuseVolumes.
+	// refusal, if set, replaces the reason of the task's failure: see refuseUnsupported.
 	refusal string
 }
 
@@ -145,10 +145,7 @@ func (c *Client) Start(ctx context.Context, launch *wire.Launch, report func(*me
 		return err
 	}
 	launch.Instance = cmp.Or(launch.Instance, s.welcome.Instance)
-	w := &watcher{report: report, instance: launch.Instance}
-	if isOutdated(s.welcome) {
-		w.refusal = refuseVolumes(launch)
-	}
+	w := &watcher{report: report, instance: launch.Instance, refusal: refuseUnsupported(s.welcome, launch)}
 	c.mu.Lock()
 	c.watchers[layout.KeyOf(launch.Task)] = w
 	c.mu.Unlock()

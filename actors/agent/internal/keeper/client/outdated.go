@@ -24,7 +24,11 @@ const (
 	reapDelay = 100 * time.Millisecond
 )
 
-func isOutdated(welcome *wire.Welcome) bool { return welcome.Revision < wire.Revision }
+// isOutdated reports whether a keeper lacks what revision 1 added.
+func isOutdated(welcome *wire.Welcome) bool { return welcome.Revision < 1 }
+
+// lacksRevision2 reports whether a keeper lacks what that revision added.
+func lacksRevision2(welcome *wire.Welcome) bool { return welcome.Revision < 2 }
 
 // RefusesVolumes reports whether the keeper is too old to give a task volumes.
 func (c *Client) RefusesVolumes() bool {
@@ -57,14 +61,20 @@ func (c *Client) Caveat() string {
 	return noVolumes
 }
 
-// refuseVolumes keeps an outdated keeper from running a task without its volumes. It removes the command, so that the
-// keeper holds the task as failed, and returns the reason to report.
-func refuseVolumes(launch *wire.Launch) string {
-	if len(launch.Mounts) == 0 {
+// refuseUnsupported keeps a keeper from running a task without something that it would ignore. It removes the command,
+// so that the keeper holds the task as failed, and returns the reason to report.
+func refuseUnsupported(welcome *wire.Welcome, launch *wire.Launch) string {
+	var need string
+	switch {
+	case len(launch.Mounts) > 0 && isOutdated(welcome):
+		need = "it has volumes"
+	case launch.Attachment != nil && lacksRevision2(welcome):
+		need = "it takes input or a terminal"
+	default:
 		return ""
 	}
 	launch.Argv = nil
-	return "cannot start: it has volumes, and " + outdatedAdvice
+	return "cannot start: " + need + ", and " + outdatedAdvice
 }
 
 // removeFiles removes the files of tasks for an outdated keeper, which would delete through mount points. It returns

@@ -495,7 +495,14 @@ type Launch struct {
 	Policy *Stop    `protobuf:"bytes,14,opt,name=policy,proto3" json:"policy,omitempty"`
 	Mounts []*Mount `protobuf:"bytes,15,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	// Its variables hold secrets, so they must not be written down.
-	SecretEnv     bool `protobuf:"varint,16,opt,name=secret_env,json=secretEnv,proto3" json:"secret_env,omitempty"`
+	SecretEnv bool `protobuf:"varint,16,opt,name=secret_env,json=secretEnv,proto3" json:"secret_env,omitempty"`
+	// It is a task of a job, whose output is kept whole, and this is the job's run.
+	Job       bool   `protobuf:"varint,17,opt,name=job,proto3" json:"job,omitempty"`
+	Iteration uint32 `protobuf:"varint,18,opt,name=iteration,proto3" json:"iteration,omitempty"`
+	// An earlier keeper has stored the beginning of its output.
+	ContinuesOutput bool `protobuf:"varint,19,opt,name=continues_output,json=continuesOutput,proto3" json:"continues_output,omitempty"`
+	// Set if a client gives the main process its input or its terminal. An Exec with no command attaches to it.
+	Attachment    *messages.Attachment `protobuf:"bytes,30,opt,name=attachment,proto3" json:"attachment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -640,6 +647,34 @@ func (x *Launch) GetSecretEnv() bool {
 		return x.SecretEnv
 	}
 	return false
+}
+
+func (x *Launch) GetJob() bool {
+	if x != nil {
+		return x.Job
+	}
+	return false
+}
+
+func (x *Launch) GetIteration() uint32 {
+	if x != nil {
+		return x.Iteration
+	}
+	return 0
+}
+
+func (x *Launch) GetContinuesOutput() bool {
+	if x != nil {
+		return x.ContinuesOutput
+	}
+	return false
+}
+
+func (x *Launch) GetAttachment() *messages.Attachment {
+	if x != nil {
+		return x.Attachment
+	}
+	return nil
 }
 
 // Mount puts a link to a task's data in its directory.
@@ -2045,7 +2080,7 @@ var File_troupe_keeper_v1_keeper_proto protoreflect.FileDescriptor
 
 const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtroupe/keeper/v1/keeper.proto\x12\x10troupe.keeper.v1\x1a\x17troupe/v1/objects.proto\"\x89\x01\n" +
+	"\x1dtroupe/keeper/v1/keeper.proto\x12\x10troupe.keeper.v1\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/objects.proto\"\x89\x01\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1c\n" +
 	"\tephemeral\x18\x02 \x01(\fR\tephemeral\x12\x1a\n" +
@@ -2075,7 +2110,7 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x05renew\x18\n" +
 	" \x01(\v2\x17.troupe.keeper.v1.RenewH\x00R\x05renew\x121\n" +
 	"\x06resume\x18\v \x01(\v2\x17.troupe.keeper.v1.StallH\x00R\x06resumeB\x06\n" +
-	"\x04kind\"\xc7\x04\n" +
+	"\x04kind\"\xd9\x05\n" +
 	"\x06Launch\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1a\n" +
@@ -2095,7 +2130,13 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x06policy\x18\x0e \x01(\v2\x16.troupe.keeper.v1.StopR\x06policy\x12/\n" +
 	"\x06mounts\x18\x0f \x03(\v2\x17.troupe.keeper.v1.MountR\x06mounts\x12\x1d\n" +
 	"\n" +
-	"secret_env\x18\x10 \x01(\bR\tsecretEnv\"\x88\x01\n" +
+	"secret_env\x18\x10 \x01(\bR\tsecretEnv\x12\x10\n" +
+	"\x03job\x18\x11 \x01(\bR\x03job\x12\x1c\n" +
+	"\titeration\x18\x12 \x01(\rR\titeration\x12)\n" +
+	"\x10continues_output\x18\x13 \x01(\bR\x0fcontinuesOutput\x125\n" +
+	"\n" +
+	"attachment\x18\x1e \x01(\v2\x15.troupe.v1.AttachmentR\n" +
+	"attachment\"\x88\x01\n" +
 	"\x05Mount\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\fR\x06source\x12\x16\n" +
@@ -2233,8 +2274,9 @@ var file_troupe_keeper_v1_keeper_proto_goTypes = []any{
 	(*Held)(nil),                // 24: troupe.keeper.v1.Held
 	(*Cleanup)(nil),             // 25: troupe.keeper.v1.Cleanup
 	(*messages.TaskRef)(nil),    // 26: troupe.v1.TaskRef
-	(messages.TaskState)(0),     // 27: troupe.v1.TaskState
-	(*messages.TaskStatus)(nil), // 28: troupe.v1.TaskStatus
+	(*messages.Attachment)(nil), // 27: troupe.v1.Attachment
+	(messages.TaskState)(0),     // 28: troupe.v1.TaskState
+	(*messages.TaskStatus)(nil), // 29: troupe.v1.TaskStatus
 }
 var file_troupe_keeper_v1_keeper_proto_depIdxs = []int32{
 	2,  // 0: troupe.keeper.v1.Welcome.keeper:type_name -> troupe.keeper.v1.Process
@@ -2255,37 +2297,38 @@ var file_troupe_keeper_v1_keeper_proto_depIdxs = []int32{
 	8,  // 15: troupe.keeper.v1.Launch.lifecycle:type_name -> troupe.keeper.v1.Lifecycle
 	14, // 16: troupe.keeper.v1.Launch.policy:type_name -> troupe.keeper.v1.Stop
 	5,  // 17: troupe.keeper.v1.Launch.mounts:type_name -> troupe.keeper.v1.Mount
-	9,  // 18: troupe.keeper.v1.Lifecycle.pre_start:type_name -> troupe.keeper.v1.Command
-	9,  // 19: troupe.keeper.v1.Lifecycle.post_start:type_name -> troupe.keeper.v1.Command
-	9,  // 20: troupe.keeper.v1.Lifecycle.stop:type_name -> troupe.keeper.v1.Command
-	9,  // 21: troupe.keeper.v1.Lifecycle.post_stop:type_name -> troupe.keeper.v1.Command
-	9,  // 22: troupe.keeper.v1.Lifecycle.sidecars:type_name -> troupe.keeper.v1.Command
-	14, // 23: troupe.keeper.v1.Lifecycle.policy:type_name -> troupe.keeper.v1.Stop
-	26, // 24: troupe.keeper.v1.Exec.task:type_name -> troupe.v1.TaskRef
-	9,  // 25: troupe.keeper.v1.Exec.command:type_name -> troupe.keeper.v1.Command
-	26, // 26: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
-	26, // 27: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
-	27, // 28: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
-	19, // 29: troupe.keeper.v1.Update.outputs:type_name -> troupe.keeper.v1.Output
-	20, // 30: troupe.keeper.v1.Update.stalls:type_name -> troupe.keeper.v1.Stall
-	28, // 31: troupe.keeper.v1.Update.statuses:type_name -> troupe.v1.TaskStatus
-	21, // 32: troupe.keeper.v1.Update.replies:type_name -> troupe.keeper.v1.Reply
-	26, // 33: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
-	26, // 34: troupe.keeper.v1.Stall.task:type_name -> troupe.v1.TaskRef
-	26, // 35: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
-	23, // 36: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
-	24, // 37: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
-	13, // 38: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
-	2,  // 39: troupe.keeper.v1.Owner.keeper:type_name -> troupe.keeper.v1.Process
-	28, // 40: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
-	2,  // 41: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
-	25, // 42: troupe.keeper.v1.Held.cleanup:type_name -> troupe.keeper.v1.Cleanup
-	4,  // 43: troupe.keeper.v1.Cleanup.launch:type_name -> troupe.keeper.v1.Launch
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	27, // 18: troupe.keeper.v1.Launch.attachment:type_name -> troupe.v1.Attachment
+	9,  // 19: troupe.keeper.v1.Lifecycle.pre_start:type_name -> troupe.keeper.v1.Command
+	9,  // 20: troupe.keeper.v1.Lifecycle.post_start:type_name -> troupe.keeper.v1.Command
+	9,  // 21: troupe.keeper.v1.Lifecycle.stop:type_name -> troupe.keeper.v1.Command
+	9,  // 22: troupe.keeper.v1.Lifecycle.post_stop:type_name -> troupe.keeper.v1.Command
+	9,  // 23: troupe.keeper.v1.Lifecycle.sidecars:type_name -> troupe.keeper.v1.Command
+	14, // 24: troupe.keeper.v1.Lifecycle.policy:type_name -> troupe.keeper.v1.Stop
+	26, // 25: troupe.keeper.v1.Exec.task:type_name -> troupe.v1.TaskRef
+	9,  // 26: troupe.keeper.v1.Exec.command:type_name -> troupe.keeper.v1.Command
+	26, // 27: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
+	26, // 28: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
+	28, // 29: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
+	19, // 30: troupe.keeper.v1.Update.outputs:type_name -> troupe.keeper.v1.Output
+	20, // 31: troupe.keeper.v1.Update.stalls:type_name -> troupe.keeper.v1.Stall
+	29, // 32: troupe.keeper.v1.Update.statuses:type_name -> troupe.v1.TaskStatus
+	21, // 33: troupe.keeper.v1.Update.replies:type_name -> troupe.keeper.v1.Reply
+	26, // 34: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
+	26, // 35: troupe.keeper.v1.Stall.task:type_name -> troupe.v1.TaskRef
+	26, // 36: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
+	23, // 37: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
+	24, // 38: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
+	13, // 39: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
+	2,  // 40: troupe.keeper.v1.Owner.keeper:type_name -> troupe.keeper.v1.Process
+	29, // 41: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
+	2,  // 42: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
+	25, // 43: troupe.keeper.v1.Held.cleanup:type_name -> troupe.keeper.v1.Cleanup
+	4,  // 44: troupe.keeper.v1.Cleanup.launch:type_name -> troupe.keeper.v1.Launch
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_troupe_keeper_v1_keeper_proto_init() }

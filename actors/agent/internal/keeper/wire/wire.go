@@ -20,8 +20,9 @@ const (
 	// Version rises only with a change that the other side could not ignore.
 	Version = 3
 	// Revision rises when a keeper learns something that an older one would ignore. Revision 1 added mounts, the
-	// timeout of an exec, the caveat, and removing files without entering mount points.
-	Revision = 1
+	// timeout of an exec, the caveat, and removing files without entering mount points. Revision 2 added the
+	// output of jobs that is kept whole, and attachments.
+	Revision = 2
 	// FirstConn is the descriptor on which a new keeper finds its connection to the client that started it.
 	FirstConn = 3
 	// ListVariable gives a new keeper the path of the list of keepers, if there is one.
