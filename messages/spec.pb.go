@@ -596,6 +596,8 @@ type TaskTemplate struct {
 	ItemFormat *ItemFormat `protobuf:"bytes,22,opt,name=item_format,json=itemFormat,proto3" json:"item_format,omitempty"`
 	// Each item names a file that is sent with it, and put in its task's directory.
 	SendItems bool `protobuf:"varint,23,opt,name=send_items,json=sendItems,proto3" json:"send_items,omitempty"`
+	// Set if a client gives the task its standard input, or its terminal. Only `troupe run` sets it.
+	Attachment *Attachment `protobuf:"bytes,24,opt,name=attachment,proto3" json:"attachment,omitempty"`
 	// How often the secrets that a service uses have been changed. The registry sets it.
 	SecretChanges uint64 `protobuf:"varint,30,opt,name=secret_changes,json=secretChanges,proto3" json:"secret_changes,omitempty"`
 	// The CPU in its resources is a job's default, which counts in placement but is no limit.
@@ -797,6 +799,13 @@ func (x *TaskTemplate) GetSendItems() bool {
 		return x.SendItems
 	}
 	return false
+}
+
+func (x *TaskTemplate) GetAttachment() *Attachment {
+	if x != nil {
+		return x.Attachment
+	}
+	return nil
 }
 
 func (x *TaskTemplate) GetSecretChanges() uint64 {
@@ -2659,7 +2668,7 @@ var File_troupe_v1_spec_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/spec.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\"\xc0\x06\n" +
+	"\x14troupe/v1/spec.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14troupe/v1/exec.proto\"\xc0\x06\n" +
 	"\vServiceSpec\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -2687,7 +2696,7 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
-	"\x06_count\"\xbd\t\n" +
+	"\x06_count\"\xf4\t\n" +
 	"\fTaskTemplate\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\tR\x05shell\x122\n" +
@@ -2716,7 +2725,10 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\vitem_format\x18\x16 \x01(\v2\x15.troupe.v1.ItemFormatR\n" +
 	"itemFormat\x12\x1d\n" +
 	"\n" +
-	"send_items\x18\x17 \x01(\bR\tsendItems\x12%\n" +
+	"send_items\x18\x17 \x01(\bR\tsendItems\x125\n" +
+	"\n" +
+	"attachment\x18\x18 \x01(\v2\x15.troupe.v1.AttachmentR\n" +
+	"attachment\x12%\n" +
 	"\x0esecret_changes\x18\x1e \x01(\x04R\rsecretChanges\x12\x1f\n" +
 	"\vcpu_assumed\x18\x1f \x01(\bR\n" +
 	"cpuAssumed\x12*\n" +
@@ -2950,6 +2962,7 @@ var file_troupe_v1_spec_proto_goTypes = []any{
 	nil,                         // 34: troupe.v1.Sidecar.EnvEntry
 	nil,                         // 35: troupe.v1.Resources.DeviceMillisEntry
 	(*durationpb.Duration)(nil), // 36: google.protobuf.Duration
+	(*Attachment)(nil),          // 37: troupe.v1.Attachment
 }
 var file_troupe_v1_spec_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.ServiceSpec.mode:type_name -> troupe.v1.Mode
@@ -2974,42 +2987,43 @@ var file_troupe_v1_spec_proto_depIdxs = []int32{
 	16, // 19: troupe.v1.TaskTemplate.process_mounts:type_name -> troupe.v1.Mount
 	8,  // 20: troupe.v1.TaskTemplate.inputs:type_name -> troupe.v1.Input
 	9,  // 21: troupe.v1.TaskTemplate.item_format:type_name -> troupe.v1.ItemFormat
-	10, // 22: troupe.v1.TaskTemplate.actor:type_name -> troupe.v1.ActorSpec
-	11, // 23: troupe.v1.TaskTemplate.custom:type_name -> troupe.v1.CustomDriver
-	13, // 24: troupe.v1.Port.publications:type_name -> troupe.v1.Publication
-	1,  // 25: troupe.v1.Publication.protocol:type_name -> troupe.v1.Protocol
-	14, // 26: troupe.v1.Container.entrypoint:type_name -> troupe.v1.Command
-	16, // 27: troupe.v1.Container.mounts:type_name -> troupe.v1.Mount
-	14, // 28: troupe.v1.Hooks.pre_start:type_name -> troupe.v1.Command
-	14, // 29: troupe.v1.Hooks.post_start:type_name -> troupe.v1.Command
-	14, // 30: troupe.v1.Hooks.stop:type_name -> troupe.v1.Command
-	14, // 31: troupe.v1.Hooks.post_stop:type_name -> troupe.v1.Command
-	14, // 32: troupe.v1.Sidecar.command:type_name -> troupe.v1.Command
-	34, // 33: troupe.v1.Sidecar.env:type_name -> troupe.v1.Sidecar.EnvEntry
-	14, // 34: troupe.v1.HealthCheck.command:type_name -> troupe.v1.Command
-	36, // 35: troupe.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
-	36, // 36: troupe.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	36, // 37: troupe.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
-	2,  // 38: troupe.v1.UpdatePolicy.order:type_name -> troupe.v1.UpdateOrder
-	36, // 39: troupe.v1.UpdatePolicy.deadline:type_name -> google.protobuf.Duration
-	3,  // 40: troupe.v1.UpdatePolicy.on_failure:type_name -> troupe.v1.UpdateFailure
-	36, // 41: troupe.v1.UpdatePolicy.min_healthy:type_name -> google.protobuf.Duration
-	35, // 42: troupe.v1.Resources.device_millis:type_name -> troupe.v1.Resources.DeviceMillisEntry
-	4,  // 43: troupe.v1.RestartPolicy.condition:type_name -> troupe.v1.RestartCondition
-	36, // 44: troupe.v1.RestartPolicy.delay:type_name -> google.protobuf.Duration
-	36, // 45: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
-	36, // 46: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
-	36, // 47: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
-	36, // 48: troupe.v1.StopPolicy.drain:type_name -> google.protobuf.Duration
-	5,  // 49: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
-	27, // 50: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
-	29, // 51: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
-	30, // 52: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
-	53, // [53:53] is the sub-list for method output_type
-	53, // [53:53] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	37, // 22: troupe.v1.TaskTemplate.attachment:type_name -> troupe.v1.Attachment
+	10, // 23: troupe.v1.TaskTemplate.actor:type_name -> troupe.v1.ActorSpec
+	11, // 24: troupe.v1.TaskTemplate.custom:type_name -> troupe.v1.CustomDriver
+	13, // 25: troupe.v1.Port.publications:type_name -> troupe.v1.Publication
+	1,  // 26: troupe.v1.Publication.protocol:type_name -> troupe.v1.Protocol
+	14, // 27: troupe.v1.Container.entrypoint:type_name -> troupe.v1.Command
+	16, // 28: troupe.v1.Container.mounts:type_name -> troupe.v1.Mount
+	14, // 29: troupe.v1.Hooks.pre_start:type_name -> troupe.v1.Command
+	14, // 30: troupe.v1.Hooks.post_start:type_name -> troupe.v1.Command
+	14, // 31: troupe.v1.Hooks.stop:type_name -> troupe.v1.Command
+	14, // 32: troupe.v1.Hooks.post_stop:type_name -> troupe.v1.Command
+	14, // 33: troupe.v1.Sidecar.command:type_name -> troupe.v1.Command
+	34, // 34: troupe.v1.Sidecar.env:type_name -> troupe.v1.Sidecar.EnvEntry
+	14, // 35: troupe.v1.HealthCheck.command:type_name -> troupe.v1.Command
+	36, // 36: troupe.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
+	36, // 37: troupe.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	36, // 38: troupe.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
+	2,  // 39: troupe.v1.UpdatePolicy.order:type_name -> troupe.v1.UpdateOrder
+	36, // 40: troupe.v1.UpdatePolicy.deadline:type_name -> google.protobuf.Duration
+	3,  // 41: troupe.v1.UpdatePolicy.on_failure:type_name -> troupe.v1.UpdateFailure
+	36, // 42: troupe.v1.UpdatePolicy.min_healthy:type_name -> google.protobuf.Duration
+	35, // 43: troupe.v1.Resources.device_millis:type_name -> troupe.v1.Resources.DeviceMillisEntry
+	4,  // 44: troupe.v1.RestartPolicy.condition:type_name -> troupe.v1.RestartCondition
+	36, // 45: troupe.v1.RestartPolicy.delay:type_name -> google.protobuf.Duration
+	36, // 46: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
+	36, // 47: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
+	36, // 48: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
+	36, // 49: troupe.v1.StopPolicy.drain:type_name -> google.protobuf.Duration
+	5,  // 50: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
+	27, // 51: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
+	29, // 52: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
+	30, // 53: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
+	54, // [54:54] is the sub-list for method output_type
+	54, // [54:54] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_spec_proto_init() }
@@ -3017,6 +3031,7 @@ func file_troupe_v1_spec_proto_init() {
 	if File_troupe_v1_spec_proto != nil {
 		return
 	}
+	file_troupe_v1_exec_proto_init()
 	file_troupe_v1_spec_proto_msgTypes[0].OneofWrappers = []any{}
 	file_troupe_v1_spec_proto_msgTypes[10].OneofWrappers = []any{
 		(*Mount_Path)(nil),

@@ -49,7 +49,23 @@ func validateBatch(s *messages.ServiceSpec) *Error {
 		return invalid("inputs", "inputs, outputs and send_item are only for processes and containers")
 	}
 	return cmp.Or(validateDuration("keep", s.Keep), validateItemSource(s), validateInputs(t), validateOutputs(t),
-		validateColumns(t))
+		validateColumns(t), validateAttachment(s))
+}
+
+func validateAttachment(s *messages.ServiceSpec) *Error {
+	const maxTerminalName = 256
+	t := s.Template
+	terminal := t.GetAttachment().GetTerminal().GetName()
+	switch {
+	case t.GetAttachment() == nil:
+	case s.Mode != messages.Mode_MODE_JOB || s.Itemised || s.GetCount() > 1 || s.Gang || s.Schedule != nil:
+		return invalid("", "only a job of one task can have a client's input or terminal")
+	case t.Actor != nil || t.Custom != nil || t.Hooks != nil || len(t.Sidecars) > 0:
+		return invalid("", "only a command without hooks or sidecars can have a client's input or terminal")
+	case len(terminal) > maxTerminalName || syntax.NotText(terminal):
+		return invalid("", "the name of a terminal has at most %d bytes of text", maxTerminalName)
+	}
+	return nil
 }
 
 func validateItemSource(s *messages.ServiceSpec) *Error {

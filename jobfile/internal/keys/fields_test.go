@@ -51,6 +51,9 @@ func TestEveryFieldOfASpecHasAKey(t *testing.T) {
 		return string(text)
 	}
 	changeEachField(base, func(field protoreflect.FullName, before, after *messages.ServiceSpec) {
+		if before.Template.Attachment != nil {
+			return // Only `troupe run -- CMD` has one.
+		}
 		planned, listed := withoutKey[field]
 		if hasKey := converted(before) != converted(after); hasKey == listed {
 			t.Errorf("%s needs either a descriptor or an entry in withoutKey", field)
