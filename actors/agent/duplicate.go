@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/router"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
@@ -127,10 +128,15 @@ func (t *tasks) stayAway(c *kit.Context) {
 
 // ofPresentInstance reports whether the journal names the driver's present instance for a task.
 func (t *tasks) ofPresentInstance(r *record) bool {
-	if several, ok := t.Driver.(*router.Router); ok {
-		return several.IsPresent(r.driverInstance, r.template().Driver())
+	return isPresentInstance(t.Driver, r.driverInstance, r.template())
+}
+
+// isPresentInstance reports whether a driver would start a task whose launch names an instance.
+func isPresentInstance(d driver.Driver, instance string, template *messages.TaskTemplate) bool {
+	if several, ok := d.(*router.Router); ok {
+		return several.IsPresent(instance, template.Driver())
 	}
-	return r.driverInstance == t.Driver.Instance()
+	return instance == d.Instance()
 }
 
 // mayRunElsewhere reports whether a status calls a task lost that may be running under another keeper. To a driver, a

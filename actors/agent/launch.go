@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -20,7 +22,7 @@ const (
 
 // launchOf turns an instruction into what the driver needs to start the task.
 func launchOf(assign *plumbing.Assign, restarts uint32, config Config) driver.Launch {
-	task, spec := assign.Task.ShallowCopy(), assign.Revision.GetSpec()
+	task, spec := assign.Task.ShallowCopy(), specFor(assign)
 	task.Attempt += restarts
 	template := spec.GetTemplate()
 	launch := driver.Launch{
@@ -49,12 +51,24 @@ func launchOf(assign *plumbing.Assign, restarts uint32, config Config) driver.La
 		sidecar := driver.Sidecar{Name: s.Name, Argv: own.command(s.Command), Env: own.env(s.Env, nil, nil)}
 		launch.Sidecars = append(launch.Sidecars, sidecar)
 	}
-	// A process with volumes starts in its own directory, where they are.
-	hasVolumes := len(template.GetProcessMounts()) > 0
-	if config.Local && template.GetSourceDir() != "" && !filepath.IsAbs(launch.Dir) && !hasVolumes {
+	// A process with volumes, inputs or outputs starts in its own directory, where they are.
+	needsOwnDir := len(template.GetProcessMounts()) > 0 || template.HasFiles()
+	if config.Local && template.GetSourceDir() != "" && !filepath.IsAbs(launch.Dir) && !needsOwnDir {
 		launch.Dir = filepath.Join(template.SourceDir, launch.Dir)
 	}
 	return launch
+}
+
+// specFor returns a task's spec, with the higher limit that the task has if its slot ran out of memory before.
+func specFor(assign *plumbing.Assign) *messages.ServiceSpec {
+	spec := assign.Revision.GetSpec()
+	limit := spec.GetTemplate().Limits().MemoryBytes
+	if spec.GetRestart().GetMemoryFactor() == 0 || limit == 0 || assign.Task.MemoryBytes <= limit {
+		return spec
+	}
+	spec = proto.CloneOf(spec)
+	spec.Template.Resources.MemoryBytes = assign.Task.MemoryBytes
+	return spec
 }
 
 func stopOf(template *messages.TaskTemplate, state messages.TaskState, reason string) driver.Stop {

@@ -36,6 +36,7 @@ type runner struct {
 	running   *messages.TaskStatus
 	health    *health
 	takenPort takenPort
+	files     transfer
 }
 
 func spawnRunner(c *kit.Context, config Config, r *record) *actor.PID {
@@ -45,8 +46,9 @@ func spawnRunner(c *kit.Context, config Config, r *record) *actor.PID {
 		// The last runner of this task may not have stopped yet.
 		name += fmt.Sprint("-", restarts)
 	}
+	files := transfer{staged: new(r.adopted)}
 	return c.Spawn(name, func() kit.Actor {
-		return &runner{Config: config, ref: ref, restarts: restarts, takenPort: takenPort{number: port}}
+		return &runner{Config: config, ref: ref, restarts: restarts, takenPort: takenPort{number: port}, files: files}
 	})
 }
 
@@ -64,6 +66,7 @@ func (r *runner) Receive(c *kit.Context, message proto.Message) {
 	if earlier == nil || !r.launching && r.needsRelaunch(earlier) {
 		r.launch(c)
 	}
+	r.stopTransfer(c)
 	r.stopOrSetDeadline(c)
 	// A task that was adopted without a journal runs before its spec is known.
 	r.beginHealthChecks(c)
@@ -86,7 +89,14 @@ func (r *runner) launch(c *kit.Context) {
 		r.takenPort.probe(c, func() { r.launch(c) })
 		return
 	}
+	if r.awaitsInputs() {
+		r.stageInputs(c)
+		return
+	}
 	given, launch, d := r.assign, launchOf(r.assign, r.restarts, r.Config), r.Driver
+	if r.files.refusal != nil {
+		launch.Instance = noInstance
+	}
 	report := func(status *messages.TaskStatus) { c.Post("status", func() { r.observe(c, status) }) }
 	callDriver(c, "run", 0, func(ctx context.Context) error { return d.Run(ctx, launch, report) }, func() {
 		r.launching = false
@@ -101,6 +111,10 @@ func (r *runner) launch(c *kit.Context) {
 func (r *runner) observe(c *kit.Context, observed *messages.TaskStatus) {
 	status := r.annotate(observed)
 	r.failIfOverdue(c, status)
+	if status.State.Ended() {
+		r.finish(c, status)
+		return
+	}
 	c.Send(c.Parent(), status)
 	// Hooks count towards the timeout.
 	if observed.State == stateRunning || observed.State == stateStarting && observed.StartedAt != 0 {

@@ -31,6 +31,8 @@ type Config struct {
 	// Forwarder may be nil. Routes is the actor that NewRoutes returns.
 	Forwarder driver.Forwarder
 	Routes    *actor.PID
+	// Stager may be nil, and a task with inputs or outputs then fails.
+	Stager driver.Stager
 	// Local starts tasks in the directory that their spec was applied from.
 	Local bool
 	// GPUs are the machine's names for the node's cards, by index. Nil is all of them, in their own order.

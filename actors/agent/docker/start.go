@@ -95,6 +95,12 @@ func (t *task) create(ctx context.Context, image *engine.Image, launch *driver.L
 	if err != nil {
 		return "", err
 	}
+	hasFiles := launch.Spec.Template.HasFiles()
+	if hasFiles {
+		if err := t.mountTaskDir(container); err != nil {
+			return "", err
+		}
+	}
 	name := messages.EngineName(launch.Spec.Namespace, launch.Spec.Name,
 		fmt.Sprint(t.key.Slot), fmt.Sprint(t.key.ID), fmt.Sprint(launch.Attempt), t.store.owner)
 	created, err := t.engine.Create(ctx, name, container)
@@ -113,5 +119,10 @@ func (t *task) create(ctx context.Context, image *engine.Image, launch *driver.L
 		out.notice(plumbing.SomeLimitsNotEnforced + ": " + cannotLimit(names))
 	}
 	t.reportWarnings(created.Warnings, out)
+	if hasFiles {
+		if err := t.handOverTaskDir(ctx, created.ID); err != nil {
+			return created.ID, err
+		}
+	}
 	return created.ID, t.copyFiles(ctx, created.ID, launch)
 }

@@ -3,8 +3,8 @@
 // A driver holds a task from Run until Forget, and never starts it twice in that time. What it
 // holds may outlive the agent, which then calls Run again to learn what became of it.
 //
-// A host implements Driver, and any of Leaser, Execer, Prober and CaveatReporter. Forwarder and Network
-// are for Troupe's own daemons, and may gain methods.
+// A host implements Driver, and any of Leaser, Execer, Prober and CaveatReporter. Forwarder, Network
+// and Stager are for Troupe's own daemons, and may gain methods.
 package driver
 
 import (

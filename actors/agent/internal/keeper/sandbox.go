@@ -89,7 +89,7 @@ func (k *keeper) setUpSandbox(box *sandbox, launch *wire.Launch) (err error) {
 			return fmt.Errorf("cannot set its limits: %w", err)
 		}
 	}
-	if box.output, err = k.newOutput(box.key, launch.Attempt); err != nil {
+	if box.output, err = k.openOutput(box.key, launch); err != nil {
 		return err
 	}
 	box.stdio = host.Stdio{k.devNull, box.output.pipes[0].writer, box.output.pipes[1].writer}
@@ -107,6 +107,7 @@ func (k *keeper) closeSandbox(box *sandbox) (outOfMemory bool, lastError string)
 	for _, name := range box.transient {
 		err = errors.Join(err, remove.Inside(k.dir.Task(box.key), name))
 	}
+	_ = syscall.Rmdir(k.dir.Task(box.key)) // it stays if it holds anything
 	if err != nil {
 		k.log.Warn("cannot clear up after a task", "task", box.key.ID, "error", err)
 	}

@@ -1,0 +1,185 @@
+package staging
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/host"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/internal/blob"
+	"github.com/troupe/troupe/internal/filetree"
+	"github.com/troupe/troupe/messages"
+)
+
+// Outputs within these bounds are read into memory, and put in one call with those of other tasks.
+const smallBytes, smallFiles = 256 << 10, 256
+
+var errRestarted = errors.New("its machine has restarted since, and may have lost some of what it wrote")
+
+// Collect implements [driver.Stager].
+func (s *Stager) Collect(ctx context.Context, end *messages.TaskStatus, template *messages.TaskTemplate) ([]byte, error) {
+	if time.Since(time.Unix(0, end.EndedAt)) > host.Uptime() {
+		return nil, &driver.StagingFailure{Err: errRestarted, Lost: true}
+	}
+	var tree blob.ID
+	key := layout.KeyOf(end.Task)
+	err := s.exclusively(ctx, key, func() (err error) {
+		var dropped bool
+		s.locked(func() { tree, dropped = s.dropped[key] })
+		if !dropped {
+			tree, err = s.collect(ctx, key, template)
+		}
+		return classify(ctx, err)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return tree[:], nil
+}
+
+func (s *Stager) collect(ctx context.Context, key layout.Key, template *messages.TaskTemplate) (blob.ID, error) {
+	area := s.areas[template.Driver()]
+	dir := area.dir.Task(key)
+	root, err := openTaskDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		// It was removed for being empty.
+		return blob.ID{}, checkMatches(template, template.Outputs, 0)
+	} else if err != nil {
+		return blob.ID{}, err
+	}
+	defer root.Close()
+
+	furnishings := furnishingsOf(template)
+	options := filetree.GlobOptions{Skip: func(name string) bool {
+		return slices.ContainsFunc(furnishings, func(f furnishing) bool { return f.secret() && f.path == name })
+	}}
+	if options.Reader, err = area.ownerOf(template); err != nil {
+		return blob.ID{}, err
+	}
+	listing, err := filetree.Glob(root, template.Outputs, options)
+	if err == nil {
+		err = checkMatches(template, listing.Unmatched, listing.Len())
+	}
+	if err != nil {
+		return blob.ID{}, err
+	}
+	tree, holder, err := s.store(ctx, listing)
+	if err == nil && s.config.DropOutputs {
+		s.locked(func() { s.dropped[key] = tree })
+		if err := dropOutputs(ctx, dir, holder, tree); err != nil {
+			s.config.Logger.Warn("cannot remove outputs that are stored", "error", err)
+		}
+	}
+	return tree, err
+}
+
+func openTaskDir(dir string) (*os.Root, error) {
+	if err := checkUnmounted(dir); err != nil {
+		return nil, err
+	}
+	// A root would follow a link that the task has put in place of its directory.
+	if info, err := os.Lstat(dir); err == nil && !info.IsDir() {
+		return nil, errors.New("it has replaced its directory with something else")
+	}
+	return os.OpenRoot(dir)
+}
+
+// checkMatches fails if a name without wildcards is missing, or if nothing at all was found.
+func checkMatches(template *messages.TaskTemplate, unmatched []string, found int) error {
+	for _, pattern := range unmatched {
+		if name, exact := exactName(pattern); exact {
+			return fmt.Errorf("it exited with code 0, but left no %q", name)
+		}
+	}
+	if found > 0 {
+		return nil
+	}
+	quoted := make([]string, len(template.Outputs))
+	for i, pattern := range template.Outputs {
+		quoted[i] = fmt.Sprintf("%q", pattern)
+	}
+	return fmt.Errorf("it exited with code 0, but wrote no file that matches %s", strings.Join(quoted, " or "))
+}
+
+// store returns the tree of a listing, and the nearest store that has its manifest.
+func (s *Stager) store(ctx context.Context, listing *filetree.Listing) (blob.ID, blob.Store, error) {
+	var holder blob.Store = &blob.Memory{}
+	if listing.Bytes() > smallBytes || listing.Len() > smallFiles {
+		release, err := acquire(ctx, s.large)
+		if err != nil {
+			return blob.ID{}, nil, err
+		}
+		defer release()
+		holder = markedStore{s.config.Store}
+	}
+	trees, err := filetree.Store(ctx, holder, []*filetree.Listing{listing}, filetree.StoreOptions{})
+	if memory, small := holder.(*blob.Memory); small && err == nil {
+		err = s.puts.put(ctx, memory)
+	}
+	if err != nil {
+		return blob.ID{}, nil, err
+	}
+	return trees[0], holder, nil
+}
+
+// acquire takes a place in a semaphore.
+func acquire(ctx context.Context, places chan struct{}) (release func(), _ error) {
+	select {
+	case places <- struct{}{}:
+		return func() { <-places }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// markedStore makes the errors of putting blobs storeErrors.
+type markedStore struct{ blob.Store }
+
+func (m markedStore) Missing(ctx context.Context, ids []blob.ID) ([]blob.ID, error) {
+	missing, err := m.Store.Missing(ctx, ids)
+	return missing, mark(err)
+}
+
+func (m markedStore) Put(ctx context.Context, blobs []blob.Blob) error {
+	return mark(m.Store.Put(ctx, blobs))
+}
+
+func mark(err error) error {
+	if err == nil {
+		return nil
+	}
+	return storeError{err}
+}
+
+// dropOutputs removes the files of a tree from a task's directory, and that too if it is then empty.
+func dropOutputs(ctx context.Context, dir string, store blob.Store, id blob.ID) error {
+	files, err := openTree(dir)
+	if err != nil {
+		return err
+	}
+	defer files.close()
+	dirs := map[string]bool{}
+	err = filetree.Read(ctx, store, []blob.ID{id}, func(_ int, entry filetree.Entry) error {
+		addDirs(dirs, path.Dir(entry.Path))
+		if entry.Mode.IsDir() {
+			addDirs(dirs, entry.Path)
+		} else if parent, name, err := files.parentOf(entry.Path); err == nil {
+			return unlink(parent, name, 0)
+		}
+		return nil
+	})
+	files.removeEmpty(slices.Collect(maps.Keys(dirs)))
+	_ = unix.Rmdir(dir) // it stays if the task has left anything else
+	return err
+}
