@@ -93,8 +93,8 @@ func (a *app) rootCommand(version string) *cobra.Command {
 	group("Run:", a.runCommand(), a.devCommand(), a.applyCommand(), a.planCommand(), a.validateCommand(),
 		a.convertCommand(), a.simulateCommand(), a.waitCommand())
 	group("Look:", a.uiCommand(), a.statusCommand(), a.tasksCommand(), a.whyCommand(), a.logsCommand(),
-		a.eventsCommand(), a.revisionsCommand(), a.nodesCommand(), a.serversCommand(), a.poolsCommand(),
-		a.endpointsCommand(), a.queuesCommand(), a.treeCommand())
+		a.resultsCommand(), a.eventsCommand(), a.revisionsCommand(), a.nodesCommand(), a.serversCommand(),
+		a.poolsCommand(), a.endpointsCommand(), a.queuesCommand(), a.treeCommand())
 	group("Act:", a.scaleCommand(), a.startCommand(), a.loadCommand(), a.stopCommand(), a.restartCommand(),
 		a.rerunCommand(), a.rollbackCommand(), a.rebalanceCommand(), a.removeCommand(), a.execCommand())
 	group("Operate:", a.serverCommand(), a.agentCommand(), a.nodeCommand(), a.tokenCommand(), a.secretCommand(),

@@ -42,6 +42,7 @@ func (a *app) registerCompletions(root *cobra.Command) {
 		"secret set": thenFile(oneSecret), "secret rm": oneSecret, "volume ls": oneVolume, "volume forget": oneVolume,
 		"scale":        beforeEquals(anyService),
 		"rerun":        a.completeFrom(a.serviceNames(view.IsJob)),
+		"results":      thenFile(firstOnly(a.completeFrom(a.serviceNames(view.IsJob)))),
 		"pools rm":     firstOnly(a.completeFrom(poolNames)),
 		"server rm":    firstOnly(a.completeFrom(serverNames)),
 		"token revoke": firstOnly(a.completeFrom(tokenIDs)),
@@ -77,7 +78,7 @@ func (a *app) flagCompletion(flag *pflag.Flag) cobra.CompletionFunc {
 		return func(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 			return a.completeFrom(namespaceNames)(command, nil, typed)
 		}
-	case kind == "FILE", kind == "SOCKET":
+	case kind == "FILE", kind == "PATH", kind == "SOCKET":
 		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
 	case kind == "DIR":
 		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)

@@ -19,10 +19,11 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// fileFlags are the flags of `troupe run -- CMD` that give its tasks inputs and outputs.
+// fileFlags are the flags of `troupe run` that are about inputs, outputs and results.
 type fileFlags struct {
 	send, collect []string
 	sendItem      bool
+	results       string
 }
 
 func (f *fileFlags) add(flags *pflag.FlagSet) {
@@ -31,6 +32,7 @@ func (f *fileFlags) add(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.sendItem, "send-item", false, "put the file that each item names in its task's directory")
 	flags.Var(repeatedFlag(&f.collect, "GLOB"), "collect",
 		"store the files that match in each task's directory; can be repeated")
+	flags.Var(textFlag(&f.results, "DIR"), "results", "write each slot's output and collected files to DIR/JOB/SLOT")
 }
 
 // repeatedFlag gathers texts that are not empty, and drops repeats.
