@@ -1523,6 +1523,8 @@ type DriverState struct {
 	ProcessVolumes bool `protobuf:"varint,4,opt,name=process_volumes,json=processVolumes,proto3" json:"process_volumes,omitempty"`
 	// Its agent gives its tasks their inputs, and stores their outputs. One of an earlier version would do neither.
 	Files bool `protobuf:"varint,5,opt,name=files,proto3" json:"files,omitempty"`
+	// Its agent reads the item_format of a template. One of an earlier version would give a task its item as it is stored.
+	ItemFormats bool `protobuf:"varint,6,opt,name=item_formats,json=itemFormats,proto3" json:"item_formats,omitempty"`
 	// What it cannot do for the tasks that it takes, such as enforce their limits.
 	Caveat string `protobuf:"bytes,70,opt,name=caveat,proto3" json:"caveat,omitempty"`
 	// Set for the actor driver.
@@ -1592,6 +1594,13 @@ func (x *DriverState) GetProcessVolumes() bool {
 func (x *DriverState) GetFiles() bool {
 	if x != nil {
 		return x.Files
+	}
+	return false
+}
+
+func (x *DriverState) GetItemFormats() bool {
+	if x != nil {
+		return x.ItemFormats
 	}
 	return false
 }
@@ -2434,13 +2443,14 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05Grant\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x14\n" +
-	"\x05voter\x18< \x01(\tR\x05voter\"\xeb\x01\n" +
+	"\x05voter\x18< \x01(\tR\x05voter\"\x8e\x02\n" +
 	"\vDriverState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12)\n" +
 	"\x10external_volumes\x18\x03 \x03(\tR\x0fexternalVolumes\x12'\n" +
 	"\x0fprocess_volumes\x18\x04 \x01(\bR\x0eprocessVolumes\x12\x14\n" +
-	"\x05files\x18\x05 \x01(\bR\x05files\x12\x16\n" +
+	"\x05files\x18\x05 \x01(\bR\x05files\x12!\n" +
+	"\fitem_formats\x18\x06 \x01(\bR\vitemFormats\x12\x16\n" +
 	"\x06caveat\x18F \x01(\tR\x06caveat\x12,\n" +
 	"\x06actors\x18< \x01(\v2\x14.troupe.v1.ActorHostR\x06actors\"i\n" +
 	"\tActorHost\x12\x18\n" +

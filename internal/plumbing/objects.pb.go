@@ -42,9 +42,11 @@ type Meta struct {
 	// Meanwhile no volume is made, and no value of a pool is granted.
 	Restoring bool `protobuf:"varint,9,opt,name=restoring,proto3" json:"restoring,omitempty"`
 	// The serial of the last slot that finished. It is a sequence like those above.
-	LastResult    uint64 `protobuf:"varint,10,opt,name=last_result,json=lastResult,proto3" json:"last_result,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LastResult uint64 `protobuf:"varint,10,opt,name=last_result,json=lastResult,proto3" json:"last_result,omitempty"`
+	// The IDs that restores have skipped. Services that a backup does not know may have had them.
+	SkippedServices []*IDRange `protobuf:"bytes,11,rep,name=skipped_services,json=skippedServices,proto3" json:"skipped_services,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Meta) Reset() {
@@ -147,6 +149,66 @@ func (x *Meta) GetLastResult() uint64 {
 	return 0
 }
 
+func (x *Meta) GetSkippedServices() []*IDRange {
+	if x != nil {
+		return x.SkippedServices
+	}
+	return nil
+}
+
+// IDRange is the IDs from the first to the last.
+type IDRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	First         uint64                 `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
+	Last          uint64                 `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IDRange) Reset() {
+	*x = IDRange{}
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IDRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IDRange) ProtoMessage() {}
+
+func (x *IDRange) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IDRange.ProtoReflect.Descriptor instead.
+func (*IDRange) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *IDRange) GetFirst() uint64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *IDRange) GetLast() uint64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
 // Level says that a registry may hold what only servers of this level understand. It is a kind of its own, so that
 // a Troupe that knows no levels refuses the registry.
 type Level struct {
@@ -158,7 +220,7 @@ type Level struct {
 
 func (x *Level) Reset() {
 	*x = Level{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[1]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -170,7 +232,7 @@ func (x *Level) String() string {
 func (*Level) ProtoMessage() {}
 
 func (x *Level) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[1]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -183,7 +245,7 @@ func (x *Level) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Level.ProtoReflect.Descriptor instead.
 func (*Level) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{1}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Level) GetNumber() uint32 {
@@ -237,14 +299,12 @@ type Service struct {
 	ItemsFrom uint64 `protobuf:"varint,23,opt,name=items_from,json=itemsFrom,proto3" json:"items_from,omitempty"`
 	// The name of a job under `after` that has run again since this job began its iteration.
 	StaleAfter string `protobuf:"bytes,24,opt,name=stale_after,json=staleAfter,proto3" json:"stale_after,omitempty"`
-	// The output of a job's tasks has expired, and nodes drop it, if their iteration is below kept_iteration or their
-	// ID is at most expired_task. Both only rise.
-	KeptIteration uint32 `protobuf:"varint,25,opt,name=kept_iteration,json=keptIteration,proto3" json:"kept_iteration,omitempty"`
-	ExpiredTask   uint64 `protobuf:"varint,26,opt,name=expired_task,json=expiredTask,proto3" json:"expired_task,omitempty"`
+	// The output of a job's tasks with lower IDs has expired, and nodes drop it. It only rises.
+	OutputExpiredBelow uint64 `protobuf:"varint,25,opt,name=output_expired_below,json=outputExpiredBelow,proto3" json:"output_expired_below,omitempty"`
 	// The job has ended, and `keep` has passed since.
-	Expired bool `protobuf:"varint,27,opt,name=expired,proto3" json:"expired,omitempty"`
+	Expired bool `protobuf:"varint,26,opt,name=expired,proto3" json:"expired,omitempty"`
 	// It has expired in this iteration, so some slots that have finished may have no result.
-	HasExpiredSlots bool `protobuf:"varint,28,opt,name=has_expired_slots,json=hasExpiredSlots,proto3" json:"has_expired_slots,omitempty"`
+	HasExpiredSlots bool `protobuf:"varint,27,opt,name=has_expired_slots,json=hasExpiredSlots,proto3" json:"has_expired_slots,omitempty"`
 	// The published ports that it holds.
 	Published     []*messages.PublishedPort `protobuf:"bytes,30,rep,name=published,proto3" json:"published,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -253,7 +313,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[2]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -265,7 +325,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[2]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -278,7 +338,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{2}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Service) GetId() uint64 {
@@ -449,16 +509,9 @@ func (x *Service) GetStaleAfter() string {
 	return ""
 }
 
-func (x *Service) GetKeptIteration() uint32 {
+func (x *Service) GetOutputExpiredBelow() uint64 {
 	if x != nil {
-		return x.KeptIteration
-	}
-	return 0
-}
-
-func (x *Service) GetExpiredTask() uint64 {
-	if x != nil {
-		return x.ExpiredTask
+		return x.OutputExpiredBelow
 	}
 	return 0
 }
@@ -498,7 +551,7 @@ type ItemPage struct {
 
 func (x *ItemPage) Reset() {
 	*x = ItemPage{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[3]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -510,7 +563,7 @@ func (x *ItemPage) String() string {
 func (*ItemPage) ProtoMessage() {}
 
 func (x *ItemPage) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[3]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -523,7 +576,7 @@ func (x *ItemPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ItemPage.ProtoReflect.Descriptor instead.
 func (*ItemPage) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{3}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ItemPage) GetService() uint64 {
@@ -569,7 +622,7 @@ type ProgressPage struct {
 
 func (x *ProgressPage) Reset() {
 	*x = ProgressPage{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[4]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -581,7 +634,7 @@ func (x *ProgressPage) String() string {
 func (*ProgressPage) ProtoMessage() {}
 
 func (x *ProgressPage) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[4]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -594,7 +647,7 @@ func (x *ProgressPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProgressPage.ProtoReflect.Descriptor instead.
 func (*ProgressPage) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{4}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ProgressPage) GetService() uint64 {
@@ -648,7 +701,7 @@ type ResultPage struct {
 
 func (x *ResultPage) Reset() {
 	*x = ResultPage{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[5]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +713,7 @@ func (x *ResultPage) String() string {
 func (*ResultPage) ProtoMessage() {}
 
 func (x *ResultPage) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[5]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +726,7 @@ func (x *ResultPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultPage.ProtoReflect.Descriptor instead.
 func (*ResultPage) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{5}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ResultPage) GetService() uint64 {
@@ -706,17 +759,19 @@ func (x *ResultPage) GetResults() [][]byte {
 
 // EndedRun is an earlier iteration of a job, whose output has yet to expire.
 type EndedRun struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
-	Iteration     uint32                 `protobuf:"varint,2,opt,name=iteration,proto3" json:"iteration,omitempty"`
-	EndedAt       int64                  `protobuf:"varint,3,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Service   uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	Iteration uint32                 `protobuf:"varint,2,opt,name=iteration,proto3" json:"iteration,omitempty"`
+	EndedAt   int64                  `protobuf:"varint,3,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	// None of its tasks has a higher ID, and all those of later iterations have.
+	LastTask      uint64 `protobuf:"varint,4,opt,name=last_task,json=lastTask,proto3" json:"last_task,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *EndedRun) Reset() {
 	*x = EndedRun{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[6]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +783,7 @@ func (x *EndedRun) String() string {
 func (*EndedRun) ProtoMessage() {}
 
 func (x *EndedRun) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[6]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +796,7 @@ func (x *EndedRun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndedRun.ProtoReflect.Descriptor instead.
 func (*EndedRun) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{6}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *EndedRun) GetService() uint64 {
@@ -765,6 +820,13 @@ func (x *EndedRun) GetEndedAt() int64 {
 	return 0
 }
 
+func (x *EndedRun) GetLastTask() uint64 {
+	if x != nil {
+		return x.LastTask
+	}
+	return 0
+}
+
 // ServiceNode says that a task of a service has ended on a node, which may therefore have its output.
 type ServiceNode struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -779,7 +841,7 @@ type ServiceNode struct {
 
 func (x *ServiceNode) Reset() {
 	*x = ServiceNode{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[7]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +853,7 @@ func (x *ServiceNode) String() string {
 func (*ServiceNode) ProtoMessage() {}
 
 func (x *ServiceNode) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[7]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +866,7 @@ func (x *ServiceNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceNode.ProtoReflect.Descriptor instead.
 func (*ServiceNode) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{7}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ServiceNode) GetService() uint64 {
@@ -863,7 +925,7 @@ type Attempts struct {
 
 func (x *Attempts) Reset() {
 	*x = Attempts{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[8]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -875,7 +937,7 @@ func (x *Attempts) String() string {
 func (*Attempts) ProtoMessage() {}
 
 func (x *Attempts) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[8]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -888,7 +950,7 @@ func (x *Attempts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempts.ProtoReflect.Descriptor instead.
 func (*Attempts) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{8}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Attempts) GetService() uint64 {
@@ -978,7 +1040,7 @@ type Provider struct {
 
 func (x *Provider) Reset() {
 	*x = Provider{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[9]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +1052,7 @@ func (x *Provider) String() string {
 func (*Provider) ProtoMessage() {}
 
 func (x *Provider) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[9]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +1065,7 @@ func (x *Provider) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Provider.ProtoReflect.Descriptor instead.
 func (*Provider) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{9}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Provider) GetId() uint64 {
@@ -1096,7 +1158,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[10]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1108,7 +1170,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[10]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,7 +1183,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{10}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Node) GetKey() string {
@@ -1240,7 +1302,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[11]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1252,7 +1314,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[11]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1265,7 +1327,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{11}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Tombstone) GetProvider() *Provider {
@@ -1297,7 +1359,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[12]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1309,7 +1371,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[12]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1322,7 +1384,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{12}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Receipt) GetRequestId() string {
@@ -1374,7 +1436,7 @@ type ExecSession struct {
 
 func (x *ExecSession) Reset() {
 	*x = ExecSession{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[13]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1386,7 +1448,7 @@ func (x *ExecSession) String() string {
 func (*ExecSession) ProtoMessage() {}
 
 func (x *ExecSession) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[13]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1399,7 +1461,7 @@ func (x *ExecSession) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecSession.ProtoReflect.Descriptor instead.
 func (*ExecSession) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{13}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ExecSession) GetId() uint64 {
@@ -1446,7 +1508,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[14]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +1520,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[14]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +1533,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{14}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Credential) GetId() string {
@@ -1531,7 +1593,7 @@ type Server struct {
 
 func (x *Server) Reset() {
 	*x = Server{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[15]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1543,7 +1605,7 @@ func (x *Server) String() string {
 func (*Server) ProtoMessage() {}
 
 func (x *Server) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[15]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1556,7 +1618,7 @@ func (x *Server) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Server.ProtoReflect.Descriptor instead.
 func (*Server) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{15}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Server) GetKey() string {
@@ -1631,7 +1693,7 @@ type AgentIdentity struct {
 
 func (x *AgentIdentity) Reset() {
 	*x = AgentIdentity{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[16]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1643,7 +1705,7 @@ func (x *AgentIdentity) String() string {
 func (*AgentIdentity) ProtoMessage() {}
 
 func (x *AgentIdentity) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[16]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1656,7 +1718,7 @@ func (x *AgentIdentity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentIdentity.ProtoReflect.Descriptor instead.
 func (*AgentIdentity) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{16}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AgentIdentity) GetKey() string {
@@ -1711,7 +1773,7 @@ type JournalEntry struct {
 
 func (x *JournalEntry) Reset() {
 	*x = JournalEntry{}
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1785,7 @@ func (x *JournalEntry) String() string {
 func (*JournalEntry) ProtoMessage() {}
 
 func (x *JournalEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1798,7 @@ func (x *JournalEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JournalEntry.ProtoReflect.Descriptor instead.
 func (*JournalEntry) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{17}
+	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *JournalEntry) GetTask() *messages.Task {
@@ -1771,7 +1833,7 @@ var File_troupe_plumbing_v1_objects_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\n" +
-	" troupe/plumbing/v1/objects.proto\x12\x12troupe.plumbing.v1\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\xca\x02\n" +
+	" troupe/plumbing/v1/objects.proto\x12\x12troupe.plumbing.v1\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\x92\x03\n" +
 	"\x04Meta\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
 	"\x06writer\x18\x02 \x01(\tR\x06writer\x12!\n" +
@@ -1785,9 +1847,13 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\trestoring\x18\t \x01(\bR\trestoring\x12\x1f\n" +
 	"\vlast_result\x18\n" +
 	" \x01(\x04R\n" +
-	"lastResult\"\x1f\n" +
+	"lastResult\x12F\n" +
+	"\x10skipped_services\x18\v \x03(\v2\x1b.troupe.plumbing.v1.IDRangeR\x0fskippedServices\"3\n" +
+	"\aIDRange\x12\x14\n" +
+	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\x04R\x04last\"\x1f\n" +
 	"\x05Level\x12\x16\n" +
-	"\x06number\x18\x01 \x01(\rR\x06number\"\xce\a\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\"\xb6\a\n" +
 	"\aService\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1822,11 +1888,10 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\n" +
 	"items_from\x18\x17 \x01(\x04R\titemsFrom\x12\x1f\n" +
 	"\vstale_after\x18\x18 \x01(\tR\n" +
-	"staleAfter\x12%\n" +
-	"\x0ekept_iteration\x18\x19 \x01(\rR\rkeptIteration\x12!\n" +
-	"\fexpired_task\x18\x1a \x01(\x04R\vexpiredTask\x12\x18\n" +
-	"\aexpired\x18\x1b \x01(\bR\aexpired\x12*\n" +
-	"\x11has_expired_slots\x18\x1c \x01(\bR\x0fhasExpiredSlots\x126\n" +
+	"staleAfter\x120\n" +
+	"\x14output_expired_below\x18\x19 \x01(\x04R\x12outputExpiredBelow\x12\x18\n" +
+	"\aexpired\x18\x1a \x01(\bR\aexpired\x12*\n" +
+	"\x11has_expired_slots\x18\x1b \x01(\bR\x0fhasExpiredSlots\x126\n" +
 	"\tpublished\x18\x1e \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\"d\n" +
 	"\bItemPage\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
@@ -1844,11 +1909,12 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\x04R\x04page\x12\x18\n" +
 	"\aserials\x18\x03 \x03(\x04R\aserials\x12\x18\n" +
-	"\aresults\x18\x04 \x03(\fR\aresults\"]\n" +
+	"\aresults\x18\x04 \x03(\fR\aresults\"z\n" +
 	"\bEndedRun\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1c\n" +
 	"\titeration\x18\x02 \x01(\rR\titeration\x12\x19\n" +
-	"\bended_at\x18\x03 \x01(\x03R\aendedAt\"v\n" +
+	"\bended_at\x18\x03 \x01(\x03R\aendedAt\x12\x1b\n" +
+	"\tlast_task\x18\x04 \x01(\x04R\blastTask\"v\n" +
 	"\vServiceNode\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\x04R\x04node\x12\x1b\n" +
@@ -1960,68 +2026,70 @@ func file_troupe_plumbing_v1_objects_proto_rawDescGZIP() []byte {
 	return file_troupe_plumbing_v1_objects_proto_rawDescData
 }
 
-var file_troupe_plumbing_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_troupe_plumbing_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_troupe_plumbing_v1_objects_proto_goTypes = []any{
 	(*Meta)(nil),                   // 0: troupe.plumbing.v1.Meta
-	(*Level)(nil),                  // 1: troupe.plumbing.v1.Level
-	(*Service)(nil),                // 2: troupe.plumbing.v1.Service
-	(*ItemPage)(nil),               // 3: troupe.plumbing.v1.ItemPage
-	(*ProgressPage)(nil),           // 4: troupe.plumbing.v1.ProgressPage
-	(*ResultPage)(nil),             // 5: troupe.plumbing.v1.ResultPage
-	(*EndedRun)(nil),               // 6: troupe.plumbing.v1.EndedRun
-	(*ServiceNode)(nil),            // 7: troupe.plumbing.v1.ServiceNode
-	(*Attempts)(nil),               // 8: troupe.plumbing.v1.Attempts
-	(*Provider)(nil),               // 9: troupe.plumbing.v1.Provider
-	(*Node)(nil),                   // 10: troupe.plumbing.v1.Node
-	(*Tombstone)(nil),              // 11: troupe.plumbing.v1.Tombstone
-	(*Receipt)(nil),                // 12: troupe.plumbing.v1.Receipt
-	(*ExecSession)(nil),            // 13: troupe.plumbing.v1.ExecSession
-	(*Credential)(nil),             // 14: troupe.plumbing.v1.Credential
-	(*Server)(nil),                 // 15: troupe.plumbing.v1.Server
-	(*AgentIdentity)(nil),          // 16: troupe.plumbing.v1.AgentIdentity
-	(*JournalEntry)(nil),           // 17: troupe.plumbing.v1.JournalEntry
-	nil,                            // 18: troupe.plumbing.v1.Node.LabelsEntry
-	nil,                            // 19: troupe.plumbing.v1.Node.SetLabelsEntry
-	(messages.ServiceState)(0),     // 20: troupe.v1.ServiceState
-	(*messages.Rollout)(nil),       // 21: troupe.v1.Rollout
-	(*messages.PublishedPort)(nil), // 22: troupe.v1.PublishedPort
-	(*messages.Pool)(nil),          // 23: troupe.v1.Pool
-	(messages.NodeState)(0),        // 24: troupe.v1.NodeState
-	(*messages.Resources)(nil),     // 25: troupe.v1.Resources
-	(*Forwarding)(nil),             // 26: troupe.plumbing.v1.Forwarding
-	(*messages.DriverState)(nil),   // 27: troupe.v1.DriverState
-	(*messages.Change)(nil),        // 28: troupe.v1.Change
-	(*messages.Failure)(nil),       // 29: troupe.v1.Failure
-	(*messages.TaskRef)(nil),       // 30: troupe.v1.TaskRef
-	(messages.Role)(0),             // 31: troupe.v1.Role
-	(*messages.Task)(nil),          // 32: troupe.v1.Task
-	(*messages.TaskStatus)(nil),    // 33: troupe.v1.TaskStatus
+	(*IDRange)(nil),                // 1: troupe.plumbing.v1.IDRange
+	(*Level)(nil),                  // 2: troupe.plumbing.v1.Level
+	(*Service)(nil),                // 3: troupe.plumbing.v1.Service
+	(*ItemPage)(nil),               // 4: troupe.plumbing.v1.ItemPage
+	(*ProgressPage)(nil),           // 5: troupe.plumbing.v1.ProgressPage
+	(*ResultPage)(nil),             // 6: troupe.plumbing.v1.ResultPage
+	(*EndedRun)(nil),               // 7: troupe.plumbing.v1.EndedRun
+	(*ServiceNode)(nil),            // 8: troupe.plumbing.v1.ServiceNode
+	(*Attempts)(nil),               // 9: troupe.plumbing.v1.Attempts
+	(*Provider)(nil),               // 10: troupe.plumbing.v1.Provider
+	(*Node)(nil),                   // 11: troupe.plumbing.v1.Node
+	(*Tombstone)(nil),              // 12: troupe.plumbing.v1.Tombstone
+	(*Receipt)(nil),                // 13: troupe.plumbing.v1.Receipt
+	(*ExecSession)(nil),            // 14: troupe.plumbing.v1.ExecSession
+	(*Credential)(nil),             // 15: troupe.plumbing.v1.Credential
+	(*Server)(nil),                 // 16: troupe.plumbing.v1.Server
+	(*AgentIdentity)(nil),          // 17: troupe.plumbing.v1.AgentIdentity
+	(*JournalEntry)(nil),           // 18: troupe.plumbing.v1.JournalEntry
+	nil,                            // 19: troupe.plumbing.v1.Node.LabelsEntry
+	nil,                            // 20: troupe.plumbing.v1.Node.SetLabelsEntry
+	(messages.ServiceState)(0),     // 21: troupe.v1.ServiceState
+	(*messages.Rollout)(nil),       // 22: troupe.v1.Rollout
+	(*messages.PublishedPort)(nil), // 23: troupe.v1.PublishedPort
+	(*messages.Pool)(nil),          // 24: troupe.v1.Pool
+	(messages.NodeState)(0),        // 25: troupe.v1.NodeState
+	(*messages.Resources)(nil),     // 26: troupe.v1.Resources
+	(*Forwarding)(nil),             // 27: troupe.plumbing.v1.Forwarding
+	(*messages.DriverState)(nil),   // 28: troupe.v1.DriverState
+	(*messages.Change)(nil),        // 29: troupe.v1.Change
+	(*messages.Failure)(nil),       // 30: troupe.v1.Failure
+	(*messages.TaskRef)(nil),       // 31: troupe.v1.TaskRef
+	(messages.Role)(0),             // 32: troupe.v1.Role
+	(*messages.Task)(nil),          // 33: troupe.v1.Task
+	(*messages.TaskStatus)(nil),    // 34: troupe.v1.TaskStatus
 }
 var file_troupe_plumbing_v1_objects_proto_depIdxs = []int32{
-	20, // 0: troupe.plumbing.v1.Service.outcome:type_name -> troupe.v1.ServiceState
-	21, // 1: troupe.plumbing.v1.Service.rollout:type_name -> troupe.v1.Rollout
-	22, // 2: troupe.plumbing.v1.Service.published:type_name -> troupe.v1.PublishedPort
-	10, // 3: troupe.plumbing.v1.Provider.node:type_name -> troupe.plumbing.v1.Node
-	23, // 4: troupe.plumbing.v1.Provider.pool:type_name -> troupe.v1.Pool
-	24, // 5: troupe.plumbing.v1.Node.state:type_name -> troupe.v1.NodeState
-	25, // 6: troupe.plumbing.v1.Node.resources:type_name -> troupe.v1.Resources
-	18, // 7: troupe.plumbing.v1.Node.labels:type_name -> troupe.plumbing.v1.Node.LabelsEntry
-	19, // 8: troupe.plumbing.v1.Node.set_labels:type_name -> troupe.plumbing.v1.Node.SetLabelsEntry
-	26, // 9: troupe.plumbing.v1.Node.forwarding:type_name -> troupe.plumbing.v1.Forwarding
-	27, // 10: troupe.plumbing.v1.Node.drivers:type_name -> troupe.v1.DriverState
-	9,  // 11: troupe.plumbing.v1.Tombstone.provider:type_name -> troupe.plumbing.v1.Provider
-	28, // 12: troupe.plumbing.v1.Receipt.changes:type_name -> troupe.v1.Change
-	29, // 13: troupe.plumbing.v1.Receipt.failure:type_name -> troupe.v1.Failure
-	13, // 14: troupe.plumbing.v1.Receipt.exec:type_name -> troupe.plumbing.v1.ExecSession
-	30, // 15: troupe.plumbing.v1.ExecSession.task:type_name -> troupe.v1.TaskRef
-	31, // 16: troupe.plumbing.v1.Credential.role:type_name -> troupe.v1.Role
-	32, // 17: troupe.plumbing.v1.JournalEntry.task:type_name -> troupe.v1.Task
-	33, // 18: troupe.plumbing.v1.JournalEntry.result:type_name -> troupe.v1.TaskStatus
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	1,  // 0: troupe.plumbing.v1.Meta.skipped_services:type_name -> troupe.plumbing.v1.IDRange
+	21, // 1: troupe.plumbing.v1.Service.outcome:type_name -> troupe.v1.ServiceState
+	22, // 2: troupe.plumbing.v1.Service.rollout:type_name -> troupe.v1.Rollout
+	23, // 3: troupe.plumbing.v1.Service.published:type_name -> troupe.v1.PublishedPort
+	11, // 4: troupe.plumbing.v1.Provider.node:type_name -> troupe.plumbing.v1.Node
+	24, // 5: troupe.plumbing.v1.Provider.pool:type_name -> troupe.v1.Pool
+	25, // 6: troupe.plumbing.v1.Node.state:type_name -> troupe.v1.NodeState
+	26, // 7: troupe.plumbing.v1.Node.resources:type_name -> troupe.v1.Resources
+	19, // 8: troupe.plumbing.v1.Node.labels:type_name -> troupe.plumbing.v1.Node.LabelsEntry
+	20, // 9: troupe.plumbing.v1.Node.set_labels:type_name -> troupe.plumbing.v1.Node.SetLabelsEntry
+	27, // 10: troupe.plumbing.v1.Node.forwarding:type_name -> troupe.plumbing.v1.Forwarding
+	28, // 11: troupe.plumbing.v1.Node.drivers:type_name -> troupe.v1.DriverState
+	10, // 12: troupe.plumbing.v1.Tombstone.provider:type_name -> troupe.plumbing.v1.Provider
+	29, // 13: troupe.plumbing.v1.Receipt.changes:type_name -> troupe.v1.Change
+	30, // 14: troupe.plumbing.v1.Receipt.failure:type_name -> troupe.v1.Failure
+	14, // 15: troupe.plumbing.v1.Receipt.exec:type_name -> troupe.plumbing.v1.ExecSession
+	31, // 16: troupe.plumbing.v1.ExecSession.task:type_name -> troupe.v1.TaskRef
+	32, // 17: troupe.plumbing.v1.Credential.role:type_name -> troupe.v1.Role
+	33, // 18: troupe.plumbing.v1.JournalEntry.task:type_name -> troupe.v1.Task
+	34, // 19: troupe.plumbing.v1.JournalEntry.result:type_name -> troupe.v1.TaskStatus
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_troupe_plumbing_v1_objects_proto_init() }
@@ -2030,7 +2098,7 @@ func file_troupe_plumbing_v1_objects_proto_init() {
 		return
 	}
 	file_troupe_plumbing_v1_routes_proto_init()
-	file_troupe_plumbing_v1_objects_proto_msgTypes[9].OneofWrappers = []any{
+	file_troupe_plumbing_v1_objects_proto_msgTypes[10].OneofWrappers = []any{
 		(*Provider_Node)(nil),
 		(*Provider_Pool)(nil),
 	}
@@ -2040,7 +2108,7 @@ func file_troupe_plumbing_v1_objects_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_plumbing_v1_objects_proto_rawDesc), len(file_troupe_plumbing_v1_objects_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
