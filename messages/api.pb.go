@@ -44,6 +44,8 @@ const (
 	Verb_VERB_REBALANCE Verb = 9
 	// Brings back the spec of an earlier revision, and keeps the count, the items and the state.
 	Verb_VERB_ROLLBACK Verb = 10
+	// Runs some of a job's finished slots again, in the same iteration.
+	Verb_VERB_RERUN_SLOTS Verb = 11
 	// These change the items of an itemised service, and disturb no other slot.
 	Verb_VERB_ADD_ITEMS    Verb = 60
 	Verb_VERB_REMOVE_ITEMS Verb = 61
@@ -63,6 +65,7 @@ var (
 		8:  "VERB_LOAD",
 		9:  "VERB_REBALANCE",
 		10: "VERB_ROLLBACK",
+		11: "VERB_RERUN_SLOTS",
 		60: "VERB_ADD_ITEMS",
 		61: "VERB_REMOVE_ITEMS",
 	}
@@ -78,6 +81,7 @@ var (
 		"VERB_LOAD":         8,
 		"VERB_REBALANCE":    9,
 		"VERB_ROLLBACK":     10,
+		"VERB_RERUN_SLOTS":  11,
 		"VERB_ADD_ITEMS":    60,
 		"VERB_REMOVE_ITEMS": 61,
 	}
@@ -176,7 +180,9 @@ type ApplyRequest struct {
 	// remembered even if it is a refusal or changes nothing, so that the earlier try cannot apply later.
 	Retry bool `protobuf:"varint,5,opt,name=retry,proto3" json:"retry,omitempty"`
 	// Refuses the request if it would give a job that is under way other work, or take slots from it.
-	KeepLiveJobs  bool `protobuf:"varint,6,opt,name=keep_live_jobs,json=keepLiveJobs,proto3" json:"keep_live_jobs,omitempty"`
+	KeepLiveJobs bool `protobuf:"varint,6,opt,name=keep_live_jobs,json=keepLiveJobs,proto3" json:"keep_live_jobs,omitempty"`
+	// Also reruns those of its jobs that are `after` a job that has run again since they began.
+	RerunStale    bool `protobuf:"varint,7,opt,name=rerun_stale,json=rerunStale,proto3" json:"rerun_stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,6 +255,13 @@ func (x *ApplyRequest) GetRetry() bool {
 func (x *ApplyRequest) GetKeepLiveJobs() bool {
 	if x != nil {
 		return x.KeepLiveJobs
+	}
+	return false
+}
+
+func (x *ApplyRequest) GetRerunStale() bool {
+	if x != nil {
+		return x.RerunStale
 	}
 	return false
 }
@@ -556,7 +569,11 @@ type Forecast struct {
 	// Where new tasks would go, by the node's name. For a job, those that start before any of them has ended.
 	Landings []*Landing `protobuf:"bytes,10,rep,name=landings,proto3" json:"landings,omitempty"`
 	// Why other slots would have no task on a node.
-	Waits         []*Wait `protobuf:"bytes,11,rep,name=waits,proto3" json:"waits,omitempty"`
+	Waits []*Wait `protobuf:"bytes,11,rep,name=waits,proto3" json:"waits,omitempty"`
+	// How many of a job's slots that have finished would run again, unless it begins again.
+	Reruns uint64 `protobuf:"varint,12,opt,name=reruns,proto3" json:"reruns,omitempty"`
+	// The job under `after` on whose account a request with rerun_stale would run it again.
+	StaleAfter    string `protobuf:"bytes,13,opt,name=stale_after,json=staleAfter,proto3" json:"stale_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -666,6 +683,20 @@ func (x *Forecast) GetWaits() []*Wait {
 		return x.Waits
 	}
 	return nil
+}
+
+func (x *Forecast) GetReruns() uint64 {
+	if x != nil {
+		return x.Reruns
+	}
+	return 0
+}
+
+func (x *Forecast) GetStaleAfter() string {
+	if x != nil {
+		return x.StaleAfter
+	}
+	return ""
 }
 
 type Landing struct {
@@ -1063,6 +1094,9 @@ type Action struct {
 	Count uint32 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
 	// The revision to roll back to. Zero is the last that differs, and that did not fail as an update.
 	Revision uint32 `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The slots to run again: these, or those whose results are on this node, which is given by its name or its ID.
+	Slots []*SlotRange `protobuf:"bytes,6,rep,name=slots,proto3" json:"slots,omitempty"`
+	Node  string       `protobuf:"bytes,7,opt,name=node,proto3" json:"node,omitempty"`
 	// Those to add or remove.
 	Items         []string `protobuf:"bytes,60,rep,name=items,proto3" json:"items,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1134,11 +1168,78 @@ func (x *Action) GetRevision() uint32 {
 	return 0
 }
 
+func (x *Action) GetSlots() []*SlotRange {
+	if x != nil {
+		return x.Slots
+	}
+	return nil
+}
+
+func (x *Action) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
 func (x *Action) GetItems() []string {
 	if x != nil {
 		return x.Items
 	}
 	return nil
+}
+
+// SlotRange is the slots from the first to the last.
+type SlotRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	First         uint64                 `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
+	Last          uint64                 `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SlotRange) Reset() {
+	*x = SlotRange{}
+	mi := &file_troupe_v1_api_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SlotRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SlotRange) ProtoMessage() {}
+
+func (x *SlotRange) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SlotRange.ProtoReflect.Descriptor instead.
+func (*SlotRange) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *SlotRange) GetFirst() uint64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *SlotRange) GetLast() uint64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
 }
 
 type ActResponse struct {
@@ -1150,7 +1251,7 @@ type ActResponse struct {
 
 func (x *ActResponse) Reset() {
 	*x = ActResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[14]
+	mi := &file_troupe_v1_api_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1263,7 @@ func (x *ActResponse) String() string {
 func (*ActResponse) ProtoMessage() {}
 
 func (x *ActResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[14]
+	mi := &file_troupe_v1_api_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1276,7 @@ func (x *ActResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActResponse.ProtoReflect.Descriptor instead.
 func (*ActResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ActResponse) GetChanges() []*Change {
@@ -1197,7 +1298,7 @@ type RemovePoolRequest struct {
 
 func (x *RemovePoolRequest) Reset() {
 	*x = RemovePoolRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[15]
+	mi := &file_troupe_v1_api_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1310,7 @@ func (x *RemovePoolRequest) String() string {
 func (*RemovePoolRequest) ProtoMessage() {}
 
 func (x *RemovePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[15]
+	mi := &file_troupe_v1_api_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1323,7 @@ func (x *RemovePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemovePoolRequest.ProtoReflect.Descriptor instead.
 func (*RemovePoolRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RemovePoolRequest) GetRequestId() string {
@@ -1254,7 +1355,7 @@ type RemovePoolResponse struct {
 
 func (x *RemovePoolResponse) Reset() {
 	*x = RemovePoolResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[16]
+	mi := &file_troupe_v1_api_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1367,7 @@ func (x *RemovePoolResponse) String() string {
 func (*RemovePoolResponse) ProtoMessage() {}
 
 func (x *RemovePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[16]
+	mi := &file_troupe_v1_api_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1380,7 @@ func (x *RemovePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemovePoolResponse.ProtoReflect.Descriptor instead.
 func (*RemovePoolResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{17}
 }
 
 // Watch makes a read wait until the registry has passed a version.
@@ -1294,7 +1395,7 @@ type Watch struct {
 
 func (x *Watch) Reset() {
 	*x = Watch{}
-	mi := &file_troupe_v1_api_proto_msgTypes[17]
+	mi := &file_troupe_v1_api_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1306,7 +1407,7 @@ func (x *Watch) String() string {
 func (*Watch) ProtoMessage() {}
 
 func (x *Watch) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[17]
+	mi := &file_troupe_v1_api_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1319,7 +1420,7 @@ func (x *Watch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watch.ProtoReflect.Descriptor instead.
 func (*Watch) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Watch) GetAfterVersion() uint64 {
@@ -1362,7 +1463,7 @@ type ListServicesRequest struct {
 
 func (x *ListServicesRequest) Reset() {
 	*x = ListServicesRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[18]
+	mi := &file_troupe_v1_api_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1374,7 +1475,7 @@ func (x *ListServicesRequest) String() string {
 func (*ListServicesRequest) ProtoMessage() {}
 
 func (x *ListServicesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[18]
+	mi := &file_troupe_v1_api_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1387,7 +1488,7 @@ func (x *ListServicesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListServicesRequest.ProtoReflect.Descriptor instead.
 func (*ListServicesRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListServicesRequest) GetNamespace() string {
@@ -1486,7 +1587,7 @@ type ListServicesResponse struct {
 
 func (x *ListServicesResponse) Reset() {
 	*x = ListServicesResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[19]
+	mi := &file_troupe_v1_api_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1498,7 +1599,7 @@ func (x *ListServicesResponse) String() string {
 func (*ListServicesResponse) ProtoMessage() {}
 
 func (x *ListServicesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[19]
+	mi := &file_troupe_v1_api_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1511,7 +1612,7 @@ func (x *ListServicesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListServicesResponse.ProtoReflect.Descriptor instead.
 func (*ListServicesResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListServicesResponse) GetServices() []*ServiceStatus {
@@ -1587,14 +1688,18 @@ type ServiceStatus struct {
 	// includes the nodes that ran its ended tasks.
 	LimitProblems []string `protobuf:"bytes,42,rep,name=limit_problems,json=limitProblems,proto3" json:"limit_problems,omitempty"`
 	// How many items have been taken off its list since the list was begun.
-	ItemsRemoved  uint64 `protobuf:"varint,43,opt,name=items_removed,json=itemsRemoved,proto3" json:"items_removed,omitempty"`
+	ItemsRemoved uint64 `protobuf:"varint,43,opt,name=items_removed,json=itemsRemoved,proto3" json:"items_removed,omitempty"`
+	// Those of the failed slots that did not run, because a slot that they need has failed.
+	Blocked uint64 `protobuf:"varint,44,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	// The job's output and results have expired.
+	Expired       bool `protobuf:"varint,45,opt,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ServiceStatus) Reset() {
 	*x = ServiceStatus{}
-	mi := &file_troupe_v1_api_proto_msgTypes[20]
+	mi := &file_troupe_v1_api_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1606,7 +1711,7 @@ func (x *ServiceStatus) String() string {
 func (*ServiceStatus) ProtoMessage() {}
 
 func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[20]
+	mi := &file_troupe_v1_api_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1619,7 +1724,7 @@ func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceStatus.ProtoReflect.Descriptor instead.
 func (*ServiceStatus) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ServiceStatus) GetId() uint64 {
@@ -1867,6 +1972,20 @@ func (x *ServiceStatus) GetItemsRemoved() uint64 {
 	return 0
 }
 
+func (x *ServiceStatus) GetBlocked() uint64 {
+	if x != nil {
+		return x.Blocked
+	}
+	return 0
+}
+
+func (x *ServiceStatus) GetExpired() bool {
+	if x != nil {
+		return x.Expired
+	}
+	return false
+}
+
 // Wait is one reason why slots have no running task.
 type Wait struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1883,7 +2002,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_troupe_v1_api_proto_msgTypes[21]
+	mi := &file_troupe_v1_api_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1895,7 +2014,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[21]
+	mi := &file_troupe_v1_api_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1908,7 +2027,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{21}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Wait) GetStage() string {
@@ -1963,7 +2082,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[22]
+	mi := &file_troupe_v1_api_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1975,7 +2094,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[22]
+	mi := &file_troupe_v1_api_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1988,7 +2107,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{22}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListTasksRequest) GetNamespace() string {
@@ -2072,7 +2191,7 @@ type ListTasksResponse struct {
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[23]
+	mi := &file_troupe_v1_api_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2084,7 +2203,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[23]
+	mi := &file_troupe_v1_api_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2097,7 +2216,7 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{23}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListTasksResponse) GetTasks() []*TaskInfo {
@@ -2150,7 +2269,7 @@ type TaskInfo struct {
 
 func (x *TaskInfo) Reset() {
 	*x = TaskInfo{}
-	mi := &file_troupe_v1_api_proto_msgTypes[24]
+	mi := &file_troupe_v1_api_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2162,7 +2281,7 @@ func (x *TaskInfo) String() string {
 func (*TaskInfo) ProtoMessage() {}
 
 func (x *TaskInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[24]
+	mi := &file_troupe_v1_api_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2175,7 +2294,7 @@ func (x *TaskInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskInfo.ProtoReflect.Descriptor instead.
 func (*TaskInfo) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{24}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TaskInfo) GetId() uint64 {
@@ -2358,7 +2477,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[25]
+	mi := &file_troupe_v1_api_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2370,7 +2489,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[25]
+	mi := &file_troupe_v1_api_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2383,7 +2502,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{25}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListNodesRequest) GetStale() bool {
@@ -2418,7 +2537,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[26]
+	mi := &file_troupe_v1_api_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2430,7 +2549,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[26]
+	mi := &file_troupe_v1_api_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2443,7 +2562,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{26}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListNodesResponse) GetNodes() []*NodeInfo {
@@ -2480,7 +2599,7 @@ type NodeInfo struct {
 
 func (x *NodeInfo) Reset() {
 	*x = NodeInfo{}
-	mi := &file_troupe_v1_api_proto_msgTypes[27]
+	mi := &file_troupe_v1_api_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2492,7 +2611,7 @@ func (x *NodeInfo) String() string {
 func (*NodeInfo) ProtoMessage() {}
 
 func (x *NodeInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[27]
+	mi := &file_troupe_v1_api_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2505,7 +2624,7 @@ func (x *NodeInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeInfo.ProtoReflect.Descriptor instead.
 func (*NodeInfo) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{27}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *NodeInfo) GetId() uint64 {
@@ -2594,7 +2713,7 @@ type ListPoolsRequest struct {
 
 func (x *ListPoolsRequest) Reset() {
 	*x = ListPoolsRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[28]
+	mi := &file_troupe_v1_api_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2606,7 +2725,7 @@ func (x *ListPoolsRequest) String() string {
 func (*ListPoolsRequest) ProtoMessage() {}
 
 func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[28]
+	mi := &file_troupe_v1_api_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2619,7 +2738,7 @@ func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsRequest.ProtoReflect.Descriptor instead.
 func (*ListPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{28}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListPoolsRequest) GetStale() bool {
@@ -2638,7 +2757,7 @@ type ListPoolsResponse struct {
 
 func (x *ListPoolsResponse) Reset() {
 	*x = ListPoolsResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[29]
+	mi := &file_troupe_v1_api_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2650,7 +2769,7 @@ func (x *ListPoolsResponse) String() string {
 func (*ListPoolsResponse) ProtoMessage() {}
 
 func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[29]
+	mi := &file_troupe_v1_api_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2663,7 +2782,7 @@ func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsResponse.ProtoReflect.Descriptor instead.
 func (*ListPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{29}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListPoolsResponse) GetPools() []*PoolInfo {
@@ -2685,7 +2804,7 @@ type PoolInfo struct {
 
 func (x *PoolInfo) Reset() {
 	*x = PoolInfo{}
-	mi := &file_troupe_v1_api_proto_msgTypes[30]
+	mi := &file_troupe_v1_api_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2697,7 +2816,7 @@ func (x *PoolInfo) String() string {
 func (*PoolInfo) ProtoMessage() {}
 
 func (x *PoolInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[30]
+	mi := &file_troupe_v1_api_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2710,7 +2829,7 @@ func (x *PoolInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolInfo.ProtoReflect.Descriptor instead.
 func (*PoolInfo) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{30}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *PoolInfo) GetName() string {
@@ -2756,7 +2875,7 @@ type ListEndpointsRequest struct {
 
 func (x *ListEndpointsRequest) Reset() {
 	*x = ListEndpointsRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[31]
+	mi := &file_troupe_v1_api_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2768,7 +2887,7 @@ func (x *ListEndpointsRequest) String() string {
 func (*ListEndpointsRequest) ProtoMessage() {}
 
 func (x *ListEndpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[31]
+	mi := &file_troupe_v1_api_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2781,7 +2900,7 @@ func (x *ListEndpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEndpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListEndpointsRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{31}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListEndpointsRequest) GetNamespace() string {
@@ -2840,7 +2959,7 @@ type ListEndpointsResponse struct {
 
 func (x *ListEndpointsResponse) Reset() {
 	*x = ListEndpointsResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[32]
+	mi := &file_troupe_v1_api_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2852,7 +2971,7 @@ func (x *ListEndpointsResponse) String() string {
 func (*ListEndpointsResponse) ProtoMessage() {}
 
 func (x *ListEndpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[32]
+	mi := &file_troupe_v1_api_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2865,7 +2984,7 @@ func (x *ListEndpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEndpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListEndpointsResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{32}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListEndpointsResponse) GetServices() []*ServiceEndpoints {
@@ -2911,7 +3030,7 @@ type ServiceEndpoints struct {
 
 func (x *ServiceEndpoints) Reset() {
 	*x = ServiceEndpoints{}
-	mi := &file_troupe_v1_api_proto_msgTypes[33]
+	mi := &file_troupe_v1_api_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2923,7 +3042,7 @@ func (x *ServiceEndpoints) String() string {
 func (*ServiceEndpoints) ProtoMessage() {}
 
 func (x *ServiceEndpoints) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[33]
+	mi := &file_troupe_v1_api_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2936,7 +3055,7 @@ func (x *ServiceEndpoints) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceEndpoints.ProtoReflect.Descriptor instead.
 func (*ServiceEndpoints) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{33}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ServiceEndpoints) GetNamespace() string {
@@ -2988,7 +3107,7 @@ type EndpointInfo struct {
 
 func (x *EndpointInfo) Reset() {
 	*x = EndpointInfo{}
-	mi := &file_troupe_v1_api_proto_msgTypes[34]
+	mi := &file_troupe_v1_api_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3000,7 +3119,7 @@ func (x *EndpointInfo) String() string {
 func (*EndpointInfo) ProtoMessage() {}
 
 func (x *EndpointInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[34]
+	mi := &file_troupe_v1_api_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3013,7 +3132,7 @@ func (x *EndpointInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndpointInfo.ProtoReflect.Descriptor instead.
 func (*EndpointInfo) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{34}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *EndpointInfo) GetTask() uint64 {
@@ -3071,7 +3190,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[35]
+	mi := &file_troupe_v1_api_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3083,7 +3202,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[35]
+	mi := &file_troupe_v1_api_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3096,7 +3215,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{35}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListEventsRequest) GetNamespace() string {
@@ -3159,7 +3278,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[36]
+	mi := &file_troupe_v1_api_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3171,7 +3290,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[36]
+	mi := &file_troupe_v1_api_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3184,7 +3303,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{36}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -3209,7 +3328,7 @@ type GetQueuesRequest struct {
 
 func (x *GetQueuesRequest) Reset() {
 	*x = GetQueuesRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[37]
+	mi := &file_troupe_v1_api_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3221,7 +3340,7 @@ func (x *GetQueuesRequest) String() string {
 func (*GetQueuesRequest) ProtoMessage() {}
 
 func (x *GetQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[37]
+	mi := &file_troupe_v1_api_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3234,7 +3353,7 @@ func (x *GetQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQueuesRequest.ProtoReflect.Descriptor instead.
 func (*GetQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{37}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{38}
 }
 
 type GetQueuesResponse struct {
@@ -3246,7 +3365,7 @@ type GetQueuesResponse struct {
 
 func (x *GetQueuesResponse) Reset() {
 	*x = GetQueuesResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[38]
+	mi := &file_troupe_v1_api_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3258,7 +3377,7 @@ func (x *GetQueuesResponse) String() string {
 func (*GetQueuesResponse) ProtoMessage() {}
 
 func (x *GetQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[38]
+	mi := &file_troupe_v1_api_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3271,7 +3390,7 @@ func (x *GetQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQueuesResponse.ProtoReflect.Descriptor instead.
 func (*GetQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{38}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *GetQueuesResponse) GetQueues() *Queues {
@@ -3306,7 +3425,7 @@ type Queues struct {
 
 func (x *Queues) Reset() {
 	*x = Queues{}
-	mi := &file_troupe_v1_api_proto_msgTypes[39]
+	mi := &file_troupe_v1_api_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3318,7 +3437,7 @@ func (x *Queues) String() string {
 func (*Queues) ProtoMessage() {}
 
 func (x *Queues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[39]
+	mi := &file_troupe_v1_api_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3331,7 +3450,7 @@ func (x *Queues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queues.ProtoReflect.Descriptor instead.
 func (*Queues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{39}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Queues) GetBallotsWaiting() uint64 {
@@ -3438,7 +3557,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[40]
+	mi := &file_troupe_v1_api_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3450,7 +3569,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[40]
+	mi := &file_troupe_v1_api_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3463,7 +3582,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{40}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *LogsRequest) GetNamespace() string {
@@ -3554,7 +3673,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[41]
+	mi := &file_troupe_v1_api_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3566,7 +3685,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[41]
+	mi := &file_troupe_v1_api_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3579,7 +3698,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{41}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *LogsResponse) GetLines() []*LogLine {
@@ -3600,7 +3719,7 @@ var File_troupe_v1_api_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x18troupe/v1/overview.proto\x1a\x17troupe/v1/results.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xf5\x01\n" +
+	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x18troupe/v1/overview.proto\x1a\x17troupe/v1/results.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\x96\x02\n" +
 	"\fApplyRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x120\n" +
@@ -3609,7 +3728,9 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
 	"applied_by\x18\x04 \x01(\tR\tappliedBy\x12\x14\n" +
 	"\x05retry\x18\x05 \x01(\bR\x05retry\x12$\n" +
-	"\x0ekeep_live_jobs\x18\x06 \x01(\bR\fkeepLiveJobs\"J\n" +
+	"\x0ekeep_live_jobs\x18\x06 \x01(\bR\fkeepLiveJobs\x12\x1f\n" +
+	"\vrerun_stale\x18\a \x01(\bR\n" +
+	"rerunStale\"J\n" +
 	"\x0fPoolDeclaration\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\x04pool\x18\x02 \x01(\v2\x0f.troupe.v1.PoolR\x04pool\"\xba\x01\n" +
@@ -3627,7 +3748,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x0fPreviewResponse\x121\n" +
 	"\tforecasts\x18\x01 \x03(\v2\x13.troupe.v1.ForecastR\tforecasts\x124\n" +
 	"\fconsequences\x18\x02 \x03(\v2\x10.troupe.v1.EventR\fconsequences\x12\x1c\n" +
-	"\ttruncated\x18\x03 \x01(\bR\ttruncated\"\xcd\x03\n" +
+	"\ttruncated\x18\x03 \x01(\bR\ttruncated\"\x86\x04\n" +
 	"\bForecast\x12)\n" +
 	"\x06change\x18\x01 \x01(\v2\x11.troupe.v1.ChangeR\x06change\x12*\n" +
 	"\bold_pool\x18\x02 \x01(\v2\x0f.troupe.v1.PoolR\aoldPool\x12*\n" +
@@ -3641,7 +3762,10 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\astopped\x18\t \x01(\x04R\astopped\x12.\n" +
 	"\blandings\x18\n" +
 	" \x03(\v2\x12.troupe.v1.LandingR\blandings\x12%\n" +
-	"\x05waits\x18\v \x03(\v2\x0f.troupe.v1.WaitR\x05waits\"3\n" +
+	"\x05waits\x18\v \x03(\v2\x0f.troupe.v1.WaitR\x05waits\x12\x16\n" +
+	"\x06reruns\x18\f \x01(\x04R\x06reruns\x12\x1f\n" +
+	"\vstale_after\x18\r \x01(\tR\n" +
+	"staleAfter\"3\n" +
 	"\aLanding\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05tasks\x18\x02 \x01(\x04R\x05tasks\">\n" +
@@ -3671,14 +3795,19 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\aactions\x18\x02 \x03(\v2\x11.troupe.v1.ActionR\aactions\x12\x1d\n" +
 	"\n" +
 	"applied_by\x18\x03 \x01(\tR\tappliedBy\x12\x14\n" +
-	"\x05retry\x18\x04 \x01(\bR\x05retry\"\xa7\x01\n" +
+	"\x05retry\x18\x04 \x01(\bR\x05retry\"\xe7\x01\n" +
 	"\x06Action\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
 	"\x04verb\x18\x03 \x01(\x0e2\x0f.troupe.v1.VerbR\x04verb\x12\x14\n" +
 	"\x05count\x18\x04 \x01(\rR\x05count\x12\x1a\n" +
-	"\brevision\x18\x05 \x01(\rR\brevision\x12\x14\n" +
-	"\x05items\x18< \x03(\tR\x05items\":\n" +
+	"\brevision\x18\x05 \x01(\rR\brevision\x12*\n" +
+	"\x05slots\x18\x06 \x03(\v2\x14.troupe.v1.SlotRangeR\x05slots\x12\x12\n" +
+	"\x04node\x18\a \x01(\tR\x04node\x12\x14\n" +
+	"\x05items\x18< \x03(\tR\x05items\"5\n" +
+	"\tSlotRange\x12\x14\n" +
+	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\x04R\x04last\":\n" +
 	"\vActResponse\x12+\n" +
 	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"\\\n" +
 	"\x11RemovePoolRequest\x12\x1d\n" +
@@ -3710,7 +3839,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x14ListServicesResponse\x124\n" +
 	"\bservices\x18\x01 \x03(\v2\x18.troupe.v1.ServiceStatusR\bservices\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\x8e\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xc2\n" +
 	"\n" +
 	"\rServiceStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
@@ -3751,7 +3880,9 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\tpublished\x18( \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\x12#\n" +
 	"\rport_problems\x18) \x03(\tR\fportProblems\x12%\n" +
 	"\x0elimit_problems\x18* \x03(\tR\rlimitProblems\x12#\n" +
-	"\ritems_removed\x18+ \x01(\x04R\fitemsRemoved\"i\n" +
+	"\ritems_removed\x18+ \x01(\x04R\fitemsRemoved\x12\x18\n" +
+	"\ablocked\x18, \x01(\x04R\ablocked\x12\x18\n" +
+	"\aexpired\x18- \x01(\bR\aexpired\"i\n" +
 	"\x04Wait\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
@@ -3907,7 +4038,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\fLogsResponse\x12(\n" +
 	"\x05lines\x18\x01 \x03(\v2\x12.troupe.v1.LogLineR\x05lines\x12\x17\n" +
 	"\x04slot\x18\x02 \x01(\x04H\x00R\x04slot\x88\x01\x01B\a\n" +
-	"\x05_slot*\xf6\x01\n" +
+	"\x05_slot*\x8c\x02\n" +
 	"\x04Verb\x12\x14\n" +
 	"\x10VERB_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -3923,7 +4054,8 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\tVERB_LOAD\x10\b\x12\x12\n" +
 	"\x0eVERB_REBALANCE\x10\t\x12\x11\n" +
 	"\rVERB_ROLLBACK\x10\n" +
-	"\x12\x12\n" +
+	"\x12\x14\n" +
+	"\x10VERB_RERUN_SLOTS\x10\v\x12\x12\n" +
 	"\x0eVERB_ADD_ITEMS\x10<\x12\x15\n" +
 	"\x11VERB_REMOVE_ITEMS\x10=*g\n" +
 	"\tReadiness\x12\x19\n" +
@@ -3969,7 +4101,7 @@ func file_troupe_v1_api_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_api_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_troupe_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_troupe_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_troupe_v1_api_proto_goTypes = []any{
 	(Verb)(0),                     // 0: troupe.v1.Verb
 	(Readiness)(0),                // 1: troupe.v1.Readiness
@@ -3987,180 +4119,182 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(*NodeVerdict)(nil),           // 13: troupe.v1.NodeVerdict
 	(*ActRequest)(nil),            // 14: troupe.v1.ActRequest
 	(*Action)(nil),                // 15: troupe.v1.Action
-	(*ActResponse)(nil),           // 16: troupe.v1.ActResponse
-	(*RemovePoolRequest)(nil),     // 17: troupe.v1.RemovePoolRequest
-	(*RemovePoolResponse)(nil),    // 18: troupe.v1.RemovePoolResponse
-	(*Watch)(nil),                 // 19: troupe.v1.Watch
-	(*ListServicesRequest)(nil),   // 20: troupe.v1.ListServicesRequest
-	(*ListServicesResponse)(nil),  // 21: troupe.v1.ListServicesResponse
-	(*ServiceStatus)(nil),         // 22: troupe.v1.ServiceStatus
-	(*Wait)(nil),                  // 23: troupe.v1.Wait
-	(*ListTasksRequest)(nil),      // 24: troupe.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),     // 25: troupe.v1.ListTasksResponse
-	(*TaskInfo)(nil),              // 26: troupe.v1.TaskInfo
-	(*ListNodesRequest)(nil),      // 27: troupe.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),     // 28: troupe.v1.ListNodesResponse
-	(*NodeInfo)(nil),              // 29: troupe.v1.NodeInfo
-	(*ListPoolsRequest)(nil),      // 30: troupe.v1.ListPoolsRequest
-	(*ListPoolsResponse)(nil),     // 31: troupe.v1.ListPoolsResponse
-	(*PoolInfo)(nil),              // 32: troupe.v1.PoolInfo
-	(*ListEndpointsRequest)(nil),  // 33: troupe.v1.ListEndpointsRequest
-	(*ListEndpointsResponse)(nil), // 34: troupe.v1.ListEndpointsResponse
-	(*ServiceEndpoints)(nil),      // 35: troupe.v1.ServiceEndpoints
-	(*EndpointInfo)(nil),          // 36: troupe.v1.EndpointInfo
-	(*ListEventsRequest)(nil),     // 37: troupe.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),    // 38: troupe.v1.ListEventsResponse
-	(*GetQueuesRequest)(nil),      // 39: troupe.v1.GetQueuesRequest
-	(*GetQueuesResponse)(nil),     // 40: troupe.v1.GetQueuesResponse
-	(*Queues)(nil),                // 41: troupe.v1.Queues
-	(*LogsRequest)(nil),           // 42: troupe.v1.LogsRequest
-	(*LogsResponse)(nil),          // 43: troupe.v1.LogsResponse
-	nil,                           // 44: troupe.v1.NodeInfo.LabelsEntry
-	(*Pool)(nil),                  // 45: troupe.v1.Pool
-	(*ServiceSpec)(nil),           // 46: troupe.v1.ServiceSpec
-	(*Change)(nil),                // 47: troupe.v1.Change
-	(*Event)(nil),                 // 48: troupe.v1.Event
-	(*durationpb.Duration)(nil),   // 49: google.protobuf.Duration
-	(ServiceState)(0),             // 50: troupe.v1.ServiceState
-	(Mode)(0),                     // 51: troupe.v1.Mode
-	(*timestamppb.Timestamp)(nil), // 52: google.protobuf.Timestamp
-	(*Rollout)(nil),               // 53: troupe.v1.Rollout
-	(*Revision)(nil),              // 54: troupe.v1.Revision
-	(*PublishedPort)(nil),         // 55: troupe.v1.PublishedPort
-	(TaskState)(0),                // 56: troupe.v1.TaskState
-	(DesiredState)(0),             // 57: troupe.v1.DesiredState
-	(*Grant)(nil),                 // 58: troupe.v1.Grant
-	(*DeviceGrant)(nil),           // 59: troupe.v1.DeviceGrant
-	(*Port)(nil),                  // 60: troupe.v1.Port
-	(Health)(0),                   // 61: troupe.v1.Health
-	(*TaskResult)(nil),            // 62: troupe.v1.TaskResult
-	(NodeState)(0),                // 63: troupe.v1.NodeState
-	(*Resources)(nil),             // 64: troupe.v1.Resources
-	(*DriverState)(nil),           // 65: troupe.v1.DriverState
-	(*ActorKind)(nil),             // 66: troupe.v1.ActorKind
-	(*LogLine)(nil),               // 67: troupe.v1.LogLine
-	(*GetNodeMapRequest)(nil),     // 68: troupe.v1.GetNodeMapRequest
-	(*GetOverviewRequest)(nil),    // 69: troupe.v1.GetOverviewRequest
-	(*GetTreeRequest)(nil),        // 70: troupe.v1.GetTreeRequest
-	(*ListResultsRequest)(nil),    // 71: troupe.v1.ListResultsRequest
-	(*ReadOutputRequest)(nil),     // 72: troupe.v1.ReadOutputRequest
-	(*GetNodeMapResponse)(nil),    // 73: troupe.v1.GetNodeMapResponse
-	(*GetOverviewResponse)(nil),   // 74: troupe.v1.GetOverviewResponse
-	(*GetTreeResponse)(nil),       // 75: troupe.v1.GetTreeResponse
-	(*ListResultsResponse)(nil),   // 76: troupe.v1.ListResultsResponse
-	(*ReadOutputResponse)(nil),    // 77: troupe.v1.ReadOutputResponse
+	(*SlotRange)(nil),             // 16: troupe.v1.SlotRange
+	(*ActResponse)(nil),           // 17: troupe.v1.ActResponse
+	(*RemovePoolRequest)(nil),     // 18: troupe.v1.RemovePoolRequest
+	(*RemovePoolResponse)(nil),    // 19: troupe.v1.RemovePoolResponse
+	(*Watch)(nil),                 // 20: troupe.v1.Watch
+	(*ListServicesRequest)(nil),   // 21: troupe.v1.ListServicesRequest
+	(*ListServicesResponse)(nil),  // 22: troupe.v1.ListServicesResponse
+	(*ServiceStatus)(nil),         // 23: troupe.v1.ServiceStatus
+	(*Wait)(nil),                  // 24: troupe.v1.Wait
+	(*ListTasksRequest)(nil),      // 25: troupe.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),     // 26: troupe.v1.ListTasksResponse
+	(*TaskInfo)(nil),              // 27: troupe.v1.TaskInfo
+	(*ListNodesRequest)(nil),      // 28: troupe.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),     // 29: troupe.v1.ListNodesResponse
+	(*NodeInfo)(nil),              // 30: troupe.v1.NodeInfo
+	(*ListPoolsRequest)(nil),      // 31: troupe.v1.ListPoolsRequest
+	(*ListPoolsResponse)(nil),     // 32: troupe.v1.ListPoolsResponse
+	(*PoolInfo)(nil),              // 33: troupe.v1.PoolInfo
+	(*ListEndpointsRequest)(nil),  // 34: troupe.v1.ListEndpointsRequest
+	(*ListEndpointsResponse)(nil), // 35: troupe.v1.ListEndpointsResponse
+	(*ServiceEndpoints)(nil),      // 36: troupe.v1.ServiceEndpoints
+	(*EndpointInfo)(nil),          // 37: troupe.v1.EndpointInfo
+	(*ListEventsRequest)(nil),     // 38: troupe.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),    // 39: troupe.v1.ListEventsResponse
+	(*GetQueuesRequest)(nil),      // 40: troupe.v1.GetQueuesRequest
+	(*GetQueuesResponse)(nil),     // 41: troupe.v1.GetQueuesResponse
+	(*Queues)(nil),                // 42: troupe.v1.Queues
+	(*LogsRequest)(nil),           // 43: troupe.v1.LogsRequest
+	(*LogsResponse)(nil),          // 44: troupe.v1.LogsResponse
+	nil,                           // 45: troupe.v1.NodeInfo.LabelsEntry
+	(*Pool)(nil),                  // 46: troupe.v1.Pool
+	(*ServiceSpec)(nil),           // 47: troupe.v1.ServiceSpec
+	(*Change)(nil),                // 48: troupe.v1.Change
+	(*Event)(nil),                 // 49: troupe.v1.Event
+	(*durationpb.Duration)(nil),   // 50: google.protobuf.Duration
+	(ServiceState)(0),             // 51: troupe.v1.ServiceState
+	(Mode)(0),                     // 52: troupe.v1.Mode
+	(*timestamppb.Timestamp)(nil), // 53: google.protobuf.Timestamp
+	(*Rollout)(nil),               // 54: troupe.v1.Rollout
+	(*Revision)(nil),              // 55: troupe.v1.Revision
+	(*PublishedPort)(nil),         // 56: troupe.v1.PublishedPort
+	(TaskState)(0),                // 57: troupe.v1.TaskState
+	(DesiredState)(0),             // 58: troupe.v1.DesiredState
+	(*Grant)(nil),                 // 59: troupe.v1.Grant
+	(*DeviceGrant)(nil),           // 60: troupe.v1.DeviceGrant
+	(*Port)(nil),                  // 61: troupe.v1.Port
+	(Health)(0),                   // 62: troupe.v1.Health
+	(*TaskResult)(nil),            // 63: troupe.v1.TaskResult
+	(NodeState)(0),                // 64: troupe.v1.NodeState
+	(*Resources)(nil),             // 65: troupe.v1.Resources
+	(*DriverState)(nil),           // 66: troupe.v1.DriverState
+	(*ActorKind)(nil),             // 67: troupe.v1.ActorKind
+	(*LogLine)(nil),               // 68: troupe.v1.LogLine
+	(*GetNodeMapRequest)(nil),     // 69: troupe.v1.GetNodeMapRequest
+	(*GetOverviewRequest)(nil),    // 70: troupe.v1.GetOverviewRequest
+	(*GetTreeRequest)(nil),        // 71: troupe.v1.GetTreeRequest
+	(*ListResultsRequest)(nil),    // 72: troupe.v1.ListResultsRequest
+	(*ReadOutputRequest)(nil),     // 73: troupe.v1.ReadOutputRequest
+	(*GetNodeMapResponse)(nil),    // 74: troupe.v1.GetNodeMapResponse
+	(*GetOverviewResponse)(nil),   // 75: troupe.v1.GetOverviewResponse
+	(*GetTreeResponse)(nil),       // 76: troupe.v1.GetTreeResponse
+	(*ListResultsResponse)(nil),   // 77: troupe.v1.ListResultsResponse
+	(*ReadOutputResponse)(nil),    // 78: troupe.v1.ReadOutputResponse
 }
 var file_troupe_v1_api_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.ApplyRequest.pools:type_name -> troupe.v1.PoolDeclaration
 	4,  // 1: troupe.v1.ApplyRequest.services:type_name -> troupe.v1.ServiceDeclaration
-	45, // 2: troupe.v1.PoolDeclaration.pool:type_name -> troupe.v1.Pool
-	46, // 3: troupe.v1.ServiceDeclaration.spec:type_name -> troupe.v1.ServiceSpec
-	47, // 4: troupe.v1.ApplyResponse.changes:type_name -> troupe.v1.Change
+	46, // 2: troupe.v1.PoolDeclaration.pool:type_name -> troupe.v1.Pool
+	47, // 3: troupe.v1.ServiceDeclaration.spec:type_name -> troupe.v1.ServiceSpec
+	48, // 4: troupe.v1.ApplyResponse.changes:type_name -> troupe.v1.Change
 	2,  // 5: troupe.v1.PreviewRequest.apply:type_name -> troupe.v1.ApplyRequest
 	8,  // 6: troupe.v1.PreviewResponse.forecasts:type_name -> troupe.v1.Forecast
-	48, // 7: troupe.v1.PreviewResponse.consequences:type_name -> troupe.v1.Event
-	47, // 8: troupe.v1.Forecast.change:type_name -> troupe.v1.Change
-	45, // 9: troupe.v1.Forecast.old_pool:type_name -> troupe.v1.Pool
-	45, // 10: troupe.v1.Forecast.new_pool:type_name -> troupe.v1.Pool
-	46, // 11: troupe.v1.Forecast.old_spec:type_name -> troupe.v1.ServiceSpec
-	46, // 12: troupe.v1.Forecast.new_spec:type_name -> troupe.v1.ServiceSpec
+	49, // 7: troupe.v1.PreviewResponse.consequences:type_name -> troupe.v1.Event
+	48, // 8: troupe.v1.Forecast.change:type_name -> troupe.v1.Change
+	46, // 9: troupe.v1.Forecast.old_pool:type_name -> troupe.v1.Pool
+	46, // 10: troupe.v1.Forecast.new_pool:type_name -> troupe.v1.Pool
+	47, // 11: troupe.v1.Forecast.old_spec:type_name -> troupe.v1.ServiceSpec
+	47, // 12: troupe.v1.Forecast.new_spec:type_name -> troupe.v1.ServiceSpec
 	9,  // 13: troupe.v1.Forecast.landings:type_name -> troupe.v1.Landing
-	23, // 14: troupe.v1.Forecast.waits:type_name -> troupe.v1.Wait
-	22, // 15: troupe.v1.WhyResponse.status:type_name -> troupe.v1.ServiceStatus
+	24, // 14: troupe.v1.Forecast.waits:type_name -> troupe.v1.Wait
+	23, // 15: troupe.v1.WhyResponse.status:type_name -> troupe.v1.ServiceStatus
 	12, // 16: troupe.v1.WhyResponse.voters:type_name -> troupe.v1.VoterVerdict
 	13, // 17: troupe.v1.WhyResponse.nodes:type_name -> troupe.v1.NodeVerdict
 	15, // 18: troupe.v1.ActRequest.actions:type_name -> troupe.v1.Action
 	0,  // 19: troupe.v1.Action.verb:type_name -> troupe.v1.Verb
-	47, // 20: troupe.v1.ActResponse.changes:type_name -> troupe.v1.Change
-	49, // 21: troupe.v1.Watch.timeout:type_name -> google.protobuf.Duration
-	19, // 22: troupe.v1.ListServicesRequest.watch:type_name -> troupe.v1.Watch
-	50, // 23: troupe.v1.ListServicesRequest.state:type_name -> troupe.v1.ServiceState
-	22, // 24: troupe.v1.ListServicesResponse.services:type_name -> troupe.v1.ServiceStatus
-	51, // 25: troupe.v1.ServiceStatus.mode:type_name -> troupe.v1.Mode
-	50, // 26: troupe.v1.ServiceStatus.state:type_name -> troupe.v1.ServiceState
-	1,  // 27: troupe.v1.ServiceStatus.readiness:type_name -> troupe.v1.Readiness
-	23, // 28: troupe.v1.ServiceStatus.waits:type_name -> troupe.v1.Wait
-	52, // 29: troupe.v1.ServiceStatus.updated_at:type_name -> google.protobuf.Timestamp
-	52, // 30: troupe.v1.ServiceStatus.started_at:type_name -> google.protobuf.Timestamp
-	52, // 31: troupe.v1.ServiceStatus.ended_at:type_name -> google.protobuf.Timestamp
-	46, // 32: troupe.v1.ServiceStatus.spec:type_name -> troupe.v1.ServiceSpec
-	53, // 33: troupe.v1.ServiceStatus.rollout:type_name -> troupe.v1.Rollout
-	52, // 34: troupe.v1.ServiceStatus.next_run:type_name -> google.protobuf.Timestamp
-	50, // 35: troupe.v1.ServiceStatus.last_run:type_name -> troupe.v1.ServiceState
-	54, // 36: troupe.v1.ServiceStatus.revisions:type_name -> troupe.v1.Revision
-	55, // 37: troupe.v1.ServiceStatus.published:type_name -> troupe.v1.PublishedPort
-	26, // 38: troupe.v1.ListTasksResponse.tasks:type_name -> troupe.v1.TaskInfo
-	56, // 39: troupe.v1.TaskInfo.state:type_name -> troupe.v1.TaskState
-	57, // 40: troupe.v1.TaskInfo.desired:type_name -> troupe.v1.DesiredState
-	58, // 41: troupe.v1.TaskInfo.grants:type_name -> troupe.v1.Grant
-	52, // 42: troupe.v1.TaskInfo.created_at:type_name -> google.protobuf.Timestamp
-	52, // 43: troupe.v1.TaskInfo.started_at:type_name -> google.protobuf.Timestamp
-	52, // 44: troupe.v1.TaskInfo.ended_at:type_name -> google.protobuf.Timestamp
-	59, // 45: troupe.v1.TaskInfo.devices:type_name -> troupe.v1.DeviceGrant
-	60, // 46: troupe.v1.TaskInfo.ports:type_name -> troupe.v1.Port
-	61, // 47: troupe.v1.TaskInfo.health:type_name -> troupe.v1.Health
-	62, // 48: troupe.v1.TaskInfo.result:type_name -> troupe.v1.TaskResult
-	29, // 49: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
-	63, // 50: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
-	44, // 51: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
-	64, // 52: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
-	64, // 53: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
-	52, // 54: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
-	65, // 55: troupe.v1.NodeInfo.drivers:type_name -> troupe.v1.DriverState
-	66, // 56: troupe.v1.NodeInfo.actor_kinds:type_name -> troupe.v1.ActorKind
-	32, // 57: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
-	45, // 58: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
-	19, // 59: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
-	35, // 60: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
-	55, // 61: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
-	36, // 62: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
-	60, // 63: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
-	48, // 64: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
-	41, // 65: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
-	49, // 66: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
-	52, // 67: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	67, // 68: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
-	2,  // 69: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
-	6,  // 70: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
-	14, // 71: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
-	17, // 72: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
-	20, // 73: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
-	10, // 74: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
-	24, // 75: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
-	27, // 76: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
-	68, // 77: troupe.v1.TroupeService.GetNodeMap:input_type -> troupe.v1.GetNodeMapRequest
-	69, // 78: troupe.v1.TroupeService.GetOverview:input_type -> troupe.v1.GetOverviewRequest
-	30, // 79: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
-	33, // 80: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
-	37, // 81: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
-	39, // 82: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
-	70, // 83: troupe.v1.TroupeService.GetTree:input_type -> troupe.v1.GetTreeRequest
-	42, // 84: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
-	71, // 85: troupe.v1.TroupeService.ListResults:input_type -> troupe.v1.ListResultsRequest
-	72, // 86: troupe.v1.TroupeService.ReadOutput:input_type -> troupe.v1.ReadOutputRequest
-	5,  // 87: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	7,  // 88: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
-	16, // 89: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	18, // 90: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	21, // 91: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	11, // 92: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
-	25, // 93: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	28, // 94: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	73, // 95: troupe.v1.TroupeService.GetNodeMap:output_type -> troupe.v1.GetNodeMapResponse
-	74, // 96: troupe.v1.TroupeService.GetOverview:output_type -> troupe.v1.GetOverviewResponse
-	31, // 97: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	34, // 98: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
-	38, // 99: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	40, // 100: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	75, // 101: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
-	43, // 102: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	76, // 103: troupe.v1.TroupeService.ListResults:output_type -> troupe.v1.ListResultsResponse
-	77, // 104: troupe.v1.TroupeService.ReadOutput:output_type -> troupe.v1.ReadOutputResponse
-	87, // [87:105] is the sub-list for method output_type
-	69, // [69:87] is the sub-list for method input_type
-	69, // [69:69] is the sub-list for extension type_name
-	69, // [69:69] is the sub-list for extension extendee
-	0,  // [0:69] is the sub-list for field type_name
+	16, // 20: troupe.v1.Action.slots:type_name -> troupe.v1.SlotRange
+	48, // 21: troupe.v1.ActResponse.changes:type_name -> troupe.v1.Change
+	50, // 22: troupe.v1.Watch.timeout:type_name -> google.protobuf.Duration
+	20, // 23: troupe.v1.ListServicesRequest.watch:type_name -> troupe.v1.Watch
+	51, // 24: troupe.v1.ListServicesRequest.state:type_name -> troupe.v1.ServiceState
+	23, // 25: troupe.v1.ListServicesResponse.services:type_name -> troupe.v1.ServiceStatus
+	52, // 26: troupe.v1.ServiceStatus.mode:type_name -> troupe.v1.Mode
+	51, // 27: troupe.v1.ServiceStatus.state:type_name -> troupe.v1.ServiceState
+	1,  // 28: troupe.v1.ServiceStatus.readiness:type_name -> troupe.v1.Readiness
+	24, // 29: troupe.v1.ServiceStatus.waits:type_name -> troupe.v1.Wait
+	53, // 30: troupe.v1.ServiceStatus.updated_at:type_name -> google.protobuf.Timestamp
+	53, // 31: troupe.v1.ServiceStatus.started_at:type_name -> google.protobuf.Timestamp
+	53, // 32: troupe.v1.ServiceStatus.ended_at:type_name -> google.protobuf.Timestamp
+	47, // 33: troupe.v1.ServiceStatus.spec:type_name -> troupe.v1.ServiceSpec
+	54, // 34: troupe.v1.ServiceStatus.rollout:type_name -> troupe.v1.Rollout
+	53, // 35: troupe.v1.ServiceStatus.next_run:type_name -> google.protobuf.Timestamp
+	51, // 36: troupe.v1.ServiceStatus.last_run:type_name -> troupe.v1.ServiceState
+	55, // 37: troupe.v1.ServiceStatus.revisions:type_name -> troupe.v1.Revision
+	56, // 38: troupe.v1.ServiceStatus.published:type_name -> troupe.v1.PublishedPort
+	27, // 39: troupe.v1.ListTasksResponse.tasks:type_name -> troupe.v1.TaskInfo
+	57, // 40: troupe.v1.TaskInfo.state:type_name -> troupe.v1.TaskState
+	58, // 41: troupe.v1.TaskInfo.desired:type_name -> troupe.v1.DesiredState
+	59, // 42: troupe.v1.TaskInfo.grants:type_name -> troupe.v1.Grant
+	53, // 43: troupe.v1.TaskInfo.created_at:type_name -> google.protobuf.Timestamp
+	53, // 44: troupe.v1.TaskInfo.started_at:type_name -> google.protobuf.Timestamp
+	53, // 45: troupe.v1.TaskInfo.ended_at:type_name -> google.protobuf.Timestamp
+	60, // 46: troupe.v1.TaskInfo.devices:type_name -> troupe.v1.DeviceGrant
+	61, // 47: troupe.v1.TaskInfo.ports:type_name -> troupe.v1.Port
+	62, // 48: troupe.v1.TaskInfo.health:type_name -> troupe.v1.Health
+	63, // 49: troupe.v1.TaskInfo.result:type_name -> troupe.v1.TaskResult
+	30, // 50: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
+	64, // 51: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
+	45, // 52: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
+	65, // 53: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
+	65, // 54: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
+	53, // 55: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
+	66, // 56: troupe.v1.NodeInfo.drivers:type_name -> troupe.v1.DriverState
+	67, // 57: troupe.v1.NodeInfo.actor_kinds:type_name -> troupe.v1.ActorKind
+	33, // 58: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
+	46, // 59: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
+	20, // 60: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
+	36, // 61: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
+	56, // 62: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
+	37, // 63: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
+	61, // 64: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
+	49, // 65: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
+	42, // 66: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
+	50, // 67: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
+	53, // 68: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	68, // 69: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
+	2,  // 70: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
+	6,  // 71: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
+	14, // 72: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
+	18, // 73: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
+	21, // 74: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
+	10, // 75: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
+	25, // 76: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
+	28, // 77: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
+	69, // 78: troupe.v1.TroupeService.GetNodeMap:input_type -> troupe.v1.GetNodeMapRequest
+	70, // 79: troupe.v1.TroupeService.GetOverview:input_type -> troupe.v1.GetOverviewRequest
+	31, // 80: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
+	34, // 81: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
+	38, // 82: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
+	40, // 83: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
+	71, // 84: troupe.v1.TroupeService.GetTree:input_type -> troupe.v1.GetTreeRequest
+	43, // 85: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
+	72, // 86: troupe.v1.TroupeService.ListResults:input_type -> troupe.v1.ListResultsRequest
+	73, // 87: troupe.v1.TroupeService.ReadOutput:input_type -> troupe.v1.ReadOutputRequest
+	5,  // 88: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	7,  // 89: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
+	17, // 90: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	19, // 91: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	22, // 92: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	11, // 93: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
+	26, // 94: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	29, // 95: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	74, // 96: troupe.v1.TroupeService.GetNodeMap:output_type -> troupe.v1.GetNodeMapResponse
+	75, // 97: troupe.v1.TroupeService.GetOverview:output_type -> troupe.v1.GetOverviewResponse
+	32, // 98: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	35, // 99: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
+	39, // 100: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	41, // 101: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	76, // 102: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
+	44, // 103: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	77, // 104: troupe.v1.TroupeService.ListResults:output_type -> troupe.v1.ListResultsResponse
+	78, // 105: troupe.v1.TroupeService.ReadOutput:output_type -> troupe.v1.ReadOutputResponse
+	88, // [88:106] is the sub-list for method output_type
+	70, // [70:88] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_api_proto_init() }
@@ -4175,16 +4309,16 @@ func file_troupe_v1_api_proto_init() {
 	file_troupe_v1_results_proto_init()
 	file_troupe_v1_spec_proto_init()
 	file_troupe_v1_tree_proto_init()
-	file_troupe_v1_api_proto_msgTypes[24].OneofWrappers = []any{}
-	file_troupe_v1_api_proto_msgTypes[40].OneofWrappers = []any{}
+	file_troupe_v1_api_proto_msgTypes[25].OneofWrappers = []any{}
 	file_troupe_v1_api_proto_msgTypes[41].OneofWrappers = []any{}
+	file_troupe_v1_api_proto_msgTypes[42].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_api_proto_rawDesc), len(file_troupe_v1_api_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   43,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

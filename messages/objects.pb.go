@@ -711,6 +711,12 @@ type Task struct {
 	Inputs []*TaskInput `protobuf:"bytes,29,rep,name=inputs,proto3" json:"inputs,omitempty"`
 	// Its slot's inputs have changed since it was created, so how it ends means nothing for the slot.
 	Superseded bool `protobuf:"varint,30,opt,name=superseded,proto3" json:"superseded,omitempty"`
+	// It was handed to its node ahead of time, to start when another task of its job has ended there.
+	Ahead bool `protobuf:"varint,40,opt,name=ahead,proto3" json:"ahead,omitempty"`
+	// It was handed ahead, and has yet to be given a seat. Its resources are those of that seat, and it holds none.
+	Queued bool `protobuf:"varint,41,opt,name=queued,proto3" json:"queued,omitempty"`
+	// Its node is to give back those of the job's tasks that it has not started.
+	Recalled bool `protobuf:"varint,42,opt,name=recalled,proto3" json:"recalled,omitempty"`
 	// Set only in assignments: the named volumes that it mounts.
 	Volumes       []*Volume `protobuf:"bytes,50,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -957,6 +963,27 @@ func (x *Task) GetSuperseded() bool {
 	return false
 }
 
+func (x *Task) GetAhead() bool {
+	if x != nil {
+		return x.Ahead
+	}
+	return false
+}
+
+func (x *Task) GetQueued() bool {
+	if x != nil {
+		return x.Queued
+	}
+	return false
+}
+
+func (x *Task) GetRecalled() bool {
+	if x != nil {
+		return x.Recalled
+	}
+	return false
+}
+
 func (x *Task) GetVolumes() []*Volume {
 	if x != nil {
 		return x.Volumes
@@ -977,7 +1004,9 @@ type TaskResult struct {
 	StdoutBytes int64 `protobuf:"varint,5,opt,name=stdout_bytes,json=stdoutBytes,proto3" json:"stdout_bytes,omitempty"`
 	StderrBytes int64 `protobuf:"varint,6,opt,name=stderr_bytes,json=stderrBytes,proto3" json:"stderr_bytes,omitempty"`
 	// The file tree of its declared outputs, once that is stored.
-	Files         []byte `protobuf:"bytes,7,opt,name=files,proto3" json:"files,omitempty"`
+	Files []byte `protobuf:"bytes,7,opt,name=files,proto3" json:"files,omitempty"`
+	// It read some of the input that a client gave it.
+	ReadInput     bool `protobuf:"varint,8,opt,name=read_input,json=readInput,proto3" json:"read_input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1059,6 +1088,13 @@ func (x *TaskResult) GetFiles() []byte {
 		return x.Files
 	}
 	return nil
+}
+
+func (x *TaskResult) GetReadInput() bool {
+	if x != nil {
+		return x.ReadInput
+	}
+	return false
 }
 
 // TaskInput is files for one task.
@@ -1525,6 +1561,8 @@ type DriverState struct {
 	Files bool `protobuf:"varint,5,opt,name=files,proto3" json:"files,omitempty"`
 	// Its agent reads the item_format of a template. One of an earlier version would give a task its item as it is stored.
 	ItemFormats bool `protobuf:"varint,6,opt,name=item_formats,json=itemFormats,proto3" json:"item_formats,omitempty"`
+	// Its agent keeps queued tasks waiting for their seats. One of an earlier version would start them all.
+	Queues bool `protobuf:"varint,10,opt,name=queues,proto3" json:"queues,omitempty"`
 	// What it cannot do for the tasks that it takes, such as enforce their limits.
 	Caveat string `protobuf:"bytes,70,opt,name=caveat,proto3" json:"caveat,omitempty"`
 	// Set for the actor driver.
@@ -1601,6 +1639,13 @@ func (x *DriverState) GetFiles() bool {
 func (x *DriverState) GetItemFormats() bool {
 	if x != nil {
 		return x.ItemFormats
+	}
+	return false
+}
+
+func (x *DriverState) GetQueues() bool {
+	if x != nil {
+		return x.Queues
 	}
 	return false
 }
@@ -2362,7 +2407,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	" \x03(\v2'.troupe.v1.Revision.SecretVersionsEntryR\x0esecretVersions\x1aA\n" +
 	"\x13SecretVersionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xc5\b\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x8f\t\n" +
 	"\x04Task\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
@@ -2399,10 +2444,13 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x06inputs\x18\x1d \x03(\v2\x14.troupe.v1.TaskInputR\x06inputs\x12\x1e\n" +
 	"\n" +
 	"superseded\x18\x1e \x01(\bR\n" +
-	"superseded\x12+\n" +
+	"superseded\x12\x14\n" +
+	"\x05ahead\x18( \x01(\bR\x05ahead\x12\x16\n" +
+	"\x06queued\x18) \x01(\bR\x06queued\x12\x1a\n" +
+	"\brecalled\x18* \x01(\bR\brecalled\x12+\n" +
 	"\avolumes\x182 \x03(\v2\x11.troupe.v1.VolumeR\avolumesB\f\n" +
 	"\n" +
-	"_exit_code\"\xf6\x01\n" +
+	"_exit_code\"\x95\x02\n" +
 	"\n" +
 	"TaskResult\x12\x1b\n" +
 	"\tcpu_nanos\x18\x01 \x01(\x03R\bcpuNanos\x12*\n" +
@@ -2412,7 +2460,9 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"outputKept\x12!\n" +
 	"\fstdout_bytes\x18\x05 \x01(\x03R\vstdoutBytes\x12!\n" +
 	"\fstderr_bytes\x18\x06 \x01(\x03R\vstderrBytes\x12\x14\n" +
-	"\x05files\x18\a \x01(\fR\x05files\"O\n" +
+	"\x05files\x18\a \x01(\fR\x05files\x12\x1d\n" +
+	"\n" +
+	"read_input\x18\b \x01(\bR\treadInput\"O\n" +
 	"\tTaskInput\x12\x1c\n" +
 	"\tdirectory\x18\x01 \x01(\tR\tdirectory\x12\x12\n" +
 	"\x04tree\x18\x02 \x01(\fR\x04tree\x12\x10\n" +
@@ -2443,7 +2493,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05Grant\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x14\n" +
-	"\x05voter\x18< \x01(\tR\x05voter\"\x8e\x02\n" +
+	"\x05voter\x18< \x01(\tR\x05voter\"\xa6\x02\n" +
 	"\vDriverState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12)\n" +
@@ -2451,6 +2501,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x0fprocess_volumes\x18\x04 \x01(\bR\x0eprocessVolumes\x12\x14\n" +
 	"\x05files\x18\x05 \x01(\bR\x05files\x12!\n" +
 	"\fitem_formats\x18\x06 \x01(\bR\vitemFormats\x12\x16\n" +
+	"\x06queues\x18\n" +
+	" \x01(\bR\x06queues\x12\x16\n" +
 	"\x06caveat\x18F \x01(\tR\x06caveat\x12,\n" +
 	"\x06actors\x18< \x01(\v2\x14.troupe.v1.ActorHostR\x06actors\"i\n" +
 	"\tActorHost\x12\x18\n" +

@@ -43,7 +43,9 @@ func (t *Task) ShallowCopy() *Task {
 		ExitCode: t.ExitCode, Reason: t.Reason, Handover: t.Handover, Restarts: t.Restarts,
 		Devices: t.Devices, Ports: t.Ports, PlacedAt: t.PlacedAt, GangPlacement: t.GangPlacement,
 		Refreshed: t.Refreshed, Health: t.Health, Volumes: t.Volumes, Result: t.Result, Inputs: t.Inputs,
-		unknownFields: t.unknownFields,
+		Ahead: t.Ahead, Queued: t.Queued, Recalled: t.Recalled,
+
+		Superseded: t.Superseded, unknownFields: t.unknownFields,
 	}
 }
 

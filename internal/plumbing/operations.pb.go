@@ -675,7 +675,10 @@ type Reconcile struct {
 	// A time by which a tick of the job's schedule was due. All the ticks up to it make one run at most.
 	Tick int64 `protobuf:"varint,16,opt,name=tick,proto3" json:"tick,omitempty"`
 	// A time by which `keep` had passed for a run of the job. What has expired by then is dropped.
-	Expire        int64 `protobuf:"varint,17,opt,name=expire,proto3" json:"expire,omitempty"`
+	Expire int64 `protobuf:"varint,17,opt,name=expire,proto3" json:"expire,omitempty"`
+	// Slots whose tasks are handed to nodes ahead of time, and tasks whose queues are taken back.
+	Queue         []*QueueTasks       `protobuf:"bytes,30,rep,name=queue,proto3" json:"queue,omitempty"`
+	Recall        []*messages.TaskRef `protobuf:"bytes,31,rep,name=recall,proto3" json:"recall,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -829,6 +832,75 @@ func (x *Reconcile) GetExpire() int64 {
 	return 0
 }
 
+func (x *Reconcile) GetQueue() []*QueueTasks {
+	if x != nil {
+		return x.Queue
+	}
+	return nil
+}
+
+func (x *Reconcile) GetRecall() []*messages.TaskRef {
+	if x != nil {
+		return x.Recall
+	}
+	return nil
+}
+
+// QueueTasks hands a node tasks of a job, which wait there for the seats that the job has.
+type QueueTasks struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A task of the job that is on the node. Nothing is queued if it has ended.
+	Behind *messages.TaskRef `protobuf:"bytes,1,opt,name=behind,proto3" json:"behind,omitempty"`
+	// Each has a task that waits for a node, or gets a new one.
+	Slots         []uint64 `protobuf:"varint,2,rep,packed,name=slots,proto3" json:"slots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueTasks) Reset() {
+	*x = QueueTasks{}
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueTasks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueTasks) ProtoMessage() {}
+
+func (x *QueueTasks) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueTasks.ProtoReflect.Descriptor instead.
+func (*QueueTasks) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *QueueTasks) GetBehind() *messages.TaskRef {
+	if x != nil {
+		return x.Behind
+	}
+	return nil
+}
+
+func (x *QueueTasks) GetSlots() []uint64 {
+	if x != nil {
+		return x.Slots
+	}
+	return nil
+}
+
 // Evict takes tasks off a node that may no longer keep them. It skips those for which the
 // cause has since gone.
 type Evict struct {
@@ -846,7 +918,7 @@ type Evict struct {
 
 func (x *Evict) Reset() {
 	*x = Evict{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[3]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +930,7 @@ func (x *Evict) String() string {
 func (*Evict) ProtoMessage() {}
 
 func (x *Evict) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[3]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +943,7 @@ func (x *Evict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evict.ProtoReflect.Descriptor instead.
 func (*Evict) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{3}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Evict) GetNode() uint64 {
@@ -910,14 +982,16 @@ type ConnectNode struct {
 	// The IDs of the tasks that it has.
 	Tasks []uint64 `protobuf:"varint,2,rep,packed,name=tasks,proto3" json:"tasks,omitempty"`
 	// It cannot list them, and is taken to have all that were seen to start there.
-	Unlisted      bool `protobuf:"varint,3,opt,name=unlisted,proto3" json:"unlisted,omitempty"`
+	Unlisted bool `protobuf:"varint,3,opt,name=unlisted,proto3" json:"unlisted,omitempty"`
+	// Those of the tasks that have ended there.
+	EndedTasks    []uint64 `protobuf:"varint,4,rep,packed,name=ended_tasks,json=endedTasks,proto3" json:"ended_tasks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ConnectNode) Reset() {
 	*x = ConnectNode{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[4]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +1003,7 @@ func (x *ConnectNode) String() string {
 func (*ConnectNode) ProtoMessage() {}
 
 func (x *ConnectNode) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[4]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +1016,7 @@ func (x *ConnectNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectNode.ProtoReflect.Descriptor instead.
 func (*ConnectNode) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{4}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ConnectNode) GetNode() *Provider {
@@ -966,6 +1040,13 @@ func (x *ConnectNode) GetUnlisted() bool {
 	return false
 }
 
+func (x *ConnectNode) GetEndedTasks() []uint64 {
+	if x != nil {
+		return x.EndedTasks
+	}
+	return nil
+}
+
 // SetDrivers replaces what a node has said of its drivers.
 type SetDrivers struct {
 	state         protoimpl.MessageState  `protogen:"open.v1"`
@@ -977,7 +1058,7 @@ type SetDrivers struct {
 
 func (x *SetDrivers) Reset() {
 	*x = SetDrivers{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[5]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -989,7 +1070,7 @@ func (x *SetDrivers) String() string {
 func (*SetDrivers) ProtoMessage() {}
 
 func (x *SetDrivers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[5]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1002,7 +1083,7 @@ func (x *SetDrivers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetDrivers.ProtoReflect.Descriptor instead.
 func (*SetDrivers) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{5}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SetDrivers) GetNode() uint64 {
@@ -1032,7 +1113,7 @@ type AdoptVolumes struct {
 
 func (x *AdoptVolumes) Reset() {
 	*x = AdoptVolumes{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1044,7 +1125,7 @@ func (x *AdoptVolumes) String() string {
 func (*AdoptVolumes) ProtoMessage() {}
 
 func (x *AdoptVolumes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1057,7 +1138,7 @@ func (x *AdoptVolumes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptVolumes.ProtoReflect.Descriptor instead.
 func (*AdoptVolumes) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{6}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AdoptVolumes) GetNode() uint64 {
@@ -1095,7 +1176,7 @@ type EndRebalance struct {
 
 func (x *EndRebalance) Reset() {
 	*x = EndRebalance{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1188,7 @@ func (x *EndRebalance) String() string {
 func (*EndRebalance) ProtoMessage() {}
 
 func (x *EndRebalance) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1201,7 @@ func (x *EndRebalance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndRebalance.ProtoReflect.Descriptor instead.
 func (*EndRebalance) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{7}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *EndRebalance) GetService() uint64 {
@@ -1160,7 +1241,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1253,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1266,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{8}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Plan) GetService() uint64 {
@@ -1236,7 +1317,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1248,7 +1329,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1261,7 +1342,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{9}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Move) GetService() uint64 {
@@ -1301,7 +1382,7 @@ type TaskPlacement struct {
 
 func (x *TaskPlacement) Reset() {
 	*x = TaskPlacement{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1313,7 +1394,7 @@ func (x *TaskPlacement) String() string {
 func (*TaskPlacement) ProtoMessage() {}
 
 func (x *TaskPlacement) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1326,7 +1407,7 @@ func (x *TaskPlacement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskPlacement.ProtoReflect.Descriptor instead.
 func (*TaskPlacement) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{10}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TaskPlacement) GetSlot() uint64 {
@@ -1382,7 +1463,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1394,7 +1475,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1407,7 +1488,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{11}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Refusal) GetTask() uint64 {
@@ -1436,7 +1517,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1448,7 +1529,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1461,7 +1542,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{12}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Report) GetNode() uint64 {
@@ -1492,7 +1573,7 @@ type EditEntries struct {
 
 func (x *EditEntries) Reset() {
 	*x = EditEntries{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[13]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1504,7 +1585,7 @@ func (x *EditEntries) String() string {
 func (*EditEntries) ProtoMessage() {}
 
 func (x *EditEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[13]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1517,7 +1598,7 @@ func (x *EditEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditEntries.ProtoReflect.Descriptor instead.
 func (*EditEntries) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{13}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *EditEntries) GetPut() []*messages.Entry {
@@ -1564,7 +1645,7 @@ type EditJournal struct {
 
 func (x *EditJournal) Reset() {
 	*x = EditJournal{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[14]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1576,7 +1657,7 @@ func (x *EditJournal) String() string {
 func (*EditJournal) ProtoMessage() {}
 
 func (x *EditJournal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[14]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1589,7 +1670,7 @@ func (x *EditJournal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditJournal.ProtoReflect.Descriptor instead.
 func (*EditJournal) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{14}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *EditJournal) GetIdentity() *AgentIdentity {
@@ -1630,7 +1711,7 @@ type Subscribe struct {
 
 func (x *Subscribe) Reset() {
 	*x = Subscribe{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[15]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1642,7 +1723,7 @@ func (x *Subscribe) String() string {
 func (*Subscribe) ProtoMessage() {}
 
 func (x *Subscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[15]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1655,7 +1736,7 @@ func (x *Subscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscribe.ProtoReflect.Descriptor instead.
 func (*Subscribe) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{15}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Subscribe) GetSection() []string {
@@ -1678,7 +1759,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[16]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1690,7 +1771,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[16]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1703,7 +1784,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{16}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Changes) GetFrom() uint64 {
@@ -1737,7 +1818,7 @@ type Aborted struct {
 
 func (x *Aborted) Reset() {
 	*x = Aborted{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[17]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1749,7 +1830,7 @@ func (x *Aborted) String() string {
 func (*Aborted) ProtoMessage() {}
 
 func (x *Aborted) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[17]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1762,7 +1843,7 @@ func (x *Aborted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Aborted.ProtoReflect.Descriptor instead.
 func (*Aborted) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{17}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Aborted) GetFailure() *messages.Failure {
@@ -1823,7 +1904,7 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12\x1a\n" +
 	"\bprovider\x18\x04 \x01(\x04R\bprovider\x127\n" +
 	"\brefusals\x18\x05 \x03(\v2\x1b.troupe.plumbing.v1.RefusalR\brefusals\x123\n" +
-	"\x04exec\x18\x06 \x01(\v2\x1f.troupe.plumbing.v1.ExecSessionR\x04exec\"\xf7\x04\n" +
+	"\x04exec\x18\x06 \x01(\v2\x1f.troupe.plumbing.v1.ExecSessionR\x04exec\"\xd9\x05\n" +
 	"\tReconcile\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
@@ -1845,16 +1926,24 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\vend_rollout\x18\x0f \x01(\bR\n" +
 	"endRollout\x12\x12\n" +
 	"\x04tick\x18\x10 \x01(\x03R\x04tick\x12\x16\n" +
-	"\x06expire\x18\x11 \x01(\x03R\x06expire\"\xa7\x01\n" +
+	"\x06expire\x18\x11 \x01(\x03R\x06expire\x124\n" +
+	"\x05queue\x18\x1e \x03(\v2\x1e.troupe.plumbing.v1.QueueTasksR\x05queue\x12*\n" +
+	"\x06recall\x18\x1f \x03(\v2\x12.troupe.v1.TaskRefR\x06recall\"N\n" +
+	"\n" +
+	"QueueTasks\x12*\n" +
+	"\x06behind\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x06behind\x12\x14\n" +
+	"\x05slots\x18\x02 \x03(\x04R\x05slots\"\xa7\x01\n" +
 	"\x05Evict\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12'\n" +
 	"\x04stop\x18\x02 \x03(\v2\x13.troupe.v1.TaskStopR\x04stop\x12/\n" +
 	"\tmark_lost\x18\x03 \x03(\v2\x12.troupe.v1.TaskRefR\bmarkLost\x120\n" +
-	"\tviolators\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\tviolators\"q\n" +
+	"\tviolators\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\tviolators\"\x92\x01\n" +
 	"\vConnectNode\x120\n" +
 	"\x04node\x18\x01 \x01(\v2\x1c.troupe.plumbing.v1.ProviderR\x04node\x12\x14\n" +
 	"\x05tasks\x18\x02 \x03(\x04R\x05tasks\x12\x1a\n" +
-	"\bunlisted\x18\x03 \x01(\bR\bunlisted\"R\n" +
+	"\bunlisted\x18\x03 \x01(\bR\bunlisted\x12\x1f\n" +
+	"\vended_tasks\x18\x04 \x03(\x04R\n" +
+	"endedTasks\"R\n" +
 	"\n" +
 	"SetDrivers\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x120\n" +
@@ -1926,123 +2015,127 @@ func file_troupe_plumbing_v1_operations_proto_rawDescGZIP() []byte {
 	return file_troupe_plumbing_v1_operations_proto_rawDescData
 }
 
-var file_troupe_plumbing_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_troupe_plumbing_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_troupe_plumbing_v1_operations_proto_goTypes = []any{
 	(*Operation)(nil),                    // 0: troupe.plumbing.v1.Operation
 	(*Outcome)(nil),                      // 1: troupe.plumbing.v1.Outcome
 	(*Reconcile)(nil),                    // 2: troupe.plumbing.v1.Reconcile
-	(*Evict)(nil),                        // 3: troupe.plumbing.v1.Evict
-	(*ConnectNode)(nil),                  // 4: troupe.plumbing.v1.ConnectNode
-	(*SetDrivers)(nil),                   // 5: troupe.plumbing.v1.SetDrivers
-	(*AdoptVolumes)(nil),                 // 6: troupe.plumbing.v1.AdoptVolumes
-	(*EndRebalance)(nil),                 // 7: troupe.plumbing.v1.EndRebalance
-	(*Plan)(nil),                         // 8: troupe.plumbing.v1.Plan
-	(*Move)(nil),                         // 9: troupe.plumbing.v1.Move
-	(*TaskPlacement)(nil),                // 10: troupe.plumbing.v1.TaskPlacement
-	(*Refusal)(nil),                      // 11: troupe.plumbing.v1.Refusal
-	(*Report)(nil),                       // 12: troupe.plumbing.v1.Report
-	(*EditEntries)(nil),                  // 13: troupe.plumbing.v1.EditEntries
-	(*EditJournal)(nil),                  // 14: troupe.plumbing.v1.EditJournal
-	(*Subscribe)(nil),                    // 15: troupe.plumbing.v1.Subscribe
-	(*Changes)(nil),                      // 16: troupe.plumbing.v1.Changes
-	(*Aborted)(nil),                      // 17: troupe.plumbing.v1.Aborted
-	(*messages.ApplyRequest)(nil),        // 18: troupe.v1.ApplyRequest
-	(*messages.ActRequest)(nil),          // 19: troupe.v1.ActRequest
-	(*messages.RemovePoolRequest)(nil),   // 20: troupe.v1.RemovePoolRequest
-	(*Provider)(nil),                     // 21: troupe.plumbing.v1.Provider
-	(*Credential)(nil),                   // 22: troupe.plumbing.v1.Credential
-	(*messages.ChangeNodeRequest)(nil),   // 23: troupe.v1.ChangeNodeRequest
-	(*messages.RevokeTokenRequest)(nil),  // 24: troupe.v1.RevokeTokenRequest
-	(*Server)(nil),                       // 25: troupe.plumbing.v1.Server
-	(*messages.RemoveServerRequest)(nil), // 26: troupe.v1.RemoveServerRequest
-	(*RefuseRequest)(nil),                // 27: troupe.plumbing.v1.RefuseRequest
-	(*Publish)(nil),                      // 28: troupe.plumbing.v1.Publish
-	(*SetForwarding)(nil),                // 29: troupe.plumbing.v1.SetForwarding
-	(*messages.ForgetVolumeRequest)(nil), // 30: troupe.v1.ForgetVolumeRequest
-	(*PutSecret)(nil),                    // 31: troupe.plumbing.v1.PutSecret
-	(*messages.RemoveSecretRequest)(nil), // 32: troupe.v1.RemoveSecretRequest
-	(*RecordExec)(nil),                   // 33: troupe.plumbing.v1.RecordExec
-	(*messages.Failure)(nil),             // 34: troupe.v1.Failure
-	(*messages.Change)(nil),              // 35: troupe.v1.Change
-	(*ExecSession)(nil),                  // 36: troupe.plumbing.v1.ExecSession
-	(*messages.TaskRef)(nil),             // 37: troupe.v1.TaskRef
-	(*messages.TaskStop)(nil),            // 38: troupe.v1.TaskStop
-	(*messages.DriverState)(nil),         // 39: troupe.v1.DriverState
-	(*messages.Volume)(nil),              // 40: troupe.v1.Volume
-	(*messages.Grant)(nil),               // 41: troupe.v1.Grant
-	(*messages.DeviceGrant)(nil),         // 42: troupe.v1.DeviceGrant
-	(*messages.TaskStatus)(nil),          // 43: troupe.v1.TaskStatus
-	(*messages.Entry)(nil),               // 44: troupe.v1.Entry
-	(*AgentIdentity)(nil),                // 45: troupe.plumbing.v1.AgentIdentity
-	(*JournalEntry)(nil),                 // 46: troupe.plumbing.v1.JournalEntry
-	(*messages.Revision)(nil),            // 47: troupe.v1.Revision
-	(*Effects)(nil),                      // 48: troupe.plumbing.v1.Effects
+	(*QueueTasks)(nil),                   // 3: troupe.plumbing.v1.QueueTasks
+	(*Evict)(nil),                        // 4: troupe.plumbing.v1.Evict
+	(*ConnectNode)(nil),                  // 5: troupe.plumbing.v1.ConnectNode
+	(*SetDrivers)(nil),                   // 6: troupe.plumbing.v1.SetDrivers
+	(*AdoptVolumes)(nil),                 // 7: troupe.plumbing.v1.AdoptVolumes
+	(*EndRebalance)(nil),                 // 8: troupe.plumbing.v1.EndRebalance
+	(*Plan)(nil),                         // 9: troupe.plumbing.v1.Plan
+	(*Move)(nil),                         // 10: troupe.plumbing.v1.Move
+	(*TaskPlacement)(nil),                // 11: troupe.plumbing.v1.TaskPlacement
+	(*Refusal)(nil),                      // 12: troupe.plumbing.v1.Refusal
+	(*Report)(nil),                       // 13: troupe.plumbing.v1.Report
+	(*EditEntries)(nil),                  // 14: troupe.plumbing.v1.EditEntries
+	(*EditJournal)(nil),                  // 15: troupe.plumbing.v1.EditJournal
+	(*Subscribe)(nil),                    // 16: troupe.plumbing.v1.Subscribe
+	(*Changes)(nil),                      // 17: troupe.plumbing.v1.Changes
+	(*Aborted)(nil),                      // 18: troupe.plumbing.v1.Aborted
+	(*messages.ApplyRequest)(nil),        // 19: troupe.v1.ApplyRequest
+	(*messages.ActRequest)(nil),          // 20: troupe.v1.ActRequest
+	(*messages.RemovePoolRequest)(nil),   // 21: troupe.v1.RemovePoolRequest
+	(*Provider)(nil),                     // 22: troupe.plumbing.v1.Provider
+	(*Credential)(nil),                   // 23: troupe.plumbing.v1.Credential
+	(*messages.ChangeNodeRequest)(nil),   // 24: troupe.v1.ChangeNodeRequest
+	(*messages.RevokeTokenRequest)(nil),  // 25: troupe.v1.RevokeTokenRequest
+	(*Server)(nil),                       // 26: troupe.plumbing.v1.Server
+	(*messages.RemoveServerRequest)(nil), // 27: troupe.v1.RemoveServerRequest
+	(*RefuseRequest)(nil),                // 28: troupe.plumbing.v1.RefuseRequest
+	(*Publish)(nil),                      // 29: troupe.plumbing.v1.Publish
+	(*SetForwarding)(nil),                // 30: troupe.plumbing.v1.SetForwarding
+	(*messages.ForgetVolumeRequest)(nil), // 31: troupe.v1.ForgetVolumeRequest
+	(*PutSecret)(nil),                    // 32: troupe.plumbing.v1.PutSecret
+	(*messages.RemoveSecretRequest)(nil), // 33: troupe.v1.RemoveSecretRequest
+	(*RecordExec)(nil),                   // 34: troupe.plumbing.v1.RecordExec
+	(*messages.Failure)(nil),             // 35: troupe.v1.Failure
+	(*messages.Change)(nil),              // 36: troupe.v1.Change
+	(*ExecSession)(nil),                  // 37: troupe.plumbing.v1.ExecSession
+	(*messages.TaskRef)(nil),             // 38: troupe.v1.TaskRef
+	(*messages.TaskStop)(nil),            // 39: troupe.v1.TaskStop
+	(*messages.DriverState)(nil),         // 40: troupe.v1.DriverState
+	(*messages.Volume)(nil),              // 41: troupe.v1.Volume
+	(*messages.Grant)(nil),               // 42: troupe.v1.Grant
+	(*messages.DeviceGrant)(nil),         // 43: troupe.v1.DeviceGrant
+	(*messages.TaskStatus)(nil),          // 44: troupe.v1.TaskStatus
+	(*messages.Entry)(nil),               // 45: troupe.v1.Entry
+	(*AgentIdentity)(nil),                // 46: troupe.plumbing.v1.AgentIdentity
+	(*JournalEntry)(nil),                 // 47: troupe.plumbing.v1.JournalEntry
+	(*messages.Revision)(nil),            // 48: troupe.v1.Revision
+	(*Effects)(nil),                      // 49: troupe.plumbing.v1.Effects
 }
 var file_troupe_plumbing_v1_operations_proto_depIdxs = []int32{
-	18, // 0: troupe.plumbing.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
-	19, // 1: troupe.plumbing.v1.Operation.act:type_name -> troupe.v1.ActRequest
-	20, // 2: troupe.plumbing.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
+	19, // 0: troupe.plumbing.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
+	20, // 1: troupe.plumbing.v1.Operation.act:type_name -> troupe.v1.ActRequest
+	21, // 2: troupe.plumbing.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
 	2,  // 3: troupe.plumbing.v1.Operation.reconcile:type_name -> troupe.plumbing.v1.Reconcile
-	8,  // 4: troupe.plumbing.v1.Operation.place:type_name -> troupe.plumbing.v1.Plan
-	12, // 5: troupe.plumbing.v1.Operation.report:type_name -> troupe.plumbing.v1.Report
-	21, // 6: troupe.plumbing.v1.Operation.register_node:type_name -> troupe.plumbing.v1.Provider
-	22, // 7: troupe.plumbing.v1.Operation.put_credential:type_name -> troupe.plumbing.v1.Credential
-	13, // 8: troupe.plumbing.v1.Operation.edit_entries:type_name -> troupe.plumbing.v1.EditEntries
-	14, // 9: troupe.plumbing.v1.Operation.edit_journal:type_name -> troupe.plumbing.v1.EditJournal
-	3,  // 10: troupe.plumbing.v1.Operation.evict:type_name -> troupe.plumbing.v1.Evict
-	23, // 11: troupe.plumbing.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
-	21, // 12: troupe.plumbing.v1.Operation.join_node:type_name -> troupe.plumbing.v1.Provider
-	24, // 13: troupe.plumbing.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
-	25, // 14: troupe.plumbing.v1.Operation.register_server:type_name -> troupe.plumbing.v1.Server
-	26, // 15: troupe.plumbing.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
-	7,  // 16: troupe.plumbing.v1.Operation.end_rebalance:type_name -> troupe.plumbing.v1.EndRebalance
-	27, // 17: troupe.plumbing.v1.Operation.refuse:type_name -> troupe.plumbing.v1.RefuseRequest
-	4,  // 18: troupe.plumbing.v1.Operation.connect_node:type_name -> troupe.plumbing.v1.ConnectNode
-	28, // 19: troupe.plumbing.v1.Operation.publish:type_name -> troupe.plumbing.v1.Publish
-	29, // 20: troupe.plumbing.v1.Operation.set_forwarding:type_name -> troupe.plumbing.v1.SetForwarding
-	5,  // 21: troupe.plumbing.v1.Operation.set_drivers:type_name -> troupe.plumbing.v1.SetDrivers
-	30, // 22: troupe.plumbing.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
-	6,  // 23: troupe.plumbing.v1.Operation.adopt_volumes:type_name -> troupe.plumbing.v1.AdoptVolumes
-	31, // 24: troupe.plumbing.v1.Operation.put_secret:type_name -> troupe.plumbing.v1.PutSecret
-	32, // 25: troupe.plumbing.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
-	33, // 26: troupe.plumbing.v1.Operation.record_exec:type_name -> troupe.plumbing.v1.RecordExec
-	34, // 27: troupe.plumbing.v1.Outcome.failure:type_name -> troupe.v1.Failure
-	35, // 28: troupe.plumbing.v1.Outcome.changes:type_name -> troupe.v1.Change
-	11, // 29: troupe.plumbing.v1.Outcome.refusals:type_name -> troupe.plumbing.v1.Refusal
-	36, // 30: troupe.plumbing.v1.Outcome.exec:type_name -> troupe.plumbing.v1.ExecSession
-	37, // 31: troupe.plumbing.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
-	38, // 32: troupe.plumbing.v1.Reconcile.stop:type_name -> troupe.v1.TaskStop
-	37, // 33: troupe.plumbing.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
-	37, // 34: troupe.plumbing.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
-	37, // 35: troupe.plumbing.v1.Reconcile.stop_and_hold:type_name -> troupe.v1.TaskRef
-	37, // 36: troupe.plumbing.v1.Reconcile.take_over:type_name -> troupe.v1.TaskRef
-	38, // 37: troupe.plumbing.v1.Reconcile.replace:type_name -> troupe.v1.TaskStop
-	38, // 38: troupe.plumbing.v1.Reconcile.overdue:type_name -> troupe.v1.TaskStop
-	38, // 39: troupe.plumbing.v1.Evict.stop:type_name -> troupe.v1.TaskStop
-	37, // 40: troupe.plumbing.v1.Evict.mark_lost:type_name -> troupe.v1.TaskRef
-	37, // 41: troupe.plumbing.v1.Evict.violators:type_name -> troupe.v1.TaskRef
-	21, // 42: troupe.plumbing.v1.ConnectNode.node:type_name -> troupe.plumbing.v1.Provider
-	39, // 43: troupe.plumbing.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
-	40, // 44: troupe.plumbing.v1.AdoptVolumes.volumes:type_name -> troupe.v1.Volume
-	10, // 45: troupe.plumbing.v1.Plan.placements:type_name -> troupe.plumbing.v1.TaskPlacement
-	9,  // 46: troupe.plumbing.v1.Plan.moves:type_name -> troupe.plumbing.v1.Move
-	10, // 47: troupe.plumbing.v1.Move.placement:type_name -> troupe.plumbing.v1.TaskPlacement
-	41, // 48: troupe.plumbing.v1.TaskPlacement.grants:type_name -> troupe.v1.Grant
-	37, // 49: troupe.plumbing.v1.TaskPlacement.victims:type_name -> troupe.v1.TaskRef
-	42, // 50: troupe.plumbing.v1.TaskPlacement.devices:type_name -> troupe.v1.DeviceGrant
-	34, // 51: troupe.plumbing.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	43, // 52: troupe.plumbing.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	44, // 53: troupe.plumbing.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	45, // 54: troupe.plumbing.v1.EditJournal.identity:type_name -> troupe.plumbing.v1.AgentIdentity
-	46, // 55: troupe.plumbing.v1.EditJournal.put:type_name -> troupe.plumbing.v1.JournalEntry
-	47, // 56: troupe.plumbing.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	48, // 57: troupe.plumbing.v1.Changes.effects:type_name -> troupe.plumbing.v1.Effects
-	34, // 58: troupe.plumbing.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	59, // [59:59] is the sub-list for method output_type
-	59, // [59:59] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	9,  // 4: troupe.plumbing.v1.Operation.place:type_name -> troupe.plumbing.v1.Plan
+	13, // 5: troupe.plumbing.v1.Operation.report:type_name -> troupe.plumbing.v1.Report
+	22, // 6: troupe.plumbing.v1.Operation.register_node:type_name -> troupe.plumbing.v1.Provider
+	23, // 7: troupe.plumbing.v1.Operation.put_credential:type_name -> troupe.plumbing.v1.Credential
+	14, // 8: troupe.plumbing.v1.Operation.edit_entries:type_name -> troupe.plumbing.v1.EditEntries
+	15, // 9: troupe.plumbing.v1.Operation.edit_journal:type_name -> troupe.plumbing.v1.EditJournal
+	4,  // 10: troupe.plumbing.v1.Operation.evict:type_name -> troupe.plumbing.v1.Evict
+	24, // 11: troupe.plumbing.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
+	22, // 12: troupe.plumbing.v1.Operation.join_node:type_name -> troupe.plumbing.v1.Provider
+	25, // 13: troupe.plumbing.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
+	26, // 14: troupe.plumbing.v1.Operation.register_server:type_name -> troupe.plumbing.v1.Server
+	27, // 15: troupe.plumbing.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
+	8,  // 16: troupe.plumbing.v1.Operation.end_rebalance:type_name -> troupe.plumbing.v1.EndRebalance
+	28, // 17: troupe.plumbing.v1.Operation.refuse:type_name -> troupe.plumbing.v1.RefuseRequest
+	5,  // 18: troupe.plumbing.v1.Operation.connect_node:type_name -> troupe.plumbing.v1.ConnectNode
+	29, // 19: troupe.plumbing.v1.Operation.publish:type_name -> troupe.plumbing.v1.Publish
+	30, // 20: troupe.plumbing.v1.Operation.set_forwarding:type_name -> troupe.plumbing.v1.SetForwarding
+	6,  // 21: troupe.plumbing.v1.Operation.set_drivers:type_name -> troupe.plumbing.v1.SetDrivers
+	31, // 22: troupe.plumbing.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
+	7,  // 23: troupe.plumbing.v1.Operation.adopt_volumes:type_name -> troupe.plumbing.v1.AdoptVolumes
+	32, // 24: troupe.plumbing.v1.Operation.put_secret:type_name -> troupe.plumbing.v1.PutSecret
+	33, // 25: troupe.plumbing.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
+	34, // 26: troupe.plumbing.v1.Operation.record_exec:type_name -> troupe.plumbing.v1.RecordExec
+	35, // 27: troupe.plumbing.v1.Outcome.failure:type_name -> troupe.v1.Failure
+	36, // 28: troupe.plumbing.v1.Outcome.changes:type_name -> troupe.v1.Change
+	12, // 29: troupe.plumbing.v1.Outcome.refusals:type_name -> troupe.plumbing.v1.Refusal
+	37, // 30: troupe.plumbing.v1.Outcome.exec:type_name -> troupe.plumbing.v1.ExecSession
+	38, // 31: troupe.plumbing.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
+	39, // 32: troupe.plumbing.v1.Reconcile.stop:type_name -> troupe.v1.TaskStop
+	38, // 33: troupe.plumbing.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
+	38, // 34: troupe.plumbing.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
+	38, // 35: troupe.plumbing.v1.Reconcile.stop_and_hold:type_name -> troupe.v1.TaskRef
+	38, // 36: troupe.plumbing.v1.Reconcile.take_over:type_name -> troupe.v1.TaskRef
+	39, // 37: troupe.plumbing.v1.Reconcile.replace:type_name -> troupe.v1.TaskStop
+	39, // 38: troupe.plumbing.v1.Reconcile.overdue:type_name -> troupe.v1.TaskStop
+	3,  // 39: troupe.plumbing.v1.Reconcile.queue:type_name -> troupe.plumbing.v1.QueueTasks
+	38, // 40: troupe.plumbing.v1.Reconcile.recall:type_name -> troupe.v1.TaskRef
+	38, // 41: troupe.plumbing.v1.QueueTasks.behind:type_name -> troupe.v1.TaskRef
+	39, // 42: troupe.plumbing.v1.Evict.stop:type_name -> troupe.v1.TaskStop
+	38, // 43: troupe.plumbing.v1.Evict.mark_lost:type_name -> troupe.v1.TaskRef
+	38, // 44: troupe.plumbing.v1.Evict.violators:type_name -> troupe.v1.TaskRef
+	22, // 45: troupe.plumbing.v1.ConnectNode.node:type_name -> troupe.plumbing.v1.Provider
+	40, // 46: troupe.plumbing.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
+	41, // 47: troupe.plumbing.v1.AdoptVolumes.volumes:type_name -> troupe.v1.Volume
+	11, // 48: troupe.plumbing.v1.Plan.placements:type_name -> troupe.plumbing.v1.TaskPlacement
+	10, // 49: troupe.plumbing.v1.Plan.moves:type_name -> troupe.plumbing.v1.Move
+	11, // 50: troupe.plumbing.v1.Move.placement:type_name -> troupe.plumbing.v1.TaskPlacement
+	42, // 51: troupe.plumbing.v1.TaskPlacement.grants:type_name -> troupe.v1.Grant
+	38, // 52: troupe.plumbing.v1.TaskPlacement.victims:type_name -> troupe.v1.TaskRef
+	43, // 53: troupe.plumbing.v1.TaskPlacement.devices:type_name -> troupe.v1.DeviceGrant
+	35, // 54: troupe.plumbing.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	44, // 55: troupe.plumbing.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	45, // 56: troupe.plumbing.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	46, // 57: troupe.plumbing.v1.EditJournal.identity:type_name -> troupe.plumbing.v1.AgentIdentity
+	47, // 58: troupe.plumbing.v1.EditJournal.put:type_name -> troupe.plumbing.v1.JournalEntry
+	48, // 59: troupe.plumbing.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	49, // 60: troupe.plumbing.v1.Changes.effects:type_name -> troupe.plumbing.v1.Effects
+	35, // 61: troupe.plumbing.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	62, // [62:62] is the sub-list for method output_type
+	62, // [62:62] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_troupe_plumbing_v1_operations_proto_init() }
@@ -2093,7 +2186,7 @@ func file_troupe_plumbing_v1_operations_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_plumbing_v1_operations_proto_rawDesc), len(file_troupe_plumbing_v1_operations_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
