@@ -130,6 +130,19 @@ func TestARefusalNamesTheLineAndTheCause(t *testing.T) {
 	}
 }
 
+func TestWhatAProgramMayMisreadDrawsAWarning(t *testing.T) {
+	for text, want := range map[string]string{
+		"lr;n\n0.1;1\n0,2;2\n0,3;3\n": `[standard input:3: tasks get "0,2" as it is written`,
+		"a,n\nx,\"1,200.5\"\n":        `[standard input:2: tasks get "1,200.5" as it is written`,
+		"a,n\nx,1\nTotal,1\n":         "[standard input:3: looks like a row of totals",
+		"a,n\nsum,1\nx,\"1,2,3\"\n":   "[]",
+	} {
+		if list, err := read(text, header); err != nil || !strings.HasPrefix(fmt.Sprint(list.Warnings), want) {
+			t.Errorf("%q gives %v, %v", text, list.Warnings, err)
+		}
+	}
+}
+
 func FuzzTable(f *testing.F) {
 	for _, text := range []string{"a,b\n1,\"2\n3\"\n", "sep=;\nT\n\na;b\n;1\n", "a\tb\n\"\t\"\t\n", "\ufeff\n\"a\" ,b"} {
 		f.Add(text)

@@ -60,6 +60,7 @@ func readTable(file source.Position, text string, delimiter rune) (List, error) 
 		return List{}, err
 	}
 	var set Set
+	var doubts doubts
 	for r, err := range rows(file, text, layout.delimiter) {
 		if err != nil {
 			return List{}, err
@@ -70,13 +71,45 @@ func readTable(file source.Position, text string, delimiter rune) (List, error) 
 		if err := layout.check(r); err != nil {
 			return List{}, err
 		}
+		doubts.note(r)
 		if err := set.Add(item.Row(r.values[:len(format.Columns)]), tree.Field{At: r.at}); err != nil {
 			return List{}, err
 		}
 	}
 	list := set.List(tree.Field{At: file})
 	list.Format = format
+	list.Warnings = append(list.Warnings, doubts.warnings()...)
 	return list, nil
+}
+
+// doubts finds what a spreadsheet puts in a table for people, and a program may misread. Tasks get it as it is, since
+// only the table's author knows what it means.
+type doubts struct {
+	commaNumber error
+	last        row
+}
+
+var numberWithComma = source.Pattern(`^[-+]?([0-9][0-9.]*,[0-9]+|[0-9]{1,3}(,[0-9]{3})+(\.[0-9]+)?)$`)
+
+func (d *doubts) note(r row) {
+	d.last = r
+	for _, value := range r.values {
+		if d.commaNumber == nil && strings.Contains(value, ",") && numberWithComma().MatchString(value) {
+			d.commaNumber = r.at.Errorf("tasks get %s as it is written: if it is a number, most programs need it "+
+				"without a comma, and with a point before any decimals", units.Quote(value))
+		}
+	}
+}
+
+func (d *doubts) warnings() (warnings []error) {
+	if d.commaNumber != nil {
+		warnings = append(warnings, d.commaNumber)
+	}
+	totals := []string{"total", "totals", "grand total", "sum"}
+	if len(d.last.values) > 1 && slices.Contains(totals, strings.ToLower(d.last.values[0])) {
+		warnings = append(warnings, d.last.at.Errorf("looks like a row of totals, and is an item like the others"))
+	}
+	return warnings
 }
 
 // layout is a way to read a table.

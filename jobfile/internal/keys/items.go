@@ -33,8 +33,8 @@ var itemSourceKind = record("", func(s *itemSource) []descriptor {
 			"In place of `file`: the [same items as that job](pipelines.md), each once it has succeeded there."),
 	}
 }).
-	exclusive("cannot be set with the other: the items come from a file or from a job", "file", "job").
-	exclusive("cannot be set with the other: a table is made of lines", "header", "zero")
+	exclusive("the items come from a file or from a job, not both", "file", "job").
+	exclusive("header and zero cannot both be set, since a table is made of lines", "header", "zero")
 
 var delimiter = scalar(verbatim.schema, func(f tree.Field) (rune, error) {
 	value, err := itemlist.ParseDelimiter(f.Text)
