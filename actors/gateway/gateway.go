@@ -162,6 +162,10 @@ func (g *gateway) check(method *Method, caller *plumbing.Caller, request proto.M
 			return messages.Failf(invalid, "%v", err)
 		}
 	}
+	if apply, ok := request.(*messages.ApplyRequest); ok && !g.leading {
+		// An outdated leader would store the request without what it does not know.
+		return g.Registry.Snapshot().CheckLevel(apply)
+	}
 	return nil
 }
 

@@ -31,7 +31,7 @@ var methods = byRequest(
 	read(Viewer, (*gateway).getQueues),
 	read(Viewer, (*gateway).getTree),
 	external[*messages.LogsRequest](Viewer),
-	external[*messages.ListResultsRequest](Viewer),
+	read(Viewer, (*gateway).listResults),
 	read(Viewer, (*gateway).readOutput),
 
 	// ClusterService.

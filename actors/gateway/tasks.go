@@ -125,6 +125,7 @@ func infoOf(
 		Attempt: task.Attempt, Iteration: task.Iteration, Revision: task.Revision, Desired: task.Desired,
 		ExitCode: task.ExitCode, Grants: task.Grants, Restarts: task.Restarts, Devices: task.Devices, Ports: task.Ports,
 		CreatedAt: timestamp(task.CreatedAt), StartedAt: timestamp(task.StartedAt), EndedAt: timestamp(task.EndedAt),
+		Result: task.Result,
 	}
 	if !task.Ended() {
 		info.Health = task.Health
@@ -142,8 +143,5 @@ func infoOf(
 }
 
 func nodeName(snapshot *registry.Snapshot, node uint64) string {
-	if provider := snapshot.Provider(node); provider != nil {
-		return provider.Name
-	}
-	return "removed-" + strconv.FormatUint(node, 10)
+	return snapshot.NodeName(node)
 }

@@ -16,6 +16,9 @@ import (
 
 // apply stores a request that has passed validate.ApplyRequest.
 func (w *Writer) apply(request *messages.ApplyRequest, outcome *plumbing.Outcome) *messages.Failure {
+	if failure := w.live.CheckLevel(request); failure != nil {
+		return failure
+	}
 	if failure := w.checkJobNames(request); failure != nil {
 		return failure
 	}
@@ -141,7 +144,9 @@ func changeOf(service *plumbing.Service, spec *messages.ServiceSpec, action stri
 
 // nextIteration reruns a job, or replaces every task of a service.
 func (w *Writer) nextIteration(service *plumbing.Service) {
+	w.recordEndedRun(service)
 	service.Iteration++
+	service.HasExpiredSlots, service.StaleAfter = false, ""
 	service.OldestKept = service.Iteration
 	w.reopen(service)
 	w.forgetSlots(service.Id, 0)
@@ -149,6 +154,7 @@ func (w *Writer) nextIteration(service *plumbing.Service) {
 
 func (w *Writer) reopen(service *plumbing.Service) {
 	service.Outcome, service.StartedAt, service.EndedAt = noOutcome, w.now, 0
+	service.Expired = false
 }
 
 // storeService stores a user's change to a service, which is the caller's own copy. Old is nil for a new one.
@@ -168,6 +174,9 @@ func (w *Writer) storeService(service *plumbing.Service, old, spec *messages.Ser
 		revision.Minor = old != nil && old.Itemised == spec.Itemised && proto.Equal(withScaleOf(old, spec), spec)
 		w.recordSecrets(revision, old)
 		revisionTable.Put(w.tx, revision)
+		if featureOfLevel(spec) != "" {
+			w.raiseLevel()
+		}
 	}
 	if spec.Schedule != nil && (old.GetStopped() || !proto.Equal(old.GetSchedule(), spec.Schedule)) {
 		service.LastTick = max(service.LastTick, w.now)

@@ -38,12 +38,13 @@ func (w *Writer) recordGangPlacement(gang *ServiceView) {
 // recordGangEnd finishes all the slots together: when the last member succeeds, or the first does not.
 func (w *Writer) recordGangEnd(gang *ServiceView, task *messages.Task) {
 	if w.live.GangPlacement(gang.Id).GetBroken() && task.Node != 0 {
+		w.completeResult(task)
 		return
 	}
 	if finishes(task, gang.Spec) {
 		for slot := uint64(0); gang.Current.Active() == 0 && slot < gang.Slots; slot++ {
 			attemptsTable.Delete(w.tx, w.live.Attempts(gang.Id, slot))
-			w.markSlot(gang.Id, slot, succeeded)
+			w.finishSlot(gang, slot, succeeded, w.live.LastTask(gang.Id, slot))
 		}
 		return
 	}
@@ -53,7 +54,9 @@ func (w *Writer) recordGangEnd(gang *ServiceView, task *messages.Task) {
 	outcome := w.live.SlotOutcome(gang.Id, task.Slot)
 	attempts := w.live.Attempts(gang.Id, task.Slot)
 	for slot := range gang.Slots {
-		w.markSlot(gang.Id, slot, outcome)
+		if outcome != noOutcome && slot != task.Slot {
+			w.finishSlot(gang, slot, outcome, w.live.LastTask(gang.Id, slot))
+		}
 		if attempts != nil && slot != task.Slot {
 			w.setAttempts(gang.Id, slot, attempts)
 		}

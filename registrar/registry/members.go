@@ -60,6 +60,10 @@ func (w *Writer) registerServer(server *plumbing.Server) *messages.Failure {
 				"another server is named %s: use another name, or remove that server", other.Name)
 		}
 	}
+	if old == nil && len(w.live.Servers()) > 0 {
+		// A server that joins has no level until it has started, and must not take features from the others.
+		w.raiseLevel()
+	}
 	next := proto.CloneOf(server)
 	next.RemovedAt = 0
 	if !proto.Equal(old, next) {

@@ -248,7 +248,7 @@ func checkDerived(t tester, s *Snapshot) {
 		for slot := range min(service.SlotLimit, 1100) {
 			outcomes[s.SlotOutcome(service.Id, slot)]++
 		}
-		done[key{a: service.Id}] = slotCounts{service.SlotLimit, outcomes[succeeded], outcomes[failed]}
+		done[key{a: service.Id}] = slotCounts{service.SlotLimit, outcomes[succeeded], outcomes[failed], 0}
 		if view := s.ServiceView(service.Id); !view.Spec.IsGlobal() {
 			equal(t, "open slots", view.OpenSlotCount(), int64(len(slices.Collect(view.OpenSlots(0)))))
 		}

@@ -55,6 +55,7 @@ func (w *Writer) removeProvider(provider *plumbing.Provider) {
 		oldest := tombstoneTable.First(w.live.db)
 		w.editMeta().TombstoneFloor = max(w.live.Meta().GetTombstoneFloor(), oldest.Provider.Id)
 		tombstoneTable.Delete(w.tx, oldest)
+		w.forgetNodeOfServices(oldest.Provider.Id)
 	}
 	w.event(providerName(provider).scope+".removed", "", provider.Name, "%s lost", units.Count(lost, "task"))
 }

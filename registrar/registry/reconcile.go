@@ -24,6 +24,9 @@ func (w *Writer) reconcile(pass *plumbing.Reconcile) *messages.Failure {
 	if pass.Tick != 0 {
 		return w.tick(view, pass.Tick)
 	}
+	if pass.Expire != 0 {
+		return w.expire(view, pass.Expire)
+	}
 	for _, stop := range pass.Stop {
 		task := w.ownTask(service, stop.Task)
 		if !view.awaitsSuccessor(task, stop.Reason) && !view.regainedSlot(task, stop.Reason) {
@@ -167,7 +170,7 @@ func (w *Writer) buildTask(service *ServiceView, slot uint64, revision, iteratio
 		State: taskNew, Desired: desireRun, CreatedAt: w.now,
 	}
 	if service.Spec.Itemised {
-		task.Item = w.live.item(service.Id, slot)
+		task.Item = w.live.Item(service.Id, slot)
 	}
 	if at, _ := service.NotBefore(slot); at > w.now {
 		task.Desired = desireHold
@@ -207,6 +210,8 @@ func (w *Writer) purge(service *plumbing.Service) *messages.Failure {
 	for _, revision := range slices.Collect(w.live.Revisions(service.Id)) {
 		w.deleteRevision(revision)
 	}
+	endedRunTable.DeleteAll(w.tx, endedRunTable.Group(w.live.db, key{a: service.Id}))
+	serviceNodeTable.DeleteAll(w.tx, serviceNodeTable.Group(w.live.db, key{a: service.Id}))
 	gangTable.Delete(w.tx, w.live.GangPlacement(service.Id))
 	serviceTable.Delete(w.tx, service)
 	return nil

@@ -35,9 +35,21 @@ func (w *Writer) report(report *plumbing.Report, outcome *plumbing.Outcome) {
 		}
 		if isNew(task, status) {
 			w.noteForeignPorts(task, status.PortsInUse)
-			w.applyStatus(task, status)
+			w.applyStatus(task, w.live.withoutFalseSuccess(task, status))
 		}
 	}
+}
+
+// withoutFalseSuccess makes a task lost if it has succeeded without storing its outputs, as one has that an agent
+// adopted without a journal.
+func (s *Snapshot) withoutFalseSuccess(task *messages.Task, status *messages.TaskStatus) *messages.TaskStatus {
+	lacksFiles := status.State == taskSucceeded && len(status.Result.GetFiles()) == 0
+	if !lacksFiles || len(s.taskSpec(task).GetTemplate().GetOutputs()) == 0 {
+		return status
+	}
+	status = proto.CloneOf(status)
+	status.State, status.Reason = taskLost, "its outputs were not stored"
+	return status
 }
 
 // isNew reports whether a status tells anything that is not stored yet. A task that has no node can only fail.
@@ -47,7 +59,7 @@ func isNew(task *messages.Task, status *messages.TaskStatus) bool {
 		return false
 	}
 	return status.State > task.State || status.State == task.State &&
-		(status.Restarts > task.Restarts || changesHealth(task, status) || changesStartReason(task, status))
+		(status.Restarts > task.Restarts || changesHealth(task, status) || changesProgress(task, status))
 }
 
 // changesHealth reports whether a status has a new result of a running task's health check.
@@ -58,10 +70,13 @@ func changesHealth(task *messages.Task, status *messages.TaskStatus) bool {
 		(status.Health != task.Health || task.LiveAndWanted() && reasonOf(status) != task.Reason)
 }
 
-// changesStartReason reports whether a status says something new about how a task's start is going.
-func changesStartReason(task *messages.Task, status *messages.TaskStatus) bool {
+// changesProgress reports whether a status says something new about how a task's start is going, or about what
+// holds it up as it runs. The reason of a health check is not cleared by a status without one.
+func changesProgress(task *messages.Task, status *messages.TaskStatus) bool {
 	early := status.State == taskAssigned || status.State == taskStarting
-	return early && task.LiveAndWanted() && reasonOf(status) != task.Reason
+	heldUp := status.State == taskRunning && status.Health == noHealthCheck &&
+		(task.Health == noHealthCheck || status.Reason != "")
+	return (early || heldUp) && task.LiveAndWanted() && reasonOf(status) != task.Reason
 }
 
 func reasonOf(status *messages.TaskStatus) string {
@@ -81,6 +96,7 @@ func (w *Writer) applyStatus(old *messages.Task, status *messages.TaskStatus) {
 	switch {
 	case task.Ended():
 		task.EndedAt, task.ExitCode = cmp.Or(status.EndedAt, w.now), status.ExitCode
+		task.Result = status.Result
 		// Whoever asked for a stop knows why better than the node does.
 		if task.State != taskStopped || old.Desired != desireStop || old.Reason == "" {
 			task.Reason = reasonOf(status)
@@ -90,7 +106,10 @@ func (w *Writer) applyStatus(old *messages.Task, status *messages.TaskStatus) {
 			task.Reason = ""
 		}
 		w.noteHealth(old, task, status)
-	case changesStartReason(task, status):
+		if changesProgress(task, status) {
+			task.Reason = reasonOf(status)
+		}
+	case changesProgress(task, status):
 		task.Reason = reasonOf(status)
 	}
 	taskTable.Put(w.tx, task)
@@ -122,6 +141,10 @@ func (w *Writer) noteHealth(old, task *messages.Task, status *messages.TaskStatu
 // recordEnd records what an ended task means for its slot.
 func (w *Writer) recordEnd(task *messages.Task) {
 	service := w.live.ServiceView(task.Service)
+	w.recordNodeOf(service, task)
+	if task.Superseded {
+		return
+	}
 	// A job's slots beyond its count count too, since scaling up brings them back.
 	counted := service.HasSlot(task.Slot) || service.Spec.IsJob() && !service.Spec.Itemised
 	if task.Iteration != service.Iteration {
@@ -176,7 +199,7 @@ func (w *Writer) recordSlotEnd(service *ServiceView, task *messages.Task) {
 		}
 	case finishes(task, service.Spec):
 		attemptsTable.Delete(w.tx, stored)
-		w.markSlot(task.Service, task.Slot, succeeded)
+		w.finishSlot(service, task.Slot, succeeded, task)
 	default:
 		w.spendAttempt(service, task)
 	}
@@ -196,7 +219,7 @@ func (w *Writer) spendAttempt(service *ServiceView, task *messages.Task) {
 	attempts := w.copyOfAttempts(task)
 	again, next := w.countAttempt(service.Spec.Restart, task, attempts)
 	if !again {
-		w.markSlot(task.Service, task.Slot, outcome)
+		w.finishSlot(service, task.Slot, outcome, task)
 	}
 	attemptsTable.Put(w.tx, attempts)
 	w.eventOf(service, kind, "%s, attempt %d: %s; %s", describe.Slot(task), task.Attempt, describe.End(task), next)

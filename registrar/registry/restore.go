@@ -43,6 +43,8 @@ func (w *Writer) BeginEpoch(version uint64, now time.Time) *Snapshot {
 	}
 	lastEvent := meta.LastEvent
 	meta.Writer = ""
+	meta.SkippedServices = append(meta.SkippedServices, &plumbing.IDRange{First: meta.LastService + 1, Last: base})
+	meta.LastResult = serialFloor + base
 	meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent = base, base, base, base
 
 	lease := int64(minLease)

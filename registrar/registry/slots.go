@@ -2,20 +2,19 @@ package registry
 
 import (
 	"iter"
-	"maps"
 	"math/bits"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/plumbing"
-	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
 const (
 	slotsPerPage = 1024
 	wordBits     = 64
+	wordsPerPage = slotsPerPage / wordBits
 )
 
 // slotCounts counts the slots of a service that will get no more tasks in this iteration.
@@ -24,6 +23,70 @@ type slotCounts struct {
 	// job down and up again repeats nothing.
 	limit             uint64
 	succeeded, failed int64
+	// blocked counts those of the failed slots that did not run.
+	blocked int64
+}
+
+// pageBits has a bit for each slot of a page of progress.
+type pageBits [wordsPerPage]uint64
+
+// bitsOf returns the slots that are in any of the sets.
+func bitsOf(sets ...[]uint64) (all pageBits) {
+	for _, words := range sets {
+		for i, word := range words {
+			all[i] |= word
+		}
+	}
+	return all
+}
+
+func (b pageBits) and(other pageBits) pageBits {
+	for i := range b {
+		b[i] &= other[i]
+	}
+	return b
+}
+
+func (b pageBits) not() pageBits {
+	for i := range b {
+		b[i] = ^b[i]
+	}
+	return b
+}
+
+// slots visits the slots of a page whose bits are set, from the given slot on.
+func (b pageBits) slots(page, from uint64) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		for i, word := range b {
+			for ; word != 0; word &= word - 1 {
+				slot := page*slotsPerPage + uint64(i*wordBits+bits.TrailingZeros64(word))
+				if slot >= from && !yield(slot) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (s *Snapshot) progress(service, page uint64) *plumbing.ProgressPage {
+	return progressTable.Get(s.db, key{a: service, b: page})
+}
+
+func finishedIn(page *plumbing.ProgressPage) pageBits {
+	return bitsOf(page.GetSucceeded(), page.GetFailed())
+}
+
+// FinishedSlots visits the slots that have finished in this iteration, from the given one on.
+func (v *ServiceView) FinishedSlots(from uint64) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		for page := range progressTable.Group(v.snapshot.db, key{a: v.Id, b: from / slotsPerPage}) {
+			for slot := range finishedIn(page).slots(page.Page, from) {
+				if slot >= v.SlotLimit || !yield(slot) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func hasBit(words []uint64, slot uint64) bool {
@@ -36,7 +99,7 @@ func withBit(words []uint64, slot uint64, on bool) []uint64 {
 	if hasBit(words, slot) == on {
 		return words
 	}
-	next := make([]uint64, slotsPerPage/wordBits)
+	next := make([]uint64, wordsPerPage)
 	copy(next, words)
 	next[slot%slotsPerPage/wordBits] ^= 1 << (slot % wordBits)
 	for len(next) > 0 && next[len(next)-1] == 0 {
@@ -62,12 +125,13 @@ func (c *slotCounts) add(page *plumbing.ProgressPage, sign int64) {
 	}
 	c.succeeded += sign * belowLimit(page.GetSucceeded())
 	c.failed += sign * belowLimit(page.GetFailed())
+	c.blocked += sign * belowLimit(page.GetBlocked())
 }
 
 // SlotOutcome returns succeeded or failed for a slot that has finished in this iteration, and the
 // zero state for any other.
 func (s *Snapshot) SlotOutcome(service, slot uint64) messages.ServiceState {
-	page := progressTable.Get(s.db, key{a: service, b: slot / slotsPerPage})
+	page := s.progress(service, slot/slotsPerPage)
 	switch {
 	case hasBit(page.GetSucceeded(), slot):
 		return succeeded
@@ -77,16 +141,25 @@ func (s *Snapshot) SlotOutcome(service, slot uint64) messages.ServiceState {
 	return noOutcome
 }
 
+// markSlot sets a slot's outcome. One that is open again loses its result.
 func (w *Writer) markSlot(service, slot uint64, outcome messages.ServiceState) {
 	if w.live.SlotOutcome(service, slot) == outcome {
 		return
 	}
-	old := progressTable.Get(w.live.db, key{a: service, b: slot / slotsPerPage})
+	w.putMarks(service, slot, outcome, false)
+	if outcome == noOutcome {
+		w.putResult(service, slot, 0, nil)
+	}
+}
+
+func (w *Writer) putMarks(service, slot uint64, outcome messages.ServiceState, blocked bool) {
+	old := w.live.progress(service, slot/slotsPerPage)
 	w.putProgress(&plumbing.ProgressPage{
 		Service:   service,
 		Page:      slot / slotsPerPage,
 		Succeeded: withBit(old.GetSucceeded(), slot, outcome == succeeded),
 		Failed:    withBit(old.GetFailed(), slot, outcome == failed),
+		Blocked:   withBit(old.GetBlocked(), slot, blocked),
 	})
 }
 
@@ -98,8 +171,10 @@ func (w *Writer) putProgress(page *plumbing.ProgressPage) {
 	}
 }
 
-// forgetSlots makes a service's slots, from the given one on, as if they had never run.
+// forgetSlots makes a service's slots, from the given one on, as if they had never run. A job's are forgotten only
+// all together.
 func (w *Writer) forgetSlots(service, from uint64) {
+	w.dropResults(service)
 	for _, page := range slices.Collect(progressTable.Group(w.live.db, key{a: service, b: from / slotsPerPage})) {
 		if page.Page*slotsPerPage >= from {
 			progressTable.Delete(w.tx, page)
@@ -118,12 +193,17 @@ func (w *Writer) forgetSlots(service, from uint64) {
 // keep counting, so that no two share a number.
 func (w *Writer) resetFailedSlots(service uint64) {
 	for _, page := range slices.Collect(progressTable.Group(w.live.db, key{a: service})) {
+		for slot := range bitsOf(page.Failed).slots(page.Page, 0) {
+			w.putResult(service, slot, 0, nil)
+		}
 		if len(page.Failed) > 0 {
 			w.putProgress(&plumbing.ProgressPage{Service: service, Page: page.Page, Succeeded: page.Succeeded})
 		}
 	}
 	for _, old := range slices.Collect(attemptsTable.Group(w.live.db, key{a: service})) {
-		attemptsTable.Put(w.tx, &plumbing.Attempts{Service: service, Slot: old.Slot, Runs: old.Runs})
+		attemptsTable.Put(w.tx, &plumbing.Attempts{
+			Service: service, Slot: old.Slot, Runs: old.Runs, MemoryBytes: old.MemoryBytes,
+		})
 	}
 }
 
@@ -139,120 +219,9 @@ func (s *Snapshot) FirstFailure(service uint64) *messages.Task {
 		}
 	}
 	for page := range progressTable.Group(s.db, key{a: service}) {
-		for i, word := range page.Failed {
-			if word != 0 {
-				return s.LastTask(service, page.Page*slotsPerPage+uint64(i*wordBits+bits.TrailingZeros64(word)))
-			}
+		for slot := range bitsOf(page.Failed).and(bitsOf(page.Blocked).not()).slots(page.Page, 0) {
+			return s.LastTask(service, slot)
 		}
 	}
 	return nil
-}
-
-const itemsPerPage = 256
-
-// item returns a slot's item, or nothing if it has none.
-func (s *Snapshot) item(service, slot uint64) string {
-	items := itemTable.Get(s.db, key{a: service, b: slot / itemsPerPage}).GetItems()
-	if at := slot % itemsPerPage; at < uint64(len(items)) {
-		return items[at]
-	}
-	return ""
-}
-
-// Items visits a service's items, by slot.
-func (s *Snapshot) Items(service uint64) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for page := range itemTable.Group(s.db, key{a: service}) {
-			for _, item := range page.Items {
-				if item != "" && !yield(item) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// hasItems reports whether these are the service's items, in any order.
-func (s *Snapshot) hasItems(service *plumbing.Service, items []string) bool {
-	return slices.Equal(slices.Sorted(s.Items(service.Id)), slices.Compact(slices.Sorted(slices.Values(items))))
-}
-
-func setOf[T comparable](list []T) map[T]bool {
-	set := make(map[T]bool, len(list))
-	for _, member := range list {
-		set[member] = true
-	}
-	return set
-}
-
-// setItems makes the items those of the service, which is the caller's own copy, and reports whether
-// that changed anything. An item that stays keeps its slot, and a new one gets a slot never used,
-// so that it cannot inherit another's task or outcome.
-func (w *Writer) setItems(service *plumbing.Service, items []string) bool {
-	unseen := setOf(items)
-	service.Slots = uint64(len(unseen))
-
-	edited := make(map[uint64][]string)
-	assign := func(slot uint64, item string) {
-		number := slot / itemsPerPage
-		if edited[number] == nil {
-			edited[number] = make([]string, itemsPerPage)
-			copy(edited[number], itemTable.Get(w.live.db, key{a: service.Id, b: number}).GetItems())
-		}
-		edited[number][slot%itemsPerPage] = item
-	}
-	for page := range itemTable.Group(w.live.db, key{a: service.Id}) {
-		for i, item := range page.Items {
-			if slot := page.Page*itemsPerPage + uint64(i); item != "" && !unseen[item] {
-				assign(slot, "")
-				w.markSlot(service.Id, slot, noOutcome)
-				attemptsTable.Delete(w.tx, w.live.Attempts(service.Id, slot))
-			}
-			delete(unseen, item)
-		}
-	}
-	for _, item := range items {
-		if unseen[item] {
-			delete(unseen, item)
-			assign(service.SlotLimit, item)
-			service.SlotLimit++
-		}
-	}
-
-	for _, number := range slices.Sorted(maps.Keys(edited)) {
-		page := &plumbing.ItemPage{Service: service.Id, Page: number, Items: edited[number]}
-		for len(page.Items) > 0 && page.Items[len(page.Items)-1] == "" {
-			page.Items = page.Items[:len(page.Items)-1]
-		}
-		if len(page.Items) == 0 {
-			itemTable.Delete(w.tx, page)
-		} else {
-			itemTable.Put(w.tx, page)
-		}
-	}
-	return len(edited) > 0
-}
-
-func (w *Writer) dropItems(service *plumbing.Service) {
-	itemTable.DeleteAll(w.tx, itemTable.Group(w.live.db, key{a: service.Id}))
-	service.SlotLimit, service.Slots = 0, 0
-}
-
-// changeItems does what applying the service with the changed list would.
-func (w *Writer) changeItems(
-	service *ServiceView, action *messages.Action, by string,
-) (*messages.Change, *messages.Failure) {
-	if !service.Spec.Itemised {
-		return nil, messages.Failf(conflict, "%s has no items: give it a list under each", service.Name)
-	}
-	named := setOf(action.Items)
-	items := slices.DeleteFunc(slices.Collect(w.live.Items(service.Id)), func(item string) bool { return named[item] })
-	if action.Verb == messages.Verb_VERB_ADD_ITEMS {
-		items = append(items, action.Items...)
-	}
-	if limit := validate.MaxSlots(service.Spec); len(items) > limit {
-		return nil, messages.Failf(conflict, "%s would have %d items, and the limit is %d", service.Name,
-			len(items), limit)
-	}
-	return w.applyService(&messages.ServiceDeclaration{Spec: service.Spec, Items: items, Source: service.Source}, by)
 }

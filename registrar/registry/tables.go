@@ -21,6 +21,12 @@ var metaTable = table.New(schema, kind[key, *plumbing.Meta]{
 	Stub: func(*plumbing.Meta) *plumbing.Meta { return &plumbing.Meta{} },
 })
 
+var levelTable = table.New(schema, kind[key, *plumbing.Level]{
+	List: func(o *plumbing.Objects) *[]*plumbing.Level { return &o.Levels },
+	Key:  func(*plumbing.Level) key { return key{} },
+	Stub: func(*plumbing.Level) *plumbing.Level { return &plumbing.Level{} },
+})
+
 var serviceTable = table.New(schema, kind[key, *plumbing.Service]{
 	List:   func(o *plumbing.Objects) *[]*plumbing.Service { return &o.Services },
 	Key:    func(v *plumbing.Service) key { return key{a: v.Id} },
@@ -52,7 +58,33 @@ var progressTable = table.New(schema, kind[key, *plumbing.ProgressPage]{
 		return &plumbing.ProgressPage{Service: v.Service, Page: v.Page}
 	},
 	Derive: deriveProgress,
-	Size:   func(v *plumbing.ProgressPage) int { return 16 + 8*(len(v.Succeeded)+len(v.Failed)) },
+	Size:   func(v *plumbing.ProgressPage) int { return 16 + 8*(len(v.Succeeded)+len(v.Failed)+len(v.Blocked)) },
+})
+
+var resultTable = table.New(schema, kind[key, *plumbing.ResultPage]{
+	List: func(o *plumbing.Objects) *[]*plumbing.ResultPage { return &o.ResultPages },
+	Key:  func(v *plumbing.ResultPage) key { return key{a: v.Service, b: v.Page} },
+	Stub: func(v *plumbing.ResultPage) *plumbing.ResultPage {
+		return &plumbing.ResultPage{Service: v.Service, Page: v.Page}
+	},
+	Derive: deriveResults,
+	Size:   sizeOfResults,
+})
+
+var endedRunTable = table.New(schema, kind[key, *plumbing.EndedRun]{
+	List: func(o *plumbing.Objects) *[]*plumbing.EndedRun { return &o.EndedRuns },
+	Key:  func(v *plumbing.EndedRun) key { return key{a: v.Service, b: uint64(v.Iteration)} },
+	Stub: func(v *plumbing.EndedRun) *plumbing.EndedRun {
+		return &plumbing.EndedRun{Service: v.Service, Iteration: v.Iteration}
+	},
+})
+
+var serviceNodeTable = table.New(schema, kind[key, *plumbing.ServiceNode]{
+	List: func(o *plumbing.Objects) *[]*plumbing.ServiceNode { return &o.ServiceNodes },
+	Key:  func(v *plumbing.ServiceNode) key { return key{a: v.Service, b: v.Node} },
+	Stub: func(v *plumbing.ServiceNode) *plumbing.ServiceNode {
+		return &plumbing.ServiceNode{Service: v.Service, Node: v.Node}
+	},
 })
 
 var attemptsTable = table.New(schema, kind[key, *plumbing.Attempts]{
@@ -72,6 +104,7 @@ var taskTable = table.New(schema, kind[key, *messages.Task]{
 	Derive: deriveTask,
 	Size: func(v *messages.Task) int {
 		listed := len(v.Grants) + len(v.Devices) + len(v.Ports) + len(v.Handover.GetVictims())
+		listed += 2*len(v.Inputs) + int(count(v.Result != nil))
 		return 32 + 28*int(count(v.Node != 0)) + len(v.Item) + len(v.Reason) + 32*listed
 	},
 })

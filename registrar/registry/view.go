@@ -16,8 +16,9 @@ type ServiceView struct {
 	Spec *messages.ServiceSpec
 	// Current counts the tasks of this iteration, and All those of earlier ones too.
 	Current, All TaskCounts
-	// Succeeded and Failed count slots.
-	Succeeded, Failed int64
+	// Succeeded and Failed count slots. Blocked counts those of the failed ones that did not run, because a slot that
+	// they need has failed.
+	Succeeded, Failed, Blocked int64
 
 	snapshot *Snapshot
 	// comparedReason caches why the tasks of comparedRevision cannot be updated in place.
@@ -34,7 +35,7 @@ func (s *Snapshot) ServiceView(id uint64) *ServiceView {
 	v := &ServiceView{Service: service, Spec: s.Spec(service), snapshot: s}
 	v.Current, v.All = s.TaskCounts(service)
 	finished := finishedSlots.Get(s.db, key{a: id})
-	v.Succeeded, v.Failed = finished.succeeded, finished.failed
+	v.Succeeded, v.Failed, v.Blocked = finished.succeeded, finished.failed, finished.blocked
 	return v
 }
 
@@ -52,7 +53,7 @@ func (v *ServiceView) HasSlot(slot uint64) bool {
 	case v.Spec.IsGlobal():
 		return v.coversNode(v.snapshot.NodeResources(slot))
 	case v.Spec.Itemised:
-		return v.snapshot.item(v.Id, slot) != ""
+		return v.snapshot.Item(v.Id, slot) != ""
 	}
 	return slot < v.SlotLimit
 }
@@ -74,30 +75,30 @@ func (v *ServiceView) IsOpen(slot uint64) bool {
 }
 
 // OpenSlots visits the open slots from the given one on, whether or not they have a task.
-func (v *ServiceView) OpenSlots(from uint64) iter.Seq[uint64] {
+func (v *ServiceView) OpenSlots(from uint64) iter.Seq[uint64] { return v.openSlots(from, nil) }
+
+// openSlots visits those of the open slots that have succeeded in all the given jobs.
+func (v *ServiceView) openSlots(from uint64, upstream []*ServiceView) iter.Seq[uint64] {
 	s := v.snapshot
 	return func(yield func(uint64) bool) {
-		offer := func(slot uint64) bool {
-			return slot < from || s.SlotOutcome(v.Id, slot) != noOutcome || yield(slot)
-		}
-		switch {
-		case v.Spec.IsGlobal():
-			for resources := range nodeResources.From(s.db, key{a: from}) {
-				if v.coversNode(resources) && !offer(resources.ID) {
+		if v.Spec.IsGlobal() {
+			for node := range nodeResources.From(s.db, key{a: from}) {
+				if v.coversNode(node) && s.SlotOutcome(v.Id, node.ID) == noOutcome && !yield(node.ID) {
 					return
 				}
 			}
-		case v.Spec.Itemised:
-			for page := range itemTable.Group(s.db, key{a: v.Id, b: from / itemsPerPage}) {
-				for i, item := range page.Items {
-					if item != "" && !offer(page.Page*itemsPerPage+uint64(i)) {
-						return
-					}
-				}
+			return
+		}
+		for page := from / slotsPerPage; page*slotsPerPage < v.SlotLimit; page++ {
+			open := finishedIn(s.progress(v.Id, page)).not()
+			for _, job := range upstream {
+				open = open.and(bitsOf(s.progress(job.Id, page).GetSucceeded()))
 			}
-		default:
-			for slot := from; slot < v.SlotLimit; slot++ {
-				if !offer(slot) {
+			if open == (pageBits{}) || v.Spec.Itemised && !s.hasItemsIn(v.Id, page) {
+				continue
+			}
+			for slot := range open.slots(page, from) {
+				if slot >= v.SlotLimit || v.HasSlot(slot) && !yield(slot) {
 					return
 				}
 			}
@@ -120,7 +121,7 @@ func (v *ServiceView) OpenSlotCount() int64 {
 }
 
 func (v *ServiceView) reachedMaxFailures() bool {
-	return v.Spec.MaxFailures > 0 && v.Failed >= int64(v.Spec.MaxFailures)
+	return v.Spec.MaxFailures > 0 && v.Failed-v.Blocked >= int64(v.Spec.MaxFailures)
 }
 
 // MayStartTasks reports whether the service may start tasks at all.

@@ -163,7 +163,7 @@ func (v *ServiceView) hasOwnVolumes(slot uint64) bool {
 
 // taskOfSlot returns a task with only the fields that decide which volumes it mounts.
 func (v *ServiceView) taskOfSlot(slot uint64) *messages.Task {
-	return &messages.Task{Slot: slot, Item: v.snapshot.item(v.Id, slot)}
+	return &messages.Task{Slot: slot, Item: v.snapshot.Item(v.Id, slot)}
 }
 
 // makeVolume ties a volume to a task's node, unless it exists. That comes before the node hears of the task, since

@@ -26,6 +26,8 @@ const (
 	passLimit = 4096
 	// clockCheck bounds a wait for a scheduled run, since timers do not follow a wall clock that is set or suspended.
 	clockCheck = time.Minute
+	// expiryCheck does the same for the wait until output expires.
+	expiryCheck = time.Hour
 	// noSlot is the value of a cursor that has passed every slot.
 	noSlot    = math.MaxUint64
 	noOutcome = messages.ServiceState_SERVICE_STATE_UNSPECIFIED
@@ -131,7 +133,10 @@ func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *
 	}
 
 	p.checkSchedule()
-	if changes.Tick != 0 {
+	if changes.Tick == 0 {
+		p.checkExpiry()
+	}
+	if changes.Tick != 0 || changes.Expire != 0 {
 		return changes, time.Time{}
 	}
 	if complete := p.examineAll(); complete {
@@ -194,6 +199,17 @@ func (p *pass) checkSchedule() {
 	case job.Outcome != noOutcome || job.FinalOutcome() == noOutcome:
 		// Otherwise the last run is over, and its outcome is stored first.
 		p.changes.Tick = p.now
+	}
+}
+
+// checkExpiry makes the pass an expiry of the job's output, if one is due.
+func (p *pass) checkExpiry() {
+	switch due := p.service.NextExpiry(); {
+	case due == 0 || p.dryRun:
+	case due > p.now:
+		p.wakeAt(min(due, p.now+int64(expiryCheck)))
+	default:
+		p.changes.Expire = p.now
 	}
 }
 

@@ -50,12 +50,17 @@ func (p *pass) examine(slot uint64) {
 		keep -= max(active, 1)
 	}
 	failed := p.snapshot.SlotOutcome(p.serviceID, slot) == messages.ServiceState_SERVICE_STATE_FAILED
+	// The results of a gang are made from its tasks, once the last of them has succeeded.
+	awaitsGang := open && active == 0 && p.service.Spec.Gang && p.service.Spec.IsJob() && p.inputs.mayStart
+	if awaitsGang {
+		keep = max(keep, 1)
+	}
 	for i, task := range ended {
 		switch age := len(ended) - i; {
 		case age > keep:
 			p.prunable.Delete(task.Id)
 			p.changes.Prune = append(p.changes.Prune, task.Ref())
-		case age > 1 || !failed:
+		case age > 1 || !failed && !awaitsGang:
 			p.prunable.Set(task.Id, slot)
 		default:
 			// A successor may have ended, and been listed, before the task that failed the slot.

@@ -47,7 +47,7 @@ func (c *cluster) startMembers(count int) {
 		m.start()
 		c.server = c.members[0].server
 		call[*plumbing.RegisterServerResponse](c, &plumbing.RegisterServerRequest{
-			Server: &plumbing.Server{Key: m.name, Name: m.name, Address: m.name},
+			Server: &plumbing.Server{Key: m.name, Name: m.name, Address: m.name, Level: plumbing.CurrentLevel},
 		})
 	}
 	c.server = c.members[count-1].server

@@ -41,7 +41,7 @@ func (c *cluster) bootstrap() {
 
 func (c *cluster) registerServers() {
 	for _, m := range c.servers {
-		server := &plumbing.Server{Key: m.name, Name: m.name, Address: m.name}
+		server := &plumbing.Server{Key: m.name, Name: m.name, Address: m.name, Level: plumbing.CurrentLevel}
 		c.awaitAt(c.election.leader, m.name+" registers", &plumbing.RegisterServerRequest{Server: server})
 	}
 }
