@@ -97,6 +97,7 @@ func (t *task) ownStop(state messages.TaskState, reason string) *stopRequest {
 
 // stop begins to stop a task, unless that has begun.
 func (k *keeper) stop(t *task, s *stopRequest) {
+	t.stopWaitingForRoom()
 	if t.stop != nil || !t.active() {
 		return
 	}
@@ -105,9 +106,6 @@ func (k *keeper) stop(t *task, s *stopRequest) {
 		k.endUnstarted(t, s.state, s.reason)
 	case t.lifecycle != nil:
 		t.stop = s
-		if t.sandbox != nil {
-			t.sandbox.output.stopWaiting()
-		}
 		close(t.lifecycle.stopping)
 	case t.main == nil:
 		t.stop = s // startPlain sends the signal as soon as there is a process
@@ -132,7 +130,7 @@ func (k *keeper) killTask(t *task, reason string) {
 
 // stopPlain stops a task that has no hooks and no sidecars.
 func (k *keeper) stopPlain(t *task, s *stopRequest) {
-	t.sandbox.output.stopWaiting()
+	t.stopWaitingForRoom()
 	// A process that has exited keeps its own result, even if it is not reaped yet.
 	if !t.main.exited() {
 		var exit reaped
@@ -234,6 +232,7 @@ func (k *keeper) endUnstarted(t *task, state messages.TaskState, reason string) 
 
 // end gives a live task its final status.
 func (k *keeper) end(t *task, status *messages.TaskStatus) {
+	t.noteOutput(status)
 	k.publish(t, status)
 	t.usage.Stop()
 	defer close(t.done)
