@@ -103,7 +103,7 @@ func (c *Client) Close() {
 		server.writes.closeIdle()
 	}
 	c.transport.CloseIdleConnections()
-	c.blobs.Close()
+	_ = c.blobs.Close() // It does not fail.
 }
 
 // interceptUnary makes every unary call with retries, and sends small writes on a stream where it can.

@@ -42,6 +42,8 @@ type Config struct {
 	// HealthListen, if set, is where health and readiness checks are answered in plain HTTP.
 	HealthListen string
 	Etcd         Etcd
+	// Blobs is the URL of a server's bucket, or "disks". By default it is what it was before, or else "disks".
+	Blobs string
 	// Node is nil for a server that runs no tasks.
 	Node *Node
 	Host Host
@@ -64,6 +66,10 @@ type Node struct {
 	Engines []string
 	// Lossless makes tasks wait for the readers of their output.
 	Lossless bool
+	// CacheBytes is the room for the inputs that tasks have had. Zero is the default.
+	CacheBytes int64
+	// DropOutputs removes outputs from a task's directory once they are stored, if there is no data directory.
+	DropOutputs bool
 	// Servers are addresses to try besides those that the agent knows.
 	Servers []string
 	Forward forward.Config

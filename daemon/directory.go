@@ -24,10 +24,12 @@ const (
 	stateFileName = "daemon.json"
 	pkiDir        = "pki"
 	etcdDir       = "etcd"
+	blobsDir      = "blobs"
 	caFile        = "ca.pem"
 	journalFile   = "journal.db"
 	keepersFile   = "keepers"
 	tasksDir      = "tasks"
+	cacheDir      = "cache"
 	containersDir = "containers"
 	volumesDir    = "volumes"
 )
@@ -93,6 +95,8 @@ type state struct {
 	Addresses Addresses `json:"addresses,omitzero"`
 	Ports     ports     `json:"ports,omitzero"`
 	Etcd      Etcd      `json:"etcd,omitzero"`
+	// Blobs is the URL of a server's bucket, if it has one.
+	Blobs string `json:"blobs,omitempty"`
 	// Admission is how a server that joined finds the other members, if its etcd has yet to start.
 	Admission *etcd.Admission `json:"admission,omitempty"`
 	// Servers are those that an agent was told of when it joined. Its journal has the later ones.

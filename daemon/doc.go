@@ -15,10 +15,12 @@
 //	daemon.json          the role, the name, the addresses, and the outside etcd if there is one
 //	pki/                 keys and certificates: the authority's, the server's and the agent's
 //	etcd/                a server's registry
+//	blobs/               its copies of the files that were sent, and of outputs
 //	admin.yaml, ca.pem   for a server's clients
 //	journal.db           an agent's tasks
 //	keepers              the keepers that may still have processes
 //	tasks/, containers/  the files of its two drivers
+//	cache/               the inputs that its tasks have had, which may be deleted at any time
 //	volumes/             the volumes of its processes
 //
 // A directory belongs to a cluster from the moment that daemon.json says so. Before that it holds no registry and no

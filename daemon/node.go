@@ -31,6 +31,8 @@ type node struct {
 	forwarder *forward.Forwarder
 	// agent is nil until start has been called.
 	agent *supervisor.Agent
+	// running is the same, for other goroutines.
+	running atomic.Pointer[supervisor.Agent]
 	// self has the agent's key and certificate. It is nil in a Dev.
 	self *pki.Member
 	// killTasks makes the keeper and its tasks end with the daemon.
@@ -106,10 +108,13 @@ func (n *node) start(dialer link.Dialer, servers []string, address string) error
 		config.Driver = nil
 		config.Drivers = n.config.Host.Drivers
 		config.Kinds = n.config.Host.Kinds
+	} else {
+		config.Stager = n.openStager(drivers, servers)
 	}
 	if n.agent, err = supervisor.StartAgent(n.system, config); err != nil {
 		return fmt.Errorf("start the agent: %w", err)
 	}
+	n.running.Store(n.agent)
 	n.closers = append(n.closers, n.agent.Stop)
 	n.whenClosed(n.agent.Removed(), n.handleRemoval)
 	return nil

@@ -55,6 +55,10 @@ func (s *server) watchServers(token pki.Token, last *messages.ListServersRespons
 			s.log.Warn(full.Error())
 		}
 		s.checkNewVoters(last.Servers, list.Servers)
+		if len(list.Servers) < len(last.Servers) {
+			// The one that has left may have been one of the few with some blob.
+			s.blobs.Wake()
+		}
 		last = list
 		if !slices.ContainsFunc(list.Servers, s.isSelf) {
 			s.cancel(errRemoved)

@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/actors/link/tlslink"
 	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/daemon/internal/membership"
+	"github.com/troupe/troupe/internal/blob/blobhttp"
 	"github.com/troupe/troupe/internal/connlimit"
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/join"
@@ -29,7 +30,7 @@ const (
 	removalGrace = 500 * time.Millisecond
 )
 
-// serve starts the API, joining, monitoring and the links, all on one port.
+// serve starts the API, joining, blobs, monitoring and the links, all on one port.
 func (s *server) serve(context.Context) error {
 	settings, err := s.authority.ServerTLS(s.hostNames(), tlslink.Protocol)
 	if err != nil {
@@ -38,7 +39,7 @@ func (s *server) serve(context.Context) error {
 	logger := s.log.Named("api")
 	s.membership = &membership.Handler{
 		Gateway: &s.actors, Authority: s.authority, SecretsKey: s.secretsKey, Self: s.self,
-		Prefix: s.config.Etcd.Prefix, Refusals: guard.NewRefusalLog(logger),
+		Prefix: s.config.Etcd.Prefix, HandOver: s.blobs.HandOver, Refusals: guard.NewRefusalLog(logger),
 	}
 	if s.peerAddress != "" {
 		s.membership.Embedded = s.embedded
@@ -47,6 +48,7 @@ func (s *server) serve(context.Context) error {
 	routes := http.NewServeMux()
 	routes.Handle("/", api.NewHandler(s, logger))
 	routes.Handle("POST "+join.Path, s.membership)
+	routes.Handle("POST "+blobhttp.Prefix, blobhttp.NewHandler(blobEndpoints{s.blobs, s, refusals}))
 	s.addMonitoringRoutes(routes, refusals)
 	s.addHealthRoutes(routes)
 	web := &http.Server{

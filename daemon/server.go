@@ -9,11 +9,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/link/tlslink"
+	"github.com/troupe/troupe/daemon/internal/blobstore"
 	"github.com/troupe/troupe/daemon/internal/liveness"
 	"github.com/troupe/troupe/daemon/internal/membership"
+	"github.com/troupe/troupe/internal/blob/bucket"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/etcd"
 	"github.com/troupe/troupe/supervisor"
@@ -42,6 +45,10 @@ type server struct {
 	askIfFull atomic.Pointer[func(context.Context) error]
 	fullness  cached[error]
 
+	// bucket is nil if the server keeps its blobs on its disk.
+	bucket *bucket.Location
+	blobs  *blobstore.Store
+
 	actors actorTree
 	// actorsReady is closed once the actors have a registry, or have failed to get one.
 	actorsReady chan struct{}
@@ -64,6 +71,14 @@ func (t *actorTree) Call(ctx context.Context, request proto.Message) (proto.Mess
 	return nil, errNoStorage
 }
 
+// Snapshot implements blobstore.Registry. The store asks only once the server has registered.
+func (t *actorTree) Snapshot() *registry.Snapshot { return t.Load().Snapshot() }
+
+// CurrentSnapshot implements blobstore.Registry.
+func (t *actorTree) CurrentSnapshot(ctx context.Context) (*registry.Snapshot, error) {
+	return t.Load().CurrentSnapshot(ctx)
+}
+
 // key is how the registry knows this server.
 func (s *server) key() string { return s.self.Identity().Key() }
 
@@ -71,7 +86,7 @@ func (s *server) startActors(context.Context) error {
 	config := supervisor.ServerConfig{
 		Name: s.Name, Key: s.key(), Storage: s.storage, Election: s.election,
 		NodeTimeout: s.config.NodeTimeout, SecretsKey: s.secretsKey, Logger: s.log,
-		Voters: s.config.Host.Voters, GatewayName: s.config.Host.GatewayName, Operator: s,
+		Voters: s.config.Host.Voters, GatewayName: s.config.Host.GatewayName, Operator: s, Blobs: s.blobs,
 	}
 	if s.config.Role == Server {
 		config.Dialer = tlslink.Dialer{Member: s.self}

@@ -54,15 +54,16 @@ func (d *Daemon) steps() []step {
 	switch d.config.Role {
 	case Dev:
 		return []step{
-			s.loadKeys, d.openNode, s.openDevStorage, s.startActors,
-			s.register, s.startDevAgent, s.serve, s.writeAdminConfig,
+			s.probeBucket, s.loadKeys, s.openBlobs, d.openNode, s.openDevStorage, s.startActors,
+			s.register, s.serveBlobs, s.startDevAgent, s.serve, s.writeAdminConfig,
 		}
 	case Server:
 		return []step{
 			// These need no quorum, so that tasks are looked after and callers are answered while there is none.
-			s.loadKeys, s.issueOwnCertificate, s.resumeAgent, s.openStorageAndServe, s.startActors,
+			s.probeBucket, s.loadKeys, s.issueOwnCertificate, s.resumeAgent,
+			s.openBlobs, s.openStorageAndServe, s.startActors,
 			// These wait for one.
-			s.register, s.awaitAgent, s.undrain, s.writeAdminConfig,
+			s.register, s.serveBlobs, s.awaitAgent, s.undrain, s.writeAdminConfig,
 		}
 	}
 	return []step{d.startAgent}
@@ -85,7 +86,11 @@ func (d *Daemon) acquire() error {
 	}
 	var bound ports
 	if d.config.Role != Agent {
-		d.server = &server{Daemon: d, actorsReady: make(chan struct{})}
+		bucket, err := d.config.chooseBucket(before)
+		if err != nil {
+			return err
+		}
+		d.server = &server{Daemon: d, bucket: bucket, actorsReady: make(chan struct{})}
 		if err := d.server.listen(before.Ports); err != nil {
 			return err
 		}

@@ -18,7 +18,6 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/actors/link"
-	"github.com/troupe/troupe/internal/blob"
 	"github.com/troupe/troupe/internal/hostports"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/machine"
@@ -53,10 +52,8 @@ type AgentConfig struct {
 	Address string
 	// Forwarder is for Troupe's own daemons. Leave it nil, and the node forwards no published port.
 	Forwarder driver.Forwarder
-	// Blobs and JobOutputs are for Troupe's own daemons. Leave them nil, and the node runs no task that has inputs or
-	// outputs.
-	Blobs      blob.Store
-	JobOutputs blob.JobOutputs
+	// Stager is for Troupe's own daemons. Leave it nil, and the node runs no task that has inputs or outputs.
+	Stager driver.Stager
 	// Local starts tasks in the directory that their spec was applied from, which suits an agent on
 	// the user's own machine.
 	Local  bool
@@ -124,6 +121,14 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 
 // Name returns the name of the node.
 func (a *Agent) Name() string { return a.name }
+
+// Servers returns the addresses of the servers, as the agent last heard them.
+func (a *Agent) Servers() []string {
+	if handle := a.journal.Load(); handle != nil {
+		return slices.Clone(handle.Snapshot().Identity().GetServers())
+	}
+	return nil
+}
 
 // Removed is closed once the node has been removed from its cluster, and has stopped its tasks.
 func (a *Agent) Removed() <-chan struct{} { return a.removed.Done() }

@@ -94,7 +94,7 @@ func (a *agentActor) serve(c *kit.Context) {
 	tasks := agent.Config{
 		Node: config.Name, Journal: a.journal, Driver: config.Driver, Link: linkPID, Local: config.Local,
 		Address: config.Address, Forwarder: config.Forwarder, Resources: a.hello.Resources, Ports: config.ports,
-		GPUs:   machine.VisibleGPUs(),
+		GPUs: machine.VisibleGPUs(), Stager: config.Stager,
 		Routes: c.Spawn("routes", func() kit.Actor { return agent.NewRoutes(config.Forwarder, a.journal, linkPID) }),
 	}
 	a.tasks = c.Spawn("tasks", func() kit.Actor { return agent.New(tasks) })

@@ -7,7 +7,6 @@ import (
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/seal"
-	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
@@ -16,10 +15,11 @@ import (
 // Backup writes the registry, with every write that was acknowledged before the call, as one file.
 // The authority is kept in it as it is given. The cluster carries on meanwhile.
 func (s *Server) Backup(ctx context.Context, out io.Writer, authority []byte) error {
-	if _, err := s.Call(ctx, &messages.ListServersRequest{}); err != nil {
+	snapshot, err := s.CurrentSnapshot(ctx)
+	if err != nil {
 		return err
 	}
-	return registrar.WriteBackup(out, s.handle.Snapshot(), authority, s.now())
+	return registrar.WriteBackup(out, snapshot, authority, s.now())
 }
 
 // Backup is a backup that has been read and found whole.
@@ -53,6 +53,22 @@ func (b *Backup) Secrets(key []byte) (all, readable int) {
 		}
 	}
 	return all, readable
+}
+
+// HasServices reports whether the backup has any services or jobs. It holds none of their tasks' output.
+func (b *Backup) HasServices() bool {
+	for range b.snapshot.Services() {
+		return true
+	}
+	return false
+}
+
+// HasFiles reports whether the backup refers to inputs or outputs. It holds none of them.
+func (b *Backup) HasFiles() bool {
+	for range b.snapshot.Trees() {
+		return true
+	}
+	return false
 }
 
 // Restore fills an empty store, whole or not at all. A server that starts on it has the backup's

@@ -22,6 +22,6 @@
 // Begin with server.go and agent.go, which are what a host calls. The actors at the tops of the trees are in
 // server_actor.go, leader.go and agent_actor.go.
 //
-// The fields Runtime, Operator and Forwarder of the configs are for Troupe's own daemons and simulations,
-// and their types may change. A host leaves them nil.
+// The fields Runtime, Operator, Forwarder, Blobs and Stager of the configs are for Troupe's own daemons and
+// simulations, and their types may change. A host leaves them nil.
 package supervisor

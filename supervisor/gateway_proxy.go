@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -81,6 +82,8 @@ func (p *gatewayProxy) SendUserMessage(pid *actor.PID, envelope any) {
 		p.run(sender, false, func(ctx context.Context) (proto.Message, error) {
 			return p.server.operator.Call(ctx, request.(proto.Message))
 		})
+	case *messages.ApplyRequest:
+		p.apply(sender, request)
 	case *messages.LogsRequest, *messages.BackupRequest:
 		p.run(sender, true, func(ctx context.Context) (proto.Message, error) {
 			return &messages.EndOfStream{}, p.stream(ctx, sender, request.(proto.Message))
@@ -93,6 +96,17 @@ func (p *gatewayProxy) SendUserMessage(pid *actor.PID, envelope any) {
 	default:
 		p.system.Root.RequestWithCustomSender(p.server.gateway, request, sender)
 	}
+}
+
+// apply passes an Apply on, after the store has been asked about any files that it names.
+func (p *gatewayProxy) apply(sender *actor.PID, request *messages.ApplyRequest) {
+	if !namesTrees(request) {
+		p.system.Root.RequestWithCustomSender(p.server.gateway, request, sender)
+		return
+	}
+	p.run(cmp.Or(sender, p.system.NewLocalPID("deadletter")), false, func(ctx context.Context) (proto.Message, error) {
+		return p.server.Call(ctx, request)
+	})
 }
 
 // SendSystemMessage lets the gateway be watched.

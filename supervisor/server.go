@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/actors/ballot/voter"
 	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/blob"
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/meter"
@@ -79,9 +80,10 @@ type ServerConfig struct {
 	Voters []voter.Voter
 	// GatewayName is the ID in the gateway's PID, for callers over remote. The default is made up.
 	GatewayName string
-	// Runtime is for Troupe's own simulations, and Operator for its daemons. Leave them nil.
+	// Runtime is for Troupe's own simulations, and Operator and Blobs for its daemons. Leave them nil.
 	Runtime  kit.Runtime
 	Operator Operator
+	Blobs    blob.Store
 
 	secretsKey *seal.Key
 	meter      *meter.Server
@@ -104,6 +106,7 @@ type Server struct {
 	// linked is set while a follower has a link to the leader.
 	linked  atomic.Bool
 	storage storage.Storage
+	blobs   blob.Store
 }
 
 // StartServer starts a server's actors, and returns without waiting for them. The caller closes the
@@ -139,7 +142,7 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 	}
 	s := &Server{
 		ready: newReadiness(), unreadable: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now,
-		storage: config.Storage,
+		storage: config.Storage, blobs: config.Blobs,
 	}
 	config.meter = &s.meter
 	s.operator = cmp.Or[Operator](config.Operator, s)
@@ -172,6 +175,12 @@ func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message
 	switch request := request.(type) {
 	case *messages.CreateTokenRequest:
 		return s.createToken(ctx, request)
+	case *messages.ApplyRequest:
+		if namesTrees(request) {
+			if err := s.checkFiles(ctx, request); err != nil {
+				return nil, err
+			}
+		}
 	case nil, *actor.PoisonPill:
 		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T is not a request", request)
 	case *messages.LogsRequest, *messages.BackupRequest, *messages.UnsubscribeRequest:
@@ -197,6 +206,17 @@ func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message
 		return nil, ctx.Err()
 	}
 	return nil, messages.AsFailure(err)
+}
+
+// Snapshot is for Troupe's own daemons. It returns the latest registry that the server has, or nil.
+func (s *Server) Snapshot() *registry.Snapshot { return s.handle.Snapshot() }
+
+// CurrentSnapshot is Snapshot with every write that was acknowledged before the call.
+func (s *Server) CurrentSnapshot(ctx context.Context) (*registry.Snapshot, error) {
+	if _, err := s.Call(ctx, &messages.ListServersRequest{}); err != nil {
+		return nil, err
+	}
+	return s.handle.Snapshot(), nil
 }
 
 // Accept takes over a stream that an agent or a follower has dialled. The caller has proved who the

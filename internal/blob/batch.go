@@ -74,3 +74,12 @@ func Without(ids, others []ID) []ID {
 	}
 	return slices.DeleteFunc(slices.Clone(ids), func(id ID) bool { return excluded[id] })
 }
+
+// IDs returns the IDs of some blobs.
+func IDs(blobs []Blob) []ID {
+	ids := make([]ID, len(blobs))
+	for i, b := range blobs {
+		ids[i] = b.ID
+	}
+	return ids
+}

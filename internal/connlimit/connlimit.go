@@ -28,22 +28,26 @@ const (
 	Viewer
 	// Link is an agent or a follower.
 	Link
+	// Transfer is an agent or another server that sends or fetches files.
+	Transfer
 	// closed is the class of a connection that counts no more, and also the number of the other classes.
 	closed
 )
 
-var classNames = [closed]string{Admin: "administrators", Viewer: "viewers", Link: "agents and servers"}
+var classNames = [closed]string{
+	Admin: "administrators", Viewer: "viewers", Link: "agents and servers", Transfer: "daemons that carry files",
+}
 
 // Limits says how many connections there may be of each class.
 type Limits [closed]int
 
-// DefaultLimits shares out the process's open files, and leaves an eighth of them for its storage.
+// DefaultLimits shares out the process's open files, and leaves a sixteenth of them for its storage.
 func DefaultLimits() Limits {
 	const most = 8192
 	files := syscall.Rlimit{Cur: 1024}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) // It fails only for a bad argument.
 	n := int(min(files.Cur, 16*most))
-	return Limits{Anonymous: min(n/4, most), Admin: n / 16, Viewer: n / 16, Link: n / 2}
+	return Limits{Anonymous: min(n/4, most), Admin: n / 16, Viewer: n / 16, Link: n / 2, Transfer: n / 16}
 }
 
 // Listener is a listener whose connections are counted.

@@ -41,6 +41,8 @@ type Config struct {
 	// Listen is the address of the API and the links, by default 127.0.0.1:4848. PeerListen is etcd's, by
 	// default at the next port. Advertise is how other machines reach this one, if Listen does not say.
 	Listen, PeerListen, Advertise string
+	// Blobs is the URL of the bucket in which the cluster's servers keep files, if they have one.
+	Blobs string
 
 	// These are as in supervisor.ServerConfig.
 	NodeTimeout time.Duration
@@ -79,6 +81,7 @@ func Start(ctx context.Context, system *actor.ActorSystem, config Config) (*Memb
 		Role: role, DataDir: config.DataDir, Name: config.Name, Join: config.Join, NodeTimeout: config.NodeTimeout,
 		Addresses: daemon.Addresses{Listen: config.Listen, PeerListen: config.PeerListen, Advertise: config.Advertise},
 		Node:      &daemon.Node{Resources: config.Resources, Labels: config.Labels},
+		Blobs:     config.Blobs,
 		Host: daemon.Host{
 			System: system, Kinds: config.Kinds, Drivers: config.Drivers,
 			Voters: config.Voters, GatewayName: config.GatewayName,

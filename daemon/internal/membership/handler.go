@@ -40,6 +40,8 @@ type Handler struct {
 	// neither, no server can join.
 	Embedded Etcd
 	Prefix   string
+	// HandOver, if set, is called with the key of a server that is about to be removed. It can refuse.
+	HandOver func(ctx context.Context, key string) error
 	Refusals *guard.RefusalLog
 
 	// removing is held for reading while a removal is under way.

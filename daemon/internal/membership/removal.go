@@ -47,6 +47,11 @@ func (h *Handler) RemoveServer(ctx context.Context, request *messages.RemoveServ
 	if ok, err := h.isUnanswered(ctx, request); !ok {
 		return err
 	}
+	if h.HandOver != nil {
+		if err := h.HandOver(ctx, servers[i].Key); err != nil {
+			return h.recordRefusal(ctx, request, err)
+		}
+	}
 	if err := h.removeFromEtcdOnce(ctx, request.RequestId, servers[i]); err != nil {
 		return h.recordRefusal(ctx, request, err)
 	}

@@ -80,7 +80,10 @@ func (c *Client) List(ctx context.Context) ([]blob.ID, error) {
 }
 
 // Close closes the connections that are not in use.
-func (c *Client) Close() { c.transport().CloseIdleConnections() }
+func (c *Client) Close() error {
+	c.transport().CloseIdleConnections()
+	return nil
+}
 
 // Missing implements blob.Store.
 func (c *Client) Missing(ctx context.Context, ids []blob.ID) ([]blob.ID, error) {

@@ -10,9 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -40,15 +38,13 @@ func (c *Client) exchange(ctx context.Context, address, call string, body [][]by
 	watchdog := time.AfterFunc(silenceTimeout, func() { cancel(errSilent) })
 	defer watchdog.Stop()
 
-	content := &requestBody{parts: slices.Clone(body)}
+	content := blob.NewReader(body...)
 	defer content.Close()
 	request, err := http.NewRequestWithContext(attempt, http.MethodPost, "https://"+address+Prefix+call, content)
 	if err != nil {
 		return err
 	}
-	for _, part := range body {
-		request.ContentLength += int64(len(part))
-	}
+	request.ContentLength = content.Size()
 	if request.ContentLength == 0 {
 		request.Body = http.NoBody
 	}
@@ -139,27 +135,4 @@ func (r watchedReader) Read(buffer []byte) (int, error) {
 	r.watchdog.Reset(silenceTimeout)
 	defer r.watchdog.Stop()
 	return r.Reader.Read(buffer)
-}
-
-// requestBody reads the caller's data only until it is closed. The transport may go on reading after a call has ended.
-type requestBody struct {
-	mu     sync.Mutex
-	parts  net.Buffers
-	closed bool
-}
-
-func (b *requestBody) Read(buffer []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.closed && len(b.parts) > 0 {
-		return 0, http.ErrBodyReadAfterClose
-	}
-	return b.parts.Read(buffer)
-}
-
-func (b *requestBody) Close() error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.closed = true
-	return nil
 }

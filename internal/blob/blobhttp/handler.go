@@ -31,13 +31,13 @@ const maxBodyBytes = 4 + blob.BatchSize*putEntryBytes + blob.MaxSize
 
 // Server is what a handler serves.
 type Server interface {
+	// Store is that of the whole cluster.
+	blob.Store
 	// Authenticate returns the sender of a request. The role of a node or a server comes from its certificate.
 	Authenticate(request *http.Request) (guard.Caller, error)
-	// Cluster returns the store of the whole cluster.
-	Cluster(ctx context.Context) (blob.Store, error)
 	// Own returns the copies of this server, for another that keeps its own in a bucket, or on its disk if that is
 	// empty. List names the same blobs.
-	Own(ctx context.Context, bucket string) (blob.Store, error)
+	Own(bucket string) (blob.Store, error)
 	List(ctx context.Context, bucket string) ([]blob.ID, error)
 	JobOutputs(ctx context.Context, job uint64) ([]blob.SlotTree, error)
 }
@@ -129,9 +129,9 @@ type call struct {
 
 func (c call) store() (blob.Store, error) {
 	if c.own {
-		return c.server.Own(c.ctx, c.bucket)
+		return c.server.Own(c.bucket)
 	}
-	return c.server.Cluster(c.ctx)
+	return c.server, nil
 }
 
 // storeAndIDs reads a body that is a run of IDs.

@@ -99,16 +99,14 @@ func (s *Store) putBatch(ctx context.Context, batch []blob.Blob) error {
 
 // notHeld returns each blob that the store lacks once, and the space that they need. The others count as used.
 func (s *Store) notHeld(ctx context.Context, batch []blob.Blob) (fresh []blob.Blob, size int64, _ error) {
-	ids := make([]blob.ID, len(batch))
 	byID := make(map[blob.ID]blob.Blob, len(batch))
-	for i, b := range batch {
+	for _, b := range batch {
 		if len(b.Data) > blob.MaxSize {
 			return nil, 0, b.Check()
 		}
-		ids[i] = b.ID
 		byID[b.ID] = b
 	}
-	missing, err := s.Missing(ctx, ids)
+	missing, err := s.Missing(ctx, blob.IDs(batch))
 	for _, id := range missing {
 		if b, first := byID[id]; first {
 			delete(byID, id)

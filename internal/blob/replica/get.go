@@ -33,7 +33,7 @@ func (g Group) Get(ctx context.Context, ids []blob.ID, use func(blob.Blob) error
 		return nil
 	}
 	others := g.others()
-	for {
+	for len(ids) > 0 {
 		nearErr := near.Get(ctx, ids, deliver)
 		if nearErr == nil || useErr != nil || ctx.Err() != nil {
 			return nearErr
@@ -57,6 +57,7 @@ func (g Group) Get(ctx context.Context, ids []blob.ID, use func(blob.Blob) error
 		}
 		return fmt.Errorf("no copy of blob %s can be read now; %s", ids[0], strings.Join(failures, "; "))
 	}
+	return nil
 }
 
 // absentRun returns the first of the blobs, which a member lacks, and those directly after it that it lacks too.

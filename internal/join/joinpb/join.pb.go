@@ -202,8 +202,10 @@ type JoinServer struct {
 	Name               string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Address            string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
 	// Empty for a server that uses an outside etcd, which has a prefix instead.
-	PeerAddress   string `protobuf:"bytes,4,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
-	EtcdPrefix    string `protobuf:"bytes,5,opt,name=etcd_prefix,json=etcdPrefix,proto3" json:"etcd_prefix,omitempty"`
+	PeerAddress string `protobuf:"bytes,4,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
+	EtcdPrefix  string `protobuf:"bytes,5,opt,name=etcd_prefix,json=etcdPrefix,proto3" json:"etcd_prefix,omitempty"`
+	// The highest level of a registry that it understands.
+	Level         uint32 `protobuf:"varint,6,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -271,6 +273,13 @@ func (x *JoinServer) GetEtcdPrefix() string {
 		return x.EtcdPrefix
 	}
 	return ""
+}
+
+func (x *JoinServer) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 // Renew asks for a later certificate with the same identity.
@@ -490,7 +499,7 @@ const file_troupe_join_v1_join_proto_rawDesc = "" +
 	"\x04kind\"P\n" +
 	"\tJoinAgent\x12/\n" +
 	"\x13certificate_request\x18\x01 \x01(\fR\x12certificateRequest\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\xaf\x01\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xc5\x01\n" +
 	"\n" +
 	"JoinServer\x12/\n" +
 	"\x13certificate_request\x18\x01 \x01(\fR\x12certificateRequest\x12\x12\n" +
@@ -498,7 +507,8 @@ const file_troupe_join_v1_join_proto_rawDesc = "" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12!\n" +
 	"\fpeer_address\x18\x04 \x01(\tR\vpeerAddress\x12\x1f\n" +
 	"\vetcd_prefix\x18\x05 \x01(\tR\n" +
-	"etcdPrefix\"\a\n" +
+	"etcdPrefix\x12\x14\n" +
+	"\x05level\x18\x06 \x01(\rR\x05level\"\a\n" +
 	"\x05Renew\"\xfd\x01\n" +
 	"\bResponse\x12,\n" +
 	"\afailure\x18\x01 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12 \n" +

@@ -28,7 +28,9 @@ func (a *app) backupCommand() *cobra.Command {
 FILE of - is standard output. An earlier file is replaced only by a backup that is whole and sound.
 
 The file holds the key of the cluster's authority: whoever reads it can do all that an admin can.
-Secrets are encrypted in it. Their key is pki/secrets.key in each server's data directory: keep a copy apart.`,
+Secrets are encrypted in it. Their key is pki/secrets.key in each server's data directory: keep a copy apart.
+
+It leaves out the files that were sent, the outputs that were stored, and what tasks have printed.`,
 		Example: "  troupe backup troupe.backup\n  troupe backup - | age -R keys.txt >troupe.backup.age",
 		Args:    arguments("a file, or - for standard output", 1, 1),
 		PreRunE: func(_ *cobra.Command, args []string) error { return exit.Usage.Wrap(a.checkBackupTarget(args[0])) },
@@ -47,6 +49,7 @@ Secrets are encrypted in it. Their key is pki/secrets.key in each server's data 
 			a.Err.Linef("to restore its secrets you will need pki/secrets.key from a server's data directory: " +
 				"keep a copy, apart from the backup")
 		}
+		a.noteLeftOut(backup)
 		if args[0] == "-" {
 			_, err := a.Out.Write(file.Bytes())
 			return err
@@ -58,6 +61,17 @@ Secrets are encrypted in it. Their key is pki/secrets.key in each server's data 
 			units.Bytes(int64(file.Len())), args[0])
 		return nil
 	})
+}
+
+// noteLeftOut says what the backup refers to and does not hold.
+func (a *app) noteLeftOut(backup *supervisor.Backup) {
+	switch {
+	case backup.HasFiles():
+		a.Err.Linef("it leaves out what tasks have printed, which is on their nodes, and the inputs and outputs, " +
+			"which are in blobs/ in the servers' data directories, or in their bucket")
+	case backup.HasServices():
+		a.Err.Linef("it leaves out what tasks have printed, which is on their nodes")
+	}
 }
 
 func (a *app) checkBackupTarget(path string) error {
@@ -105,6 +119,10 @@ that it knows keep working. If it has secrets, their key is needed as well.`,
 			a.Err.Linef("now run: troupe server --data-dir %s --listen HOST:PORT", units.ShellWord(dataDir))
 			a.Err.Linef("at the address of one of the old servers, where running agents will find it; " +
 				"then join new servers to it")
+			if backup.HasFiles() {
+				a.Err.Linef("the backup holds no inputs or outputs: first copy blobs/ from an old server's data " +
+					"directory into this one, or give the same --blobs; otherwise apply again, which sends the inputs")
+			}
 			return nil
 		},
 	}

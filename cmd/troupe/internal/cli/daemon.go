@@ -30,7 +30,7 @@ func (a *app) serverCommand() *cobra.Command {
 		Long: `Run a server. Without --join, its first start founds a cluster. Run one, three or five. Ctrl-C and
 SIGTERM stop the server, and leave all tasks running.
 
-The name, the addresses and the settings of etcd are remembered from one start to the next.
+The name, the addresses, the bucket and the settings of etcd are remembered from one start to the next.
 
 ` + settingsHelp,
 		Example: `  troupe server --data-dir /var/lib/troupe --listen 10.0.0.1:4848
@@ -53,8 +53,8 @@ The name, the addresses and the settings of etcd are remembered from one start t
 			return err
 		}
 		if describesNode && !*withAgent {
-			return exit.Usage.Errorf("--cpu, --memory, --device, --label, --docker-host and --task-user " +
-				"describe a node, so they need --agent")
+			return exit.Usage.Errorf("--cpu, --memory, --device, --label, --docker-host, --task-user " +
+				"and --cache-size describe a node, so they need --agent")
 		}
 		config, err := a.daemonConfig(&options, daemon.Server)
 		if err != nil {
@@ -149,6 +149,9 @@ job files. Ctrl-C stops the tasks. SIGTERM leaves them running, and the next sta
 			if err == nil && len(args) > 0 {
 				work, err = a.readJobFiles(args)
 			}
+			if err == nil {
+				err = work.listFiles(options.DataDir)
+			}
 			if err != nil {
 				return err
 			}
@@ -207,6 +210,10 @@ func (a *app) applyTo(ctx context.Context, cluster *daemon.Daemon, work submissi
 		return err
 	}
 	defer client.Close()
+	a.Err.Warn(relativePathWarnings(work.request, true)...)
+	if err := a.sendFiles(ctx, client, work, true); err != nil {
+		return err
+	}
 	reply, err := work.apply(ctx, client)
 	view.Changes(a.Out, reply.GetChanges())
 	return err

@@ -39,15 +39,15 @@ type daemonFlags struct {
 }
 
 // nodeOnlyFlags mean nothing to a daemon that runs no tasks.
-var nodeOnlyFlags = []string{"cpu", "memory", "device", "label", "docker-host", "task-user"}
+var nodeOnlyFlags = []string{"cpu", "memory", "device", "label", "docker-host", "task-user", "cache-size"}
 
 // addNodeFlags declares those that all four commands take.
 func (d *daemonFlags) addNodeFlags(flags *pflag.FlagSet, dataDirUsage string, logLevel hclog.Level) {
 	d.logLevel = logLevel
-	parseMemory := within(units.ParseBytes, 1, math.MaxInt64, "it must be more than zero")
+	parseSize := within(units.ParseBytes, 1, math.MaxInt64, "it must be more than zero")
 	flags.Var(textFlag(&d.DataDir, "DIR"), "data-dir", dataDirUsage)
 	flags.Var(flagOf(&d.cpu, "CPUS", units.ParseCPU), "cpu", "CPUs to offer (default: all that this process may use)")
-	flags.Var(flagOf(&d.memory, "SIZE", parseMemory), "memory",
+	flags.Var(flagOf(&d.memory, "SIZE", parseSize), "memory",
 		"memory to offer (default: all that this process may use)")
 	flags.Var(&d.devices, "device",
 		"devices to offer, such as gpu=2; can be repeated (default: the NVIDIA cards, as gpu)")
@@ -55,6 +55,8 @@ func (d *daemonFlags) addNodeFlags(flags *pflag.FlagSet, dataDirUsage string, lo
 		"socket of Docker or Podman, or off (default: DOCKER_HOST, or the usual ones)")
 	flags.Var(textFlag(&d.node.User, "USER"), "task-user",
 		"user, or user:group, for the processes whose spec names none (default: this one)")
+	flags.Var(flagOf(&d.node.CacheBytes, "SIZE", parseSize), "cache-size",
+		"room for the inputs that tasks have had (default: 10GiB, or a tenth of the disk if that is less)")
 	flags.Var((*settings.Pairs)(&d.node.Labels), "label", "label of the node; can be repeated")
 	flags.Var(flagOf(&d.logLevel, "LEVEL", parseLogLevel), "log-level",
 		fmt.Sprintf("trace, debug, info, warn, error or off (default: %s)", logLevel))
@@ -85,6 +87,9 @@ func (d *daemonFlags) addServerFlags(flags *pflag.FlagSet) {
 	flags.Var(textFlag(&d.Listen, "HOST:PORT"), "listen", "address of the API (default: "+daemon.DefaultListen+")")
 	flags.Var(flagOf(&d.NodeTimeout, "TIME", parseTimeout), "node-timeout",
 		"silence after which a node is unreachable (default: "+d.NodeTimeout.String()+")")
+	// The daemon parses this, since the refusal of a flag would repeat any secret in it.
+	flags.Var(textFlag(&d.Blobs, "URL"), "blobs",
+		"S3 bucket for inputs and outputs, as s3://BUCKET/PREFIX or https://HOST/BUCKET/PREFIX (default: disks)")
 }
 
 // addJoinFlags declares those of server and agent.
