@@ -48,6 +48,8 @@ func variablesOf(task *messages.Task, spec *messages.ServiceSpec, config Config)
 	}
 	if provider, able := config.Driver.(builtin.TaskDirProvider); able && template.Driver() == messages.ProcessDriver {
 		v["TROUPE_TASK_DIR"] = provider.TaskDir(task.Ref())
+	} else if template.GetContainer() != nil && template.HasFiles() {
+		v["TROUPE_TASK_DIR"] = messages.ContainerTaskDir
 	}
 	for _, grant := range task.Grants {
 		v[grant.Variable()] = grant.Value

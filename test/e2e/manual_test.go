@@ -71,6 +71,8 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 func TestTheManualsJobFilesAreValid(t *testing.T) {
 	w := newWorld(t)
 	w.write("web.conf", "")
+	w.write("files.txt", "files.txt")
+	w.write("sum.sh", "")
 	files := 0
 	for path, page := range w.manual() {
 		for _, block := range codeBlock.FindAllStringSubmatch(page, -1) {

@@ -50,6 +50,9 @@ Ctrl-C detaches and they carry on.`,
 			if err != nil {
 				return err
 			}
+			if err := a.prepareFiles(&work, run.job.files.results, run.local, run.daemon.DataDir); err != nil {
+				return err
+			}
 			return a.run(command.Context(), run, work)
 		},
 	}
@@ -82,7 +85,7 @@ func (r *runFlags) check(command *cobra.Command, args []string) error {
 		problem string
 	}{
 		{dash < 0, commandOnlyFlags, "is for a command, which goes after --"},
-		{r.job.each == "", []string{"header", "delimiter", "null"}, "describes the list that --each names"},
+		{r.job.each == "", []string{"header", "delimiter", "null", "send-item"}, "describes the list that --each names"},
 		{!r.job.list.Header, []string{"delimiter"}, "needs --header"},
 		{r.job.list.Zero, []string{"header"}, "cannot go with -0, since a table is made of lines"},
 		{!r.local, []string{"cpu", "memory"}, "needs --local, and sizes its machine: each task's are --cpus and --mem"},
@@ -150,6 +153,7 @@ func (a *app) runLocally(ctx, forced context.Context, run *follow.Run, flags *ru
 		return err
 	}
 	config.Listen = "127.0.0.1:0"
+	a.Err.Warn(relativePathWarnings(work.request, true)...)
 	config.BeforeCreate = work.checkPoolsDeclared
 	config.Notify = func(notice string) { a.Err.Linef("%s", notice) }
 	config.Node.Env = os.Environ()
@@ -189,7 +193,11 @@ func (a *app) applyAndFollow(
 		applying, cancel = follow.WithGrace(ctx)
 		defer cancel()
 	}
-	reply, err := work.apply(applying, client)
+	var reply *messages.ApplyResponse
+	err := a.sendFiles(ctx, client, work, !flags.quiet)
+	if err == nil {
+		reply, err = work.apply(applying, client)
+	}
 	if err == nil && flags.rerunFailed {
 		err = rerunFailed(applying, client, reply.Changes)
 	}
@@ -203,7 +211,7 @@ func (a *app) applyAndFollow(
 	}
 
 	run.Client = client
-	err = run.Follow(ctx, reply.Changes)
+	err = followAndFetch(ctx, client, run, reply.Changes, flags.job.files.results)
 	writeErr := a.Out.Failure()
 	switch {
 	case writeErr == nil:

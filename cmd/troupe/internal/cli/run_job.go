@@ -38,6 +38,7 @@ type commandJob struct {
 	list        jobfile.ListOptions
 	completions *uint32
 	concurrency uint32
+	files       fileFlags
 
 	cpuMillis, memoryBytes int64
 	gpuMillis              *int64
@@ -50,7 +51,7 @@ type commandJob struct {
 // commandOnlyFlags are those that describe a command's job. A job file has keys in their place.
 var commandOnlyFlags = []string{
 	"each", "header", "delimiter", "null", "completions", "concurrency", "name",
-	"cpus", "mem", "gpus", "retries", "task-timeout", "env", "image",
+	"cpus", "mem", "gpus", "retries", "task-timeout", "env", "image", "send", "send-item", "collect",
 }
 
 func (j *commandJob) addFlags(flags *pflag.FlagSet) {
@@ -77,6 +78,7 @@ func (j *commandJob) addFlags(flags *pflag.FlagSet) {
 	flags.Var(flagOf(&j.env, "KEY=VALUE", j.withVariable), "env",
 		"a variable for each task; KEY alone passes on its value here")
 	flags.Var(textFlag(&j.image, "IMAGE"), "image", "run CMD in a container of this image")
+	j.files.add(flags)
 }
 
 // withVariable returns the job's variables with one more.
@@ -124,6 +126,7 @@ func (a *app) commandJobRequest(job commandJob, argv []string, resumable bool) (
 		return nil, exit.Usage.Errorf("the command and the name of its directory must be UTF-8")
 	}
 	spec := job.spec(argv, dir)
+	a.Err.Warn(job.files.declare(spec.Template)...)
 	spec.Namespace = a.namespace
 	// The counts are no part of the name, so that a run can resume with other counts.
 	spec.Name = cmp.Or(job.name, generateName(argv[0], append([]string{dir, job.each}, argv...), resumable))
