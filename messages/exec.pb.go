@@ -513,10 +513,12 @@ func (*StepExecRequest_Close) isStepExecRequest_Step() {}
 func (*StepExecRequest_Attach) isStepExecRequest_Step() {}
 
 type AttachedTask struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
-	Slot          uint64                 `protobuf:"varint,2,opt,name=slot,proto3" json:"slot,omitempty"`
-	Task          uint64                 `protobuf:"varint,3,opt,name=task,proto3" json:"task,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	Slot    uint64                 `protobuf:"varint,2,opt,name=slot,proto3" json:"slot,omitempty"`
+	Task    uint64                 `protobuf:"varint,3,opt,name=task,proto3" json:"task,omitempty"`
+	// Set if the task has a terminal.
+	Terminal      *TerminalRequest `protobuf:"bytes,4,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -572,12 +574,19 @@ func (x *AttachedTask) GetTask() uint64 {
 	return 0
 }
 
+func (x *AttachedTask) GetTerminal() *TerminalRequest {
+	if x != nil {
+		return x.Terminal
+	}
+	return nil
+}
+
 // ExecInput waits, for five seconds at most, until the command has room for it.
 type ExecInput struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Counts from 0.
 	Chunk uint64 `protobuf:"varint,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
-	// At most 64 KiB. None is the end of the input.
+	// At most 1 MiB, or 64 KiB for a server of version 0.1. None is the end of the input.
 	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -810,11 +819,12 @@ const file_troupe_v1_exec_proto_rawDesc = "" +
 	"\x06resize\x18\x05 \x01(\v2\x17.troupe.v1.TerminalSizeH\x00R\x06resize\x12\x16\n" +
 	"\x05close\x18\x06 \x01(\bH\x00R\x05close\x121\n" +
 	"\x06attach\x18\a \x01(\v2\x17.troupe.v1.AttachedTaskH\x00R\x06attachB\x06\n" +
-	"\x04step\"P\n" +
+	"\x04step\"\x88\x01\n" +
 	"\fAttachedTask\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x12\n" +
-	"\x04task\x18\x03 \x01(\x04R\x04task\"5\n" +
+	"\x04task\x18\x03 \x01(\x04R\x04task\x126\n" +
+	"\bterminal\x18\x04 \x01(\v2\x1a.troupe.v1.TerminalRequestR\bterminal\"5\n" +
 	"\tExecInput\x12\x14\n" +
 	"\x05chunk\x18\x01 \x01(\x04R\x05chunk\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"\xed\x01\n" +
@@ -867,12 +877,13 @@ var file_troupe_v1_exec_proto_depIdxs = []int32{
 	7, // 3: troupe.v1.StepExecRequest.write:type_name -> troupe.v1.ExecInput
 	3, // 4: troupe.v1.StepExecRequest.resize:type_name -> troupe.v1.TerminalSize
 	6, // 5: troupe.v1.StepExecRequest.attach:type_name -> troupe.v1.AttachedTask
-	9, // 6: troupe.v1.StepExecResponse.outputs:type_name -> troupe.v1.ExecOutput
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	1, // 6: troupe.v1.AttachedTask.terminal:type_name -> troupe.v1.TerminalRequest
+	9, // 7: troupe.v1.StepExecResponse.outputs:type_name -> troupe.v1.ExecOutput
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_exec_proto_init() }

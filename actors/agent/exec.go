@@ -2,22 +2,26 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"io"
-	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/execio"
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
 const (
-	maxSessions = 64
+	// The sessions that are attached to tasks count apart from those that run commands.
+	maxSessions, maxAttached = 64, 4096
 	// maxClosed is how many closed sessions are remembered, so that a late copy of a start runs nothing again.
 	maxClosed = 4096
 	// A command waits while this much of its output has not been taken, and a client while this many
@@ -34,10 +38,13 @@ const (
 	conflict = messages.FailureCode_FAILURE_CODE_CONFLICT
 )
 
+var attachBackoff = backoff.Policy{First: 2 * time.Millisecond, Cap: 100 * time.Millisecond}
+
 var sessionClosed = messages.Failf(notFound, "the session was closed")
 
-// NewExecs returns the actor that runs commands in tasks. Clients pull output and push input by
-// numbered chunks, so a slow end fills no queue, and a step that is repeated does nothing twice.
+// NewExecs returns the actor that runs commands in tasks, and attaches clients to the tasks' own streams. Clients pull
+// output and push input by numbered chunks, so a slow end fills no queue, and a step that is repeated does nothing
+// twice.
 func NewExecs(d driver.Driver, link *actor.PID) kit.Actor {
 	return &execs{driver: d, link: link, sessions: make(map[uint64]*session)}
 }
@@ -46,6 +53,8 @@ type execs struct {
 	driver   driver.Driver
 	link     *actor.PID
 	sessions map[uint64]*session
+	// attached counts those of the sessions that are attached to tasks.
+	attached int
 	closed   []uint64
 	// mark is a counter that begins at random, and rises with each session that is closed. A client gets it before its
 	// start, so the difference says how many have closed since. It is huge if the agent has restarted meanwhile.
@@ -65,6 +74,12 @@ type session struct {
 
 	input     chan []byte
 	nextWrite uint64
+	// inputEnded is set once the end of the input has been queued.
+	inputEnded bool
+
+	attached bool
+	// inputRead is set once an attached task has read some input, and readNoted once the client has been told.
+	inputRead, readNoted bool
 
 	// One of these is set once the command has ended.
 	exitCode *int32
@@ -114,22 +129,18 @@ func (e *execs) Receive(c *kit.Context, message proto.Message) {
 		case <-s.sizes:
 		default:
 		}
-		s.sizes <- sizeOf(step.Resize)
+		s.sizes <- execio.SizeOf(step.Resize)
 	case *messages.StepExecRequest_Close:
 		e.close(c, id)
 	}
 	e.answer(c, call.Call, &messages.StepExecResponse{}, nil)
 }
 
-func sizeOf(size *messages.TerminalSize) driver.Size {
-	columns, rows := min(size.GetColumns(), math.MaxUint16), min(size.GetRows(), math.MaxUint16)
-	return driver.Size{Columns: uint16(columns), Rows: uint16(rows)}
-}
-
 func (e *execs) begin(c *kit.Context, call *plumbing.ExecCall) *messages.Failure {
-	execer, able := e.driver.(driver.Execer)
+	_, able := e.driver.(driver.Execer)
+	attach := call.Step.GetAttach()
 	switch {
-	case call.Task == nil:
+	case call.Task == nil && attach == nil:
 		return messages.Failf(notFound,
 			"the command was ended, because its agent was restarted or was out of reach for too long")
 	case slices.Contains(e.closed, call.Step.GetSession()):
@@ -139,30 +150,53 @@ func (e *execs) begin(c *kit.Context, call *plumbing.ExecCall) *messages.Failure
 			"as after a restart: look before you repeat it")
 	case !able:
 		return messages.Failf(conflict, "the node's driver cannot run commands in its tasks")
-	case len(e.sessions) >= maxSessions:
+	case attach == nil && len(e.sessions)-e.attached >= maxSessions:
 		return messages.Failf(conflict, "the node has %d sessions of exec open: end one", maxSessions)
+	case attach != nil && e.attached >= maxAttached:
+		return messages.Failf(conflict, "the node has %d runs attached to its tasks: end one", maxAttached)
 	}
-	s := &session{sizes: make(chan driver.Size, 1), input: make(chan []byte, maxUnwritten)}
+	s := &session{sizes: make(chan driver.Size, 1), input: make(chan []byte, maxUnwritten), attached: attach != nil}
 	e.sessions[call.Step.GetSession()] = s
+	if s.attached {
+		e.attached++
+		task := &messages.TaskRef{Service: attach.Service, Slot: attach.Slot, Id: attach.Task}
+		call = &plumbing.ExecCall{Task: task, Terminal: attach.Terminal}
+	}
+	e.run(c, s, call, 0)
+	return nil
+}
+
+// run has the driver run the session's command. A task to attach to may not have started yet, so that is tried again.
+func (e *execs) run(c *kit.Context, s *session, call *plumbing.ExecCall, tries int) {
+	execer := e.driver.(driver.Execer)
+	input := &sessionInput{chunks: s.input, taken: func() { c.Post("input", func() { e.progress(c, s) }) }}
+	input.noteRead = func() {
+		c.Post("read", func() {
+			s.inputRead = true
+			e.progress(c, s)
+		})
+	}
 	s.command = kit.Go(c, "exec", maxSessionTime, func(ctx context.Context) (int, error) {
-		taken := func() { c.Post("input", func() { e.progress(c, s) }) }
+		input.ctx = ctx
 		exec := driver.Exec{
-			Argv: call.Argv, Stdin: &sessionInput{ctx: ctx, chunks: s.input, taken: taken},
-			Stdout: e.output(ctx, c, s, false), Stderr: e.output(ctx, c, s, true),
+			Argv: call.Argv, Stdin: input, Stdout: e.output(ctx, c, s, false), Stderr: e.output(ctx, c, s, true),
 		}
 		if terminal := call.Terminal; terminal != nil {
-			exec.Terminal = &driver.Terminal{Name: terminal.Name, Size: sizeOf(terminal.Size), Resized: s.sizes}
+			exec.Terminal = &driver.Terminal{Name: terminal.Name, Size: execio.SizeOf(terminal.Size), Resized: s.sizes}
 		}
 		return execer.Exec(ctx, call.Task, exec)
 	}, func(code int, err error) {
-		if err != nil {
-			s.failure = messages.Failf(conflict, "%v", err)
-		} else {
+		_, refused := errors.AsType[execio.Refusal](err)
+		switch {
+		case err == nil:
 			s.exitCode = proto.Int32(int32(code))
+		case s.attached && !refused && !input.begun.Load() && s.failure == nil:
+			s.command = c.After(attachBackoff.Exact(tries), func() { e.run(c, s, call, tries+1) })
+		default:
+			s.failure = messages.Failf(conflict, "%v", err)
 		}
 		e.progress(c, s)
 	})
-	return nil
 }
 
 func (e *execs) close(c *kit.Context, id uint64) {
@@ -170,7 +204,13 @@ func (e *execs) close(c *kit.Context, id uint64) {
 	delete(e.sessions, id)
 	e.markClosed(id)
 	s.expiry.Cancel()
-	s.command.Cancel()
+	if s.attached {
+		e.attached--
+	}
+	// A task gets the rest of an input that has arrived whole, though its client has left.
+	if !s.attached || !s.inputEnded {
+		s.command.Cancel()
+	}
 	s.outputs, s.exitCode = nil, nil
 	s.failure = sessionClosed
 	e.progress(c, s)
@@ -194,7 +234,7 @@ func (e *execs) hold(c *kit.Context, s *session, held **heldStep, call *plumbing
 // progress answers the steps that need wait no longer.
 func (e *execs) progress(c *kit.Context, s *session) {
 	ended := s.exitCode != nil || s.failure != nil
-	if ended || len(s.outputs) > 0 {
+	if ended || len(s.outputs) > 0 || s.inputRead && !s.readNoted {
 		e.release(c, s, &s.reading)
 	}
 	if s.writing == nil {
@@ -205,6 +245,7 @@ func (e *execs) progress(c *kit.Context, s *session) {
 		select {
 		case s.input <- input.GetData():
 			s.nextWrite++
+			s.inputEnded = len(input.GetData()) == 0
 		default:
 		}
 	}
@@ -221,8 +262,9 @@ func (e *execs) release(c *kit.Context, s *session, held **heldStep) {
 	}
 	*held = nil
 	step.timer.Cancel()
-	response := &messages.StepExecResponse{NextRead: s.first, NextWrite: s.nextWrite}
+	response := &messages.StepExecResponse{NextRead: s.first, NextWrite: s.nextWrite, InputRead: s.inputRead}
 	if held == &s.reading {
+		s.readNoted = s.inputRead
 		if len(s.outputs) == 0 && s.failure != nil {
 			e.answer(c, step.Call, nil, s.failure)
 			return
@@ -285,12 +327,19 @@ func (w writerFunc) Write(data []byte) (int, error) { return w(data) }
 type sessionInput struct {
 	ctx    context.Context
 	chunks <-chan []byte
-	taken  func()
-	rest   []byte
-	ended  bool
+	// taken is called when there is room for another chunk.
+	taken, noteRead func()
+	// begun is set by the first Read.
+	begun atomic.Bool
+	rest  []byte
+	ended bool
 }
 
+// NoteRead implements [execio.Input].
+func (i *sessionInput) NoteRead() { i.noteRead() }
+
 func (i *sessionInput) Read(buffer []byte) (int, error) {
+	i.begun.Store(true)
 	if len(i.rest) == 0 && !i.ended {
 		select {
 		case i.rest = <-i.chunks:

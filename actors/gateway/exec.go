@@ -7,7 +7,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/plumbing"
-	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -113,9 +112,12 @@ func execTarget(snapshot *registry.Snapshot, request *messages.StartExecRequest)
 	return nil, messages.Failf(conflict, "%s has no running task%s: see `troupe tasks %[1]s`", service.Name, which)
 }
 
+// MaxStepInput is the most input that one step carries.
+const MaxStepInput = 1 << 20
+
 func validateStep(request *messages.StepExecRequest) error {
-	if len(request.GetWrite().GetData()) > validate.MaxExecInput {
-		return fmt.Errorf("a step carries at most %d KiB of input", validate.MaxExecInput>>10)
+	if len(request.GetWrite().GetData()) > MaxStepInput {
+		return fmt.Errorf("a step carries at most %d KiB of input", MaxStepInput>>10)
 	}
 	return nil
 }

@@ -1,11 +1,12 @@
 // Package execio is what drivers share of running a driver.Exec: its terminal, its errors, and copying its streams to
-// and from a process.
+// and from a process. An Exec without a command attaches to the task's own streams: see attached.go.
 package execio
 
 import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"sync"
 	"syscall"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/host"
+	"github.com/troupe/troupe/messages"
 )
 
 // quietTime bounds the reading of output after the command has exited, since a daemon that it left may hold that open.
@@ -101,27 +103,44 @@ func (r *Relay) openPipes(exec driver.Exec) (err error) {
 	return nil
 }
 
-func (r *Relay) openTerminal(exec driver.Exec) error {
+// OpenTerminal returns the two ends of a new terminal.
+func OpenTerminal() (terminal, child *os.File, err error) {
 	blocking, child, err := pty.Open()
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	defer blocking.Close()
-	r.Child = host.Stdio{child, child, child}
 	// Only a file that does not block takes deadlines, and holds no thread.
 	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
-		return err
+		child.Close()
+		return nil, nil, err
 	}
 	_ = syscall.SetNonblock(fd, true) // cannot fail on an open file
-	terminal := os.NewFile(uintptr(fd), "terminal")
-	raw, _ := terminal.SyscallConn() // cannot fail on an open file
-	FollowSize(exec.Terminal, r.finished, func(size driver.Size) {
-		// This fails only once the terminal is closed.
-		_ = raw.Control(func(fd uintptr) {
-			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
-		})
+	return os.NewFile(uintptr(fd), "terminal"), child, nil
+}
+
+// Resize sets the size of a terminal, unless that has been closed.
+func Resize(terminal *os.File, size driver.Size) {
+	raw, _ := terminal.SyscallConn() // fails only for a nil file
+	_ = raw.Control(func(fd uintptr) {
+		_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
 	})
+}
+
+// SizeOf converts the size of a client's terminal.
+func SizeOf(size *messages.TerminalSize) driver.Size {
+	columns, rows := min(size.GetColumns(), math.MaxUint16), min(size.GetRows(), math.MaxUint16)
+	return driver.Size{Columns: uint16(columns), Rows: uint16(rows)}
+}
+
+func (r *Relay) openTerminal(exec driver.Exec) error {
+	terminal, child, err := OpenTerminal()
+	if err != nil {
+		return err
+	}
+	r.Child = host.Stdio{child, child, child}
+	FollowSize(exec.Terminal, r.finished, func(size driver.Size) { Resize(terminal, size) })
 	r.copyOutput(terminal, exec.Stdout)
 	if exec.Stdin != nil {
 		go func() { _, _ = io.Copy(terminal, exec.Stdin) }() // the command need not read it all

@@ -17,17 +17,19 @@ import (
 type Container struct {
 	Image string
 	// Entrypoint is the image's if it is nil, and none if it is one empty word.
-	Entrypoint       []string `json:",omitempty"`
-	Cmd              []string `json:",omitempty"`
-	Env              []string
-	User             string `json:",omitempty"`
-	WorkingDir       string `json:",omitempty"`
-	Labels           map[string]string
-	StopSignal       string              `json:",omitempty"`
-	StopTimeout      int                 `json:",omitempty"`
-	ExposedPorts     map[string]struct{} `json:",omitempty"`
-	HostConfig       HostConfig
-	NetworkingConfig struct{ EndpointsConfig map[string]Endpoint }
+	Entrypoint   []string `json:",omitempty"`
+	Cmd          []string `json:",omitempty"`
+	Env          []string
+	User         string `json:",omitempty"`
+	WorkingDir   string `json:",omitempty"`
+	Labels       map[string]string
+	StopSignal   string              `json:",omitempty"`
+	StopTimeout  int                 `json:",omitempty"`
+	ExposedPorts map[string]struct{} `json:",omitempty"`
+	// OpenStdin gives it an input, and StdinOnce ends that when whoever has attached to it leaves.
+	OpenStdin, StdinOnce, AttachStdin, Tty bool `json:",omitempty"`
+	HostConfig                             HostConfig
+	NetworkingConfig                       struct{ EndpointsConfig map[string]Endpoint }
 }
 
 // HostConfig is the part of a container that depends on its machine.
@@ -39,7 +41,9 @@ type HostConfig struct {
 	DNSOptions   []string             `json:"DnsOptions,omitempty"`
 	Mounts       []Mount              `json:",omitempty"`
 	Init         bool                 `json:",omitempty"`
-	LogConfig    struct {
+	// ConsoleSize has the rows and then the columns of its terminal.
+	ConsoleSize []uint16 `json:",omitempty"`
+	LogConfig   struct {
 		Type   string
 		Config map[string]string
 	}

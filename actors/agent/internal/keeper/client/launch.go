@@ -19,6 +19,7 @@ func NewLaunch(launch driver.Launch) *wire.Launch {
 		Task: launch.Task, Attempt: launch.Attempt, Instance: wire.Text(launch.Instance, wire.MaxText),
 		Argv: wire.Bytes(launch.Argv), Env: wire.Bytes(launch.Env), Dir: []byte(launch.Dir), User: template.GetUser(),
 		Lifecycle:    toLifecycle(launch, policy),
+		Attachment:   template.GetAttachment(),
 		Confidential: len(launch.Secrets) > 0, SecretEnv: len(template.GetSecretEnv()) > 0,
 	}
 	if template.GetStop().GetGrace() != nil {
