@@ -11,7 +11,8 @@
 //  2. clearToStart (record.go) waits for whatever on the node is in its way: a possible duplicate of this agent
 //     (duplicate.go), a task that no server wants (unwanted.go), or a port in use (ports.go).
 //  3. writeJournal (journal.go) stores it.
-//  4. instruct (record.go) gives it a runner, which is a child actor. Simple hosted actors skip this (batch.go).
+//  4. instruct (record.go) gives it a runner, which is a child actor. Simple tasks skip this (batch.go). One that was
+//     handed ahead of time first waits for its turn (ahead.go).
 //  5. The runner (runner.go) builds a driver.Launch (launch.go) and calls the driver's Run. From then on it checks the
 //     task's health (health.go), and stops the task when that is wanted.
 //  6. observe (record.go) gets each status that the driver reports, and flush (tasks.go) sends it to the link.

@@ -11,9 +11,15 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// writeDelay is how long results and deletions may wait for a write that starts a task. The driver holds a result
+// writeDelay returns how long results and deletions may wait for a write that starts a task. The driver holds a result
 // meanwhile, and a server has usually stored it by then, so most are never written at all.
-const writeDelay = 25 * time.Millisecond
+func (t *tasks) writeDelay() time.Duration {
+	if len(t.lanes) > 0 {
+		// The next tasks of a lane come in answer to its next report.
+		return 2 * reportDelay
+	}
+	return 25 * time.Millisecond
+}
 
 // journalWrites gathers what is to be written to the journal, and what the driver is to drop after that.
 type journalWrites struct {
@@ -58,7 +64,7 @@ func (t *tasks) writeJournal(c *kit.Context) {
 	}
 	if len(w.waiting) == 0 && !w.overdue && t.interrupt == nil {
 		if !w.timer.Waiting() {
-			w.timer = c.After(writeDelay, func() {
+			w.timer = c.After(t.writeDelay(), func() {
 				w.overdue = true
 				t.flush(c)
 			})

@@ -69,6 +69,7 @@ type record struct {
 	leaseEnd  time.Time
 	leaseWait *kit.Pending
 
+	laneSeat
 	ports         portCheck
 	volumeRequest *kit.Pending
 	// These count the restarts in place, and those of them since it last ran steadily.
@@ -89,7 +90,9 @@ func (r *record) lacksSecrets() bool { return r.secrets == nil && len(r.template
 
 // aheadOfServer reports whether the task's status has something that the server has not stored.
 func (r *record) aheadOfServer() bool {
-	return r.awaitsImageVolumes() || r.status.GetState() > r.task.State || r.status.GetRestarts() > r.task.Restarts
+	unchecked := r.live() && r.template().GetHealth() == nil && r.task.Desired == desiredRun
+	return r.awaitsImageVolumes() || r.status.GetState() > r.task.State || r.status.GetRestarts() > r.task.Restarts ||
+		unchecked && r.status.Reason != r.task.Reason
 }
 
 // changedInPlace reports whether the task has another revision, or more volumes, than the journal has.
@@ -142,13 +145,17 @@ func (t *tasks) advance(c *kit.Context, r *record) {
 		t.considerRestart(c, r)
 	case r.heldLoss != nil:
 		t.reportLoss(c, r)
+	case r.awaitsTurn() && (r.withdrawn || stop || interrupted):
+		t.giveBack(c, r)
 	case r.phase == unwritten:
 		t.advanceUnwritten(c, r, start)
 	case r.changedInPlace() && !stop && !interrupted:
 		// The change is written first, or the next agent would put the old limits and timeout back.
 		t.writes.put(r)
+	case r.awaitsTurn():
+		// Its lane advances it.
 	case start || stop || interrupted || r.adopted || r.runner != nil:
-		t.instruct(c, r, start)
+		t.instruct(c, r, start && !r.mayOnlyAdopt)
 	}
 }
 
@@ -241,8 +248,10 @@ func supersedes(next, sent *plumbing.Assign) bool {
 
 // observe handles a status from the driver, or one that the agent has decided itself.
 func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) {
-	// A state is repeated by a task that says how its start is going, or how healthy it is.
-	progress := status.State == r.status.GetState() && (status.State == stateStarting || status.Health != noVerdict)
+	// A state is repeated by a task that says how its start is going, how healthy it is, or what its end waits for.
+	hasNews := status.State == stateStarting || status.Health != noVerdict || status.Reason != "" ||
+		r.template().GetHealth() == nil && status.Reason != r.status.GetReason()
+	progress := status.State == r.status.GetState() && hasNews
 	if r.ended() || r.heldLoss != nil || status.State <= r.status.GetState() && !progress {
 		return
 	}
@@ -267,10 +276,15 @@ func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) 
 // accept makes a status the task's, and reports it.
 func (t *tasks) accept(c *kit.Context, r *record, status *messages.TaskStatus) {
 	wasUnwanted := r.unwanted()
+	before := r.status
 	r.status = status
 	r.sawRunning = r.sawRunning || status.State == stateRunning
 	t.markVolumesUsed(r)
-	if !r.unassigned {
+	switch {
+	case r.unassigned:
+	case r.lane != nil:
+		t.reportFromLane(before, status)
+	default:
 		t.unreported = append(t.unreported, status)
 	}
 	if !r.ended() {
@@ -279,6 +293,9 @@ func (t *tasks) accept(c *kit.Context, r *record, status *messages.TaskStatus) {
 		return
 	}
 
+	if r.lane != nil {
+		r.lane.noteEnd(r)
+	}
 	if r.runner != nil {
 		c.StopChild(r.runner)
 		r.runner = nil

@@ -63,6 +63,10 @@ type tasks struct {
 	// unreported holds the statuses for the next flush. If recheck is set, that flush first advances every task.
 	unreported        []*messages.TaskStatus
 	flushing, recheck bool
+	// routine counts those of the statuses that may wait for others, and reportTimer ends their wait.
+	routine     int
+	reportTimer *kit.Pending
+	lanes       []*lane
 
 	// interrupt is the first request to stop every task, and interrupters are those that wait for its answer.
 	interrupt    *plumbing.Interrupt
@@ -161,6 +165,7 @@ func (t *tasks) recover(c *kit.Context, known []driver.Known) {
 			t.outputKept.Set(k.Task.Id, k.Task)
 		}
 	}
+	t.joinLanes(c, t.records.Values())
 	t.advanceAll(c)
 }
 
@@ -180,6 +185,7 @@ func (t *tasks) applyAssignments(c *kit.Context, assignments *plumbing.Assignmen
 	t.synced = true
 
 	changed := t.assign(assignments)
+	t.joinLanes(c, changed)
 	pruned := assignments.Pruned
 	if complete {
 		pruned = t.absentFrom(assignments)
@@ -286,8 +292,9 @@ func (t *tasks) flush(c *kit.Context) {
 			t.recheck = false
 			t.advanceAll(c)
 		}
+		t.advanceLanes(c)
 		t.startBatch(c)
-		t.reportStatuses(c)
+		t.reportNowOrSoon(c)
 		t.reportUnwanted(c)
 		t.writeJournal(c)
 		t.answerInterrupt(c)
@@ -306,7 +313,8 @@ func (t *tasks) reportStatuses(c *kit.Context) {
 			first, size = i+1, 0
 		}
 	}
-	t.unreported = nil
+	t.unreported, t.routine = nil, 0
+	t.reportTimer.Cancel()
 }
 
 // answerInterrupt answers once no task runs, and their ends are in the journal.

@@ -138,7 +138,8 @@ func (e *evictor) giveUpOnSilent(c *kit.Context) {
 	snapshot := e.registry.Snapshot()
 	for ; len(e.silent) > 0; e.silent = e.silent[1:] {
 		n := e.silent[0]
-		if e.nodes[n.id] != n || n.absence.GivenUp || snapshot.NodeResources(n.id).Tasks == 0 {
+		node := snapshot.NodeResources(n.id)
+		if e.nodes[n.id] != n || n.absence.GivenUp || node.Tasks+node.Queued == 0 {
 			continue
 		}
 		if allowed, retry := e.limit.Take(snapshot.NodeCount(), c.Now()); !allowed {

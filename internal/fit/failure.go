@@ -18,6 +18,7 @@ const (
 	FailsConstraint
 	LacksDriver
 	LacksActorKind
+	LacksFeature
 	LacksVolume
 	LacksPartner
 	HasConflict
@@ -29,8 +30,8 @@ const (
 
 var failureNames = [...]string{
 	"is unreachable", "is draining", "fails a constraint", "lacks the driver", "lacks the kind of actor",
-	"lacks a volume", "lacks a partner", "runs a conflicting task", "lacks devices", "lacks CPU", "lacks memory",
-	"lacks a port",
+	"lacks a feature", "lacks a volume", "lacks a partner", "runs a conflicting task", "lacks devices", "lacks CPU",
+	"lacks memory", "lacks a port",
 }
 
 // First returns the lowest of the reasons.
@@ -61,6 +62,7 @@ func (r *Rules) FitFailure(node *ProjectedNode) (failure Failure) {
 	note(FailsConstraint, !plumbing.MeetsPlacement(r.spec.Placement, node.Provider))
 	if template := r.spec.Template; node.runs(template.Driver()) {
 		note(LacksActorKind, template.Actor != nil && !node.Provider.GetNode().ActorHost().Offers(template.Actor))
+		note(LacksFeature, r.MissingFeature(node) != "")
 		note(LacksVolume, r.MissingVolume(node) != "")
 	} else {
 		failure |= LacksDriver
@@ -94,6 +96,19 @@ func (r *Rules) MissingPartner(node *ProjectedNode) string {
 		if !HasTaskOn(r.cluster, node, partner) {
 			return r.spec.Placement.With[i]
 		}
+	}
+	return ""
+}
+
+// MissingFeature says what a task needs that a node's agent or driver cannot do, in words that follow "has". It is
+// empty if there is nothing.
+func (r *Rules) MissingFeature(node *ProjectedNode) string {
+	template := r.spec.Template
+	switch {
+	case r.needsFiles && !node.Driver(template.Driver()).GetFiles():
+		return "an agent that is too old to send and collect files, or a driver that cannot"
+	case template.ItemFormat != nil && !node.Driver(template.Driver()).GetItemFormats():
+		return "an agent that is too old for this list of items"
 	}
 	return ""
 }

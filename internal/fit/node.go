@@ -63,8 +63,9 @@ type NodeResources struct {
 	Reachable, Schedulable bool
 	runsProcesses          bool
 	Total, Used            Amount
-	Tasks                  int64
-	DevicesAndPorts        *DevicesAndPorts
+	// Tasks leaves out those that are Queued, which hold nothing.
+	Tasks, Queued   int64
+	DevicesAndPorts *DevicesAndPorts
 }
 
 // SetProvider replaces the node's record, which may be nil, and the fields that repeat it.
@@ -82,11 +83,20 @@ func (n *NodeResources) runs(driver string) bool {
 	return n.runsProcesses && driver == messages.ProcessDriver || n.Provider.GetNode().HasWorkingDriver(driver)
 }
 
+// Driver returns what the node says of one of its drivers, or nil.
+func (n *NodeResources) Driver(name string) *messages.DriverState {
+	return n.Provider.GetNode().Driver(name)
+}
+
 // Free is what no live task holds.
 func (n NodeResources) Free() Amount { return n.Total.Minus(n.Used) }
 
 // CountTask adds what a placed task holds, or with a sign of -1 takes it away.
 func (n *NodeResources) CountTask(task *messages.Task, sign int64) {
+	if task.Queued {
+		n.Queued += sign
+		return
+	}
 	n.Used.CPU += sign * task.CpuMillis
 	n.Used.Memory += sign * task.MemoryBytes
 	n.Tasks += sign

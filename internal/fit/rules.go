@@ -37,6 +37,7 @@ type Rules struct {
 	spec    *messages.ServiceSpec
 	// externalVolumes names those that a node must have.
 	externalVolumes []string
+	needsFiles      bool
 }
 
 // NewRules returns the rules of the service that has this spec.
@@ -84,6 +85,7 @@ func sortedSet(ids []uint64) []uint64 {
 func (r *Rules) SetSpec(spec *messages.ServiceSpec) {
 	r.spec = spec
 	r.Need = NeedOf(spec.Template)
+	r.needsFiles = spec.Template.HasFiles()
 	r.externalVolumes = nil
 	for _, mount := range spec.Template.Mounts() {
 		if mount.External {

@@ -27,8 +27,8 @@ func (n *Node) EffectiveLabels() map[string]string {
 // AdminTokenID returns the ID of the token that the server with a key makes for its own admin.
 func AdminTokenID(serverKey string) string { return fmt.Sprintf("admin-%.12s", serverKey) }
 
-// driver returns what the node says of a driver, or nil.
-func (n *Node) driver(name string) *messages.DriverState {
+// Driver returns what the node says of a driver, or nil.
+func (n *Node) Driver(name string) *messages.DriverState {
 	for _, state := range n.GetDrivers() {
 		if state.Name == name {
 			return state
@@ -38,7 +38,7 @@ func (n *Node) driver(name string) *messages.DriverState {
 }
 
 // ActorHost returns what the node says of its actors, or nil.
-func (n *Node) ActorHost() *messages.ActorHost { return n.driver(messages.ActorDriver).GetActors() }
+func (n *Node) ActorHost() *messages.ActorHost { return n.Driver(messages.ActorDriver).GetActors() }
 
 // NotProbedYet is the problem of a driver until its agent has first found out whether it works.
 const NotProbedYet = "its agent has yet to try it"
@@ -48,7 +48,7 @@ const NoEngine = "no engine answers at "
 
 // HasWorkingDriver reports whether the node's driver of this name works now. A node that lists none runs processes.
 func (n *Node) HasWorkingDriver(driver string) bool {
-	if state := n.driver(driver); state != nil {
+	if state := n.Driver(driver); state != nil {
 		return state.Problem == ""
 	}
 	return len(n.GetDrivers()) == 0 && driver == messages.ProcessDriver
@@ -56,7 +56,7 @@ func (n *Node) HasWorkingDriver(driver string) bool {
 
 // DriverProblem says why a node does not run a driver's tasks.
 func (n *Node) DriverProblem(driver string) string {
-	if state := n.driver(driver); state != nil {
+	if state := n.Driver(driver); state != nil {
 		return state.Problem
 	}
 	return "its agent was started without it"

@@ -145,12 +145,13 @@ func deriveProvider(db *table.DB, old, next *plumbing.Provider) {
 
 func deriveTask(db *table.DB, old, next *messages.Task) {
 	deriveTaskCounts(db, old, next)
+	deriveQueued(db, old, next)
 
 	wasPlaced, isPlaced := old.GetNode() != 0, next.GetNode() != 0
 	wasLive, isLive := wasPlaced && old.Live(), isPlaced && next.Live()
 	wasStaying, isStaying := wasLive && old.LiveAndWanted(), isLive && next.LiveAndWanted()
 	// A live task's devices and ports never change, and it is given grants only if it has none.
-	holdsSame := wasLive == isLive &&
+	holdsSame := wasLive == isLive && old.GetQueued() == next.GetQueued() &&
 		(!isLive || fit.HeldBy(old) == fit.HeldBy(next) && len(old.Grants) == len(next.Grants))
 	if wasPlaced == isPlaced && wasStaying == isStaying && holdsSame {
 		return

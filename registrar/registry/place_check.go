@@ -16,6 +16,8 @@ type ServiceRules struct {
 	fit.Rules
 	// earlierRevision is set by ForTask, if it has put that revision's template in the spec.
 	earlierRevision uint32
+	// raisedMemory is set by ForTask, if it has put in the spec the memory that a job's task asks for on a retry.
+	raisedMemory int64
 }
 
 // PlacementRules returns the rules of a service by ID, or nil.
@@ -36,9 +38,14 @@ func (r *ServiceRules) ForTask(task *messages.Task) *ServiceRules {
 	if view == r.ServiceView {
 		return r
 	}
-	earlier := &ServiceRules{ServiceView: view, Rules: r.Rules, earlierRevision: task.Revision}
-	earlier.SetSpec(view.Spec)
-	return earlier
+	own := &ServiceRules{ServiceView: view, Rules: r.Rules}
+	if r.Spec.IsJob() {
+		own.raisedMemory = task.MemoryBytes
+	} else {
+		own.earlierRevision = task.Revision
+	}
+	own.SetSpec(view.Spec)
+	return own
 }
 
 // RulesOfPlan returns the rules for a plan's placements, whose tasks all have one template, or nil.
@@ -53,16 +60,20 @@ func (s *Snapshot) RulesOfPlan(plan *plumbing.Plan) *ServiceRules {
 // ByTemplate visits a service's candidates in groups that share a template, each with its rules. There is nearly
 // always one group.
 func (r *ServiceRules) ByTemplate(candidates []*plumbing.Candidate) iter.Seq2[*ServiceRules, []*plumbing.Candidate] {
-	revisionOf := func(candidate *plumbing.Candidate) uint32 {
+	type template struct {
+		earlierRevision uint32
+		raisedMemory    int64
+	}
+	templateOf := func(candidate *plumbing.Candidate) template {
 		if r.ContinuesEarlierIteration(candidate.Task) {
-			return candidate.Task.Revision
+			return template{earlierRevision: candidate.Task.Revision}
 		}
-		return 0
+		return template{raisedMemory: candidate.Task.MemoryBytes}
 	}
 	return func(yield func(*ServiceRules, []*plumbing.Candidate) bool) {
 		for len(candidates) > 0 {
 			n := 1
-			for n < len(candidates) && revisionOf(candidates[n]) == revisionOf(candidates[0]) {
+			for n < len(candidates) && templateOf(candidates[n]) == templateOf(candidates[0]) {
 				n++
 			}
 			if !yield(r.ForTask(candidates[0].Task), candidates[:n]) {
@@ -121,7 +132,9 @@ func listsTask(refs []*messages.TaskRef, id uint64) bool {
 // applyTo reports whether a task is still wanted, and has the template that these rules are for.
 func (r *ServiceRules) applyTo(task *messages.Task) bool {
 	if r.earlierRevision == 0 {
-		return r.wants(task)
+		// The template may have been given more memory than the task was raised to.
+		sameMemory := task.MemoryBytes == r.raisedMemory || r.raisedMemory == 0 && task.MemoryBytes <= r.Need.Memory
+		return sameMemory && r.wants(task)
 	}
 	return task.Revision == r.earlierRevision && r.ContinuesEarlierIteration(task) &&
 		r.MayStartTasks() && r.HasSlot(task.Slot) && r.UpdateHeld()

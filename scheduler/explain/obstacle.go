@@ -165,6 +165,8 @@ func (r *report) describe(node *fit.ProjectedNode, failure fit.Failure) *obstacl
 		driver := template.Driver()
 		return newObstacle(orderRule, "has", "no "+driver+" driver ("+state.DriverProblem(driver)+")",
 			"get the "+driver+" driver working on "+name+", or add a node that has it")
+	case fit.LacksFeature:
+		return newObstacle(orderRule, "has", r.MissingFeature(node), "upgrade the agent on "+name+", or add a node")
 	case fit.LacksVolume:
 		missing := r.MissingVolume(node)
 		return newObstacle(orderRule, "has", missing, "see to "+name+", which has "+missing)

@@ -129,6 +129,7 @@ func (r *report) qualifies(info fit.NodeResources) bool {
 	template := r.Spec.Template
 	return plumbing.MeetsPlacement(r.Spec.Placement, info.Provider) &&
 		(node.HasWorkingDriver(template.Driver()) || node.DriverProblem(template.Driver()) == plumbing.NotProbedYet) &&
+		r.MissingFeature(&fit.ProjectedNode{NodeResources: info}) == "" &&
 		r.MissingVolume(&fit.ProjectedNode{NodeResources: info}) == "" &&
 		(template.Actor == nil || node.ActorHost().Offers(template.Actor))
 }

@@ -128,7 +128,7 @@ func (d *Draft) preemptible(node *fit.ProjectedNode, stopped preempted) (ending,
 	}
 	var dependents []*messages.ServiceSpec
 	for task := range d.snapshot.TasksOn(node.ID) {
-		if !task.Live() {
+		if !task.Live() || task.Queued {
 			continue
 		}
 		if !task.LiveAndWanted() || stopped.tasks[task.Id] || stopped.gangs[task.Service] || d.inFlight.preempts(task) {
