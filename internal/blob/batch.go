@@ -2,6 +2,7 @@ package blob
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"slices"
 )
@@ -64,6 +65,20 @@ func Copy(ctx context.Context, from Store, ids []ID, put func(context.Context, [
 		return copied, putErr
 	}
 	return copied, err
+}
+
+// CopyAll is Copy, except that it passes over blobs that are gone.
+func CopyAll(ctx context.Context, from Store, ids []ID, put func(context.Context, []Blob) error) error {
+	for len(ids) > 0 {
+		copied, err := Copy(ctx, from, ids, put)
+		if errors.Is(err, ErrGone) {
+			copied++
+		} else if err != nil {
+			return err
+		}
+		ids = ids[copied:]
+	}
+	return nil
 }
 
 // Without returns the IDs that are not among the others, in their order.

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/troupe/troupe/internal/blob"
 	"github.com/troupe/troupe/internal/blob/blobhttp"
@@ -57,6 +58,8 @@ type Store struct {
 	warnings *guard.RefusalLog
 	disk     *disk.Store
 	peers    *blobhttp.Client
+	// connect returns the copies of the server at an address.
+	connect func(address string) peer
 	// client is nil, and location empty, without a bucket. bucket is nil until the registry has named the cluster.
 	client   *bucket.Client
 	location string
@@ -67,6 +70,17 @@ type Store struct {
 	// wake starts a round of upkeep. damaged makes that read every blob first.
 	wake    chan struct{}
 	damaged atomic.Bool
+
+	// Blobs are handed over in the background, until ctx ends.
+	handOvers singleflight.Group
+	ctx       context.Context
+	cancel    context.CancelFunc
+}
+
+// peer is the copies of another server.
+type peer interface {
+	blob.Store
+	List(ctx context.Context) ([]blob.ID, error)
 }
 
 var errStarting = messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE,
@@ -81,6 +95,7 @@ func Open(config Config) (_ *Store, err error) {
 		config: config, warnings: guard.NewRefusalLog(config.Logger), wake: make(chan struct{}, 1),
 		peers: blobhttp.NewClient(blobhttp.ClientConfig{TLS: config.TLS}),
 	}
+	s.connect = func(address string) peer { return s.peers.Peer(address, s.location) }
 	config.Disk.Damaged = func(id blob.ID, file string) {
 		s.warnings.Warn("a stored file is damaged, and another copy will be looked for", "blob", id, "in", file)
 		s.damaged.Store(true)
@@ -91,16 +106,23 @@ func Open(config Config) (_ *Store, err error) {
 	}
 	if config.Bucket != nil {
 		s.location = config.Bucket.String()
-		s.client, err = bucket.NewClient(*config.Bucket)
+		if s.client, err = bucket.NewClient(*config.Bucket); err != nil {
+			return nil, err
+		}
 	}
-	return s, err
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s, nil
 }
 
 // Serve is called once the server has registered.
 func (s *Store) Serve() { s.serving.Store(true) }
 
-// Close closes the connections to other servers.
-func (s *Store) Close() error { return s.peers.Close() }
+// Close is called after Maintain has returned. From then on nothing is written to the disk.
+func (s *Store) Close() error {
+	s.cancel()
+	s.disk.Close()
+	return s.peers.Close()
+}
 
 // bucketStore returns the store in the server's bucket, for a registry.
 func (s *Store) bucketStore(snapshot *registry.Snapshot) *bucket.Store {
@@ -127,8 +149,8 @@ func (s *Store) own(snapshot *registry.Snapshot) replica.Group {
 
 func (s *Store) isSelf(server *plumbing.Server) bool { return server.Key == s.config.Key }
 
-func (s *Store) peer(server *plumbing.Server) replica.Member {
-	return replica.Member{Name: "server " + server.Name, Store: s.peers.Peer(server.Address, s.location)}
+func (s *Store) member(server *plumbing.Server) replica.Member {
+	return replica.Member{Name: "server " + server.Name, Store: s.connect(server.Address)}
 }
 
 // group returns the stores of the cluster. A server that is leaving, if any, is only a source.
@@ -138,9 +160,9 @@ func (s *Store) group(snapshot *registry.Snapshot, leaving string) replica.Group
 		switch {
 		case s.isSelf(server) || !server.Voter:
 		case s.client != nil || server.Key == leaving:
-			group.Sources = append(group.Sources, s.peer(server))
+			group.Sources = append(group.Sources, s.member(server))
 		default:
-			group.Voters = append(group.Voters, s.peer(server))
+			group.Voters = append(group.Voters, s.member(server))
 		}
 	}
 	return group

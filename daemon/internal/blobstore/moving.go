@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/blob"
-	"github.com/troupe/troupe/internal/blob/blobhttp"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
@@ -32,13 +31,13 @@ func (s *Store) List(ctx context.Context, location string) ([]blob.ID, error) {
 const (
 	// answerTime is how long a server that is to be removed gets to show that it is up.
 	answerTime = 2 * time.Second
-	// handOverTime leaves enough of a request's time for the removal itself.
-	handOverTime = 8 * time.Second
+	// handOverWait leaves enough of a request's time for the removal itself.
+	handOverWait = 5 * time.Second
 )
 
 // HandOver is called before another server is removed. It returns nil once the rest have all the blobs that that one
-// has, or if it does not answer: then nothing can be had from it anyway. If copying takes long, it refuses, and the
-// next call goes on from there.
+// has, or if it does not answer: then nothing can be had from it anyway. If copying takes long it goes on in the
+// background, and the error is retryable.
 func (s *Store) HandOver(ctx context.Context, key string) error {
 	if !s.serving.Load() {
 		return errStarting
@@ -49,41 +48,49 @@ func (s *Store) HandOver(ctx context.Context, key string) error {
 	if i < 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(withOwnBudget(ctx), handOverTime)
-	defer cancel()
-	leaving := s.peers.Peer(servers[i].Address, s.location)
-	if !answers(ctx, leaving) {
-		return nil
-	}
-	refuse := func(reason error) error {
-		s.Wake()
+	leaving := servers[i]
+	done := s.handOvers.DoChan(key, func() (any, error) {
+		return nil, takeOver(withOwnBudget(s.ctx), s.connect(leaving.Address), s.group(snapshot, key))
+	})
+	select {
+	case result := <-done:
+		if result.Err == nil {
+			return nil
+		}
 		return messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT,
-			"%s has files that the other servers need first: %v; try again, or stop it to remove it without them",
-			servers[i].Name, reason)
+			"%s has files that the other servers must have first: %v; mend that, or stop it to remove it without them",
+			leaving.Name, result.Err)
+	case <-time.After(handOverWait):
+		return messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED,
+			"the other servers are still copying the files of %s: try again when they have them", leaving.Name)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// takeOver brings every blob of a server into a store, whether or not anything refers to it yet.
+func takeOver(ctx context.Context, leaving peer, rest blob.Store) error {
+	if !answers(ctx, leaving) {
+		return ctx.Err()
 	}
 	ids, err := leaving.List(ctx)
 	if err != nil {
-		return refuse(err)
+		return err
 	}
-	rest := s.group(snapshot, key)
 	for batch := range slices.Chunk(ids, blob.BatchSize) {
 		missing, err := rest.Missing(ctx, batch)
-		if err == nil && len(missing) > 0 {
-			// This gives the reason, which Missing does not.
-			_, err = blob.Copy(ctx, leaving, missing, rest.Put)
-		}
-		if ctx.Err() != nil {
-			err = errors.New("they are still copying")
+		if err == nil {
+			err = blob.CopyAll(ctx, leaving, missing, rest.Put)
 		}
 		if err != nil {
-			return refuse(err)
+			return err
 		}
 	}
 	return nil
 }
 
 // answers reports whether a server is up, and of a release that stores blobs.
-func answers(ctx context.Context, server *blobhttp.Client) bool {
+func answers(ctx context.Context, server peer) bool {
 	ctx, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
 	_, err := server.Missing(ctx, []blob.ID{{}})

@@ -16,7 +16,6 @@ import (
 	"github.com/troupe/troupe/internal/filetree"
 	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/internal/units"
-	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/scheduler/collect"
 )
 
@@ -26,12 +25,15 @@ const (
 	retryInterval = time.Minute
 	// minPause spaces out the rounds that Wake asks for.
 	minPause = time.Second
-	// bucketInterval is longer, since a round reads every manifest and a bucket charges for each request.
-	bucketInterval = 3 * time.Hour
+	// These are longer, since a round reads every manifest and a bucket charges for each request.
+	bucketInterval      = 3 * time.Hour
+	bucketRetryInterval = 15 * time.Minute
 	// maxFailures is how many trees a round tries one by one, when the stores do not answer for them.
 	maxFailures = 8
 	treesAtOnce = 1024
 )
+
+var errNoView = errors.New("the registry cannot be confirmed")
 
 // Wake starts a round of upkeep soon, as when the servers have changed.
 func (s *Store) Wake() {
@@ -44,19 +46,22 @@ func (s *Store) Wake() {
 // Maintain makes rounds of upkeep until ctx ends.
 func (s *Store) Maintain(ctx context.Context) {
 	var bucketDue time.Time
+	var warned string
 	for {
 		withBucket := s.client != nil && s.leads() && time.Now().After(bucketDue)
 		err := s.round(ctx, withBucket)
-		if withBucket && (err == nil || errors.Is(err, blob.ErrGone)) {
+		if withBucket && err == nil {
 			bucketDue = time.Now().Add(bucketInterval)
+		} else if withBucket {
+			bucketDue = time.Now().Add(bucketRetryInterval)
 		}
 		// A server without a quorum says so elsewhere.
-		if failure, ok := errors.AsType[*messages.Failure](err); err != nil && ctx.Err() == nil &&
-			(!ok || !failure.Retryable()) {
+		if err != nil && ctx.Err() == nil && !errors.Is(err, errNoView) && err.Error() != warned {
+			warned = err.Error()
 			s.config.Logger.Warn("the upkeep of stored files is not complete", "reason", err)
 		}
 		pause := roundInterval
-		if err != nil && !errors.Is(err, blob.ErrGone) || s.disk.Low() {
+		if err != nil || s.disk.Low() {
 			pause = retryInterval
 		}
 		select {
@@ -90,7 +95,7 @@ func (s *Store) round(ctx context.Context, withBucket bool) error {
 	at := s.config.Disk.Now()
 	snapshot, err := s.config.Registry.CurrentSnapshot(ctx)
 	if err != nil {
-		return err
+		return errNoView
 	}
 	group := s.group(snapshot, "")
 	var backend blob.Backend = s.disk

@@ -1,6 +1,7 @@
 package blobhttp
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -81,7 +82,9 @@ func (h *handler) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
 	if err != nil {
 		// The body stays unread, so the connection is of no more use.
 		writer.Header().Set("Connection", "close")
-		newStream(writer, request).finish(err)
+		refusal := newStream(writer, request)
+		refusal.setStatus(cmp.Or(statuses[failureOf(err).Code], http.StatusServiceUnavailable))
+		refusal.finish(err)
 		return
 	}
 	c := call{
@@ -94,6 +97,13 @@ func (h *handler) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
 	err = methods[name].serve(c)
 	// A caller that is still sending would not hear the answer.
 	_, _ = io.Copy(io.Discard, c.stream)
+}
+
+// statuses are those of refusals that come before a call has begun. Troupe's client reads the failure instead.
+var statuses = map[messages.FailureCode]int{
+	messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED: http.StatusUnauthorized,
+	messages.FailureCode_FAILURE_CODE_FORBIDDEN:       http.StatusForbidden,
+	messages.FailureCode_FAILURE_CODE_INVALID:         http.StatusBadRequest,
 }
 
 // errInterrupted is the answer if a call panics.

@@ -74,6 +74,12 @@ func (s *stream) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
+func (s *stream) setStatus(status int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.writer.WriteHeader(status)
+}
+
 // send writes a frame of data.
 func (s *stream) send(data []byte) error {
 	s.mu.Lock()

@@ -3,7 +3,6 @@ package disk
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -135,14 +134,8 @@ func (s *Store) evacuate(ctx context.Context, p *pack, ids []blob.ID) error {
 			changes.add(l, appendRecord(nil, id, l))
 		})
 	}
-	for len(ids) > 0 {
-		moved, err := blob.Copy(ctx, s, ids, move)
-		if errors.Is(err, blob.ErrGone) {
-			moved++
-		} else if err != nil {
-			return err
-		}
-		ids = ids[moved:]
+	if err := blob.CopyAll(ctx, s, ids, move); err != nil {
+		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

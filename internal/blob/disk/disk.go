@@ -52,6 +52,7 @@ type Store struct {
 	nextPack uint64
 	// promised is the size of the batches that are being written.
 	promised int64
+	closed   bool
 }
 
 // Open reads the indexes of a directory.
@@ -139,6 +140,9 @@ func (s *Store) forget(id blob.ID) {
 func (s *Store) Missing(_ context.Context, ids []blob.ID) ([]blob.ID, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.closed {
+		return nil, errClosed
+	}
 	now := s.config.Now().Unix()
 	var missing []blob.ID
 	changes := edits{}
@@ -185,6 +189,18 @@ func (s *Store) dropDamaged(id blob.ID, changes edits) {
 	s.forget(id)
 	if s.config.Damaged != nil {
 		s.config.Damaged(id, l.pack.path+dataSuffix)
+	}
+}
+
+var errClosed = errors.New("the server is stopping")
+
+// Close waits for the puts that are being written. Later ones fail, at the latest when their contexts end.
+func (s *Store) Close() {
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	for range maxWriters {
+		s.writers <- struct{}{}
 	}
 }
 
