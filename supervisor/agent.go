@@ -101,6 +101,7 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	}
 	config.Drivers = drivers
 	hello.Drivers = agent.DriverStates(drivers)
+	agent.MarkStaged(hello.Drivers, config.Stager)
 	if err := validate.Hello(hello); err != nil {
 		return nil, err
 	}

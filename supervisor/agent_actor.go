@@ -106,6 +106,6 @@ func (a *agentActor) serve(c *kit.Context) {
 	}
 	c.Spawn("link", func() kit.Actor { return link.NewAgentEnd(end) })
 	if agent.NeedsDriverMonitor(config.Drivers) {
-		c.Spawn("survey", func() kit.Actor { return agent.NewDriverMonitor(config.Drivers, linkPID) })
+		c.Spawn("survey", func() kit.Actor { return agent.NewDriverMonitor(config.Drivers, a.hello.Drivers, linkPID) })
 	}
 }

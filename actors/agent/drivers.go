@@ -52,9 +52,16 @@ func DriverStates(drivers map[string]driver.Driver) (states []*messages.DriverSt
 	return states
 }
 
+// MarkStaged notes which of the drivers can have tasks with inputs and outputs. The stager may be nil.
+func MarkStaged(states []*messages.DriverState, stager driver.Stager) {
+	for _, state := range states {
+		state.Files = stager != nil && stager.Serves(state.Name)
+	}
+}
+
 func stateOf(name string, d driver.Driver) *messages.DriverState {
 	refuser, mayRefuse := d.(builtin.VolumeRefuser)
-	state := &messages.DriverState{Name: name}
+	state := &messages.DriverState{Name: name, ItemFormats: true, Queues: true}
 	state.ProcessVolumes = name == messages.ProcessDriver && (!mayRefuse || !refuser.RefusesVolumes())
 	if host, ok := d.(builtin.ActorHost); ok {
 		state.Actors = host.Describe()
@@ -75,9 +82,10 @@ func NeedsDriverMonitor(drivers map[string]driver.Driver) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(drivers)), isProber)
 }
 
-// NewDriverMonitor returns the actor that probes drivers, and tells the link which of them work.
-func NewDriverMonitor(drivers map[string]driver.Driver, link *actor.PID) kit.Actor {
-	return &driverMonitor{drivers: drivers, link: link, states: DriverStates(drivers)}
+// NewDriverMonitor returns the actor that probes drivers, and tells the link which of them work. It is given
+// their states from before any probe.
+func NewDriverMonitor(drivers map[string]driver.Driver, states []*messages.DriverState, link *actor.PID) kit.Actor {
+	return &driverMonitor{drivers: drivers, link: link, states: slices.Clone(states)}
 }
 
 type driverMonitor struct {
@@ -103,9 +111,11 @@ func (m *driverMonitor) probe(c *kit.Context, i int) {
 	probe := func(ctx context.Context) (*messages.DriverState, error) { return probeDriver(ctx, was.Name, d) }
 	kit.Go(c, "probe", probeTimeout, probe, func(now *messages.DriverState, err error) {
 		if now == nil {
-			// It timed out, so all but the problem stays as it was.
-			now = &messages.DriverState{Name: was.Name, Caveat: was.Caveat, ProcessVolumes: was.ProcessVolumes}
+			// It timed out, so what the driver can do stays as it was.
+			now = proto.CloneOf(was)
+			now.ExternalVolumes = nil
 		}
+		now.Files = was.Files
 		if err != nil {
 			now.Problem = units.Truncate(err.Error(), validate.MaxDriverProblem)
 		}
