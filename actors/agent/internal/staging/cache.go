@@ -35,8 +35,8 @@ type cache struct {
 	load   func()
 	// fetching and reading are semaphores.
 	fetching, reading chan struct{}
-	// cannotClone is set once the file system has refused a reflink.
-	cannotClone atomic.Bool
+	// One of these is set once the file system has made a reflink, or has refused to.
+	clones, cannotClone atomic.Bool
 
 	mu    sync.Mutex
 	blobs map[blob.ID]cached
@@ -84,9 +84,8 @@ func (c *cache) loadPacks() {
 	}
 	if c.budget == 0 {
 		c.budget = defaultBudget
-		var disk unix.Statfs_t
-		if unix.Statfs(c.dir, &disk) == nil && disk.Blocks > 0 {
-			c.budget = min(c.budget, int64(disk.Blocks*uint64(disk.Bsize)/defaultDiskShare))
+		if size, _ := diskSpace(c.dir); size > 0 {
+			c.budget = min(c.budget, size/defaultDiskShare)
 		}
 	}
 	var files []fs.FileInfo
@@ -118,7 +117,7 @@ func (c *cache) add(blobs []blob.Blob) {
 		return
 	}
 	fresh := newPack(filepath.Join(c.dir, rand.Text()+packSuffix), arrange(blobs))
-	if !c.makeRoom(fresh.charge) {
+	if !leavesRoom(c.dir, fresh.charge) || !c.makeRoom(fresh.charge) {
 		return
 	}
 	err := writePack(fresh.path, blobs, fresh.places)
@@ -244,5 +243,14 @@ func (c *cache) share(file *os.File, id blob.ID, offset int64) int {
 		}
 		return 0
 	}
+	c.clones.Store(true)
 	return size
+}
+
+// sharesAll reports whether a file of these blobs would take no room of its own.
+func (c *cache) sharesAll(ids []blob.ID) bool {
+	return c.clones.Load() && !slices.ContainsFunc(ids, func(id blob.ID) bool {
+		found, _ := c.lookUp(id)
+		return found.pack == nil || found.place().size < minClone && len(ids) == 1
+	})
 }

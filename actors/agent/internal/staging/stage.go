@@ -150,14 +150,20 @@ func (p *placement) unpack(ctx context.Context, blobs blob.Store, dir string) (*
 	}
 	defer root.Close()
 
-	placed, taken := &inputs{}, furnishingsOf(p.template)
+	placed, taken, space := &inputs{}, furnishingsOf(p.template), &spaceCheck{dir: dir}
 	supply := func(target int, entry filetree.Entry) (bool, error) {
-		if err := checkRoom(entry, taken); err != nil {
+		if err := checkCollision(entry, taken); err != nil {
 			return false, err
 		}
 		next := input{Entry: entry, Shared: p.shared[target]}
 		placed.Files = append(placed.Files, next)
-		return next.mayBeSpare() && p.spares.take(spareKeyOf(p.key.Service, p.template, entry), dir+"/"+entry.Path), nil
+		if next.mayBeSpare() && p.spares.take(spareKeyOf(p.key.Service, p.template, entry), dir+"/"+entry.Path) {
+			return true, nil
+		}
+		if p.cache.sharesAll(entry.Blobs) {
+			return false, nil
+		}
+		return false, space.add(entry)
 	}
 	options := filetree.UnpackOptions{Owner: p.owner, Supply: supply, WriteAt: p.cache.writeAt}
 	if err := filetree.Unpack(ctx, blobs, root, p.targets, options); err != nil {
@@ -166,8 +172,8 @@ func (p *placement) unpack(ctx context.Context, blobs blob.Store, dir string) (*
 	return placed, placed.stamp(dir)
 }
 
-// checkRoom refuses an input that the driver would replace or hide with one of the spec's files or volumes.
-func checkRoom(entry filetree.Entry, taken []furnishing) error {
+// checkCollision refuses an input that the driver would replace or hide with one of the spec's files or volumes.
+func checkCollision(entry filetree.Entry, taken []furnishing) error {
 	for _, other := range taken {
 		inTheWay := strings.HasPrefix(other.path, entry.Path+"/") && !entry.Mode.IsDir()
 		if inTheWay || within(entry.Path, other.path) {
