@@ -60,9 +60,11 @@ type node struct {
 	journal storage.Storage
 	driver  *fakedriver.Driver
 	drivers map[string]driver.Driver
-	agent   *supervisor.Agent
-	conn    link.Conn
-	cut     bool
+	// newStager, if set, makes each of its agents one.
+	newStager func() driver.Stager
+	agent     *supervisor.Agent
+	conn      link.Conn
+	cut       bool
 	// peer is what a certificate would prove, in a cluster of several servers.
 	peer link.Peer
 	// seeds are addresses that it is given beside the first server's.
@@ -137,12 +139,16 @@ func (c *cluster) addNode(cpus int64, traits ...func(*node)) *node {
 
 func (n *node) start() {
 	c := n.cluster
+	var stager driver.Stager
+	if n.newStager != nil {
+		stager = n.newStager()
+	}
 	agent, err := supervisor.StartAgent(c.system, supervisor.AgentConfig{
 		Name: n.name, Labels: n.labels,
 		Resources: &messages.Resources{
 			CpuMillis: n.cpus * 1000, MemoryBytes: 4 * gib, DeviceMillis: map[string]int64{"gpu": n.gpus * 1000},
 		},
-		Journal: n.journal, Driver: n.driver, Drivers: n.drivers, Dialer: n,
+		Journal: n.journal, Driver: n.driver, Drivers: n.drivers, Stager: stager, Dialer: n,
 		Servers: append([]string{"s1"}, n.seeds...), Logger: c.logger,
 		Runtime: cmp.Or[kit.Runtime](n.runtime, c.world),
 	})

@@ -28,6 +28,7 @@ const (
 	Replies      Check = "7 replies"
 	Bounds       Check = "7 bounds"
 	Access       Check = "8 access"
+	Files        Check = "9 files"
 	Data         Check = "10 data"
 	Restores     Check = "restores"
 	Rules        Check = "placement rules"

@@ -165,6 +165,8 @@ type task struct {
 	// mistaken is set if a copy of its agent may have said that it never started. It then counts as lost.
 	mistaken bool
 	runs     []*run
+	// outputs is the tree that its node has stored for it, if any.
+	outputs []byte
 }
 
 func (t *task) String() string {

@@ -40,7 +40,9 @@ func (a *Audit) checkEnd(t *task) {
 	case state == failed && reported != nil && reported.result != "failed" && !reported.condemned &&
 		!reported.overran(-time.Millisecond) && !a.machine(reported.machine).jumpedSince(reported.began):
 		a.Fail(Outcomes, "%s is stored as failed, but its run was %v", t, reported)
-	case state != succeeded && state != failed && reported != nil && reported.result == "ok" && t.service.job() &&
+	case state == succeeded:
+		a.checkOutputs(t)
+	case state != failed && reported != nil && reported.result == "ok" && t.service.job() && !a.stoppedWhileStoring(t) &&
 		!a.machine(reported.machine).rebootedSince(reported.began):
 		a.Fail(Slots, "%s is stored as %s, but its run was %v", t, word(state), reported)
 	}

@@ -46,6 +46,7 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 		"runs with an earlier secret", "sick runs kept", "successors after min_healthy",
 		"tasks of an earlier revision created",
 		"starts on data", "starts on data after a restore", "runs after a restore",
+		"successes with outputs", "transfers that failed",
 	} {
 		if summary.Seen[situation] == 0 {
 			t.Errorf("no seed met the situation %q", situation)

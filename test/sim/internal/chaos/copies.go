@@ -29,6 +29,7 @@ func (m *machine) copyAgent() func() {
 	duplicate := m.newMachine(m.name)
 	duplicate.peer = m.peer
 	duplicate.node = &node{resources: m.node.resources, labels: m.node.labels, journal: m.copyJournal(), isCopy: true}
+	duplicate.node.directories = m.newDirectories()
 	m.node.copied = true
 	over := m.audit.Copied(m.name)
 	switchOff := func() {

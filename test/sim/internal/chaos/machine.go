@@ -52,7 +52,9 @@ type node struct {
 	journal   *memory.Store
 	// drivers holds the driver of processes, and then that of containers if the node has one.
 	drivers []*fakedriver.Driver
-	agent   *supervisor.Agent
+	// directories are those of its tasks with inputs or outputs.
+	directories *fakedriver.Directories
+	agent       *supervisor.Agent
 	// foreignPorts says which ports another program has, if any does.
 	foreignPorts func(port uint32) bool
 	// portsFound has the ports that were probed, and whether each was in use.
@@ -103,10 +105,12 @@ func (c *cluster) addNode() {
 			DeviceMillis: map[string]int64{"gpu": oneOf[int64](c, 0, 1000, 2000, 4000)},
 		},
 		labels: map[string]string{"zone": oneOf(c, zones...)}, journal: memory.New(),
-		drivers: []*fakedriver.Driver{fakedriver.New(m, m.witness)},
+		directories: c.newDirectories(),
 	}
+	witness := m.node.directories.Watch(m.witness)
+	m.node.drivers = []*fakedriver.Driver{fakedriver.New(m, witness)}
 	if c.workload.containers {
-		m.node.drivers = append(m.node.drivers, fakedriver.New(m, m.witness))
+		m.node.drivers = append(m.node.drivers, fakedriver.New(m, witness))
 	}
 	c.send("admit "+m.name, &plumbing.AdmitNodeRequest{Name: m.name, Key: m.name}, func(reply message) {
 		if admitted, ok := reply.(*plumbing.AdmitNodeResponse); ok {
@@ -185,7 +189,7 @@ func (m *machine) start() {
 		n.agent, err = supervisor.StartAgent(m.system, supervisor.AgentConfig{
 			Name: m.name, Resources: n.resources, Labels: n.labels, Servers: []string{"s1", "s2", "s3"},
 			Journal: store{p, n.journal}, Driver: faultyDriver{n.drivers[0], m}, Drivers: others, Dialer: p,
-			Logger: logger, Runtime: p,
+			Stager: p.newStager(), Logger: logger, Runtime: p,
 		})
 	}
 	if err != nil {

@@ -78,6 +78,7 @@ func (c *cluster) drawService(name string) *messages.ServiceDeclaration {
 	c.drawTemplate(spec.Template)
 	c.drawVolume(spec)
 	c.drawPath(spec.Template)
+	c.drawFiles(spec)
 	if job {
 		c.drawJob(spec)
 	} else if c.uses("crashes") {

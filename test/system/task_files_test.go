@@ -1,0 +1,126 @@
+//go:build system
+
+package system
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/troupe/troupe/test/internal/lab"
+)
+
+func script(l *lab.Lab, name, text string) {
+	l.Write(name, "#!/bin/sh -e\n"+text)
+	l.Must(os.Chmod(l.Path(name), 0o755))
+}
+
+func sh(l *lab.Lab, command string) string {
+	return strings.TrimSpace(l.Command("sh", "-ec", command).Start().Exits(0).Stdout.String())
+}
+
+// expectFiles compares the names beneath the directories that match a pattern with those wanted.
+func expectFiles(l *lab.Lab, pattern, want string) {
+	l.T.Helper()
+	got := sh(l, "echo $(for d in "+pattern+"; do if [ -d $d ]; then (cd $d; find . -mindepth 1); fi; done | cut -c3- | sort)")
+	if got != want {
+		l.T.Errorf("%s holds %q, and not %q", pattern, got, want)
+	}
+}
+
+func expectLines(l *lab.Lab, name string, want ...string) {
+	l.T.Helper()
+	if got := l.Lines(name); !slices.Equal(got, want) {
+		l.T.Errorf("%s has %q, and not %q", name, got, want)
+	}
+}
+
+// Both tasks end while their agent is dead, so the next one must tell their outputs from their inputs.
+func TestAProcessAndAContainerOwnTheirInputsAndTheirOutputsOutliveTheAgent(t *testing.T) {
+	l := lab.New(t)
+	dockerNodes(l, l.Layer(), "a1")
+	l.Write("value", "value")
+	l.Run(0, "secret", "set", "key", "value")
+	l.Write("data/changed", "sent\n")
+	l.Write("data/kept", "sent\n")
+	l.Write("shared/starts", "")
+	sh(l, "chmod 600 data/changed; chmod 777 shared; chmod 666 shared/starts")
+	script(l, "work.sh", `test "$(cat key)" = value
+test "$TROUPE_TASK_DIR" = "$PWD"
+stat -c '%u:%g %a' work.sh data data/changed >owners
+gzip data/changed
+echo $TROUPE_SERVICE >>$1/starts
+until [ -e $1/go ]; do sleep 0.1; done
+touch $1/$TROUPE_SERVICE`)
+	const common = `inputs: [./work.sh, ./data], outputs: ["**"], files: {key: {secret: key}}`
+	l.Apply(`troupe: 1
+jobs:
+  process: {command: [./work.sh, $LAB/shared], user: "70:71", ` + common + `}
+  container: {image: box, command: [./work.sh, /shared], user: web, volumes: [./shared:/shared], ` + common + `}
+`)
+	l.Await("both to start", func() bool { return len(l.Lines("shared/starts")) == 2 })
+	l.Machine("a1").Kill()
+	l.Write("shared/go", "")
+	l.Await("both to end", func() bool { return sh(l, "ls shared | wc -l") == "4" })
+	l.Machine("a1").Restart()
+
+	for job, driver := range map[string]string{"process": "tasks", "container": "containers"} {
+		awaitLast(l, job, "succeeded", "")
+		l.Run(0, "results", job, "out")
+		expectFiles(l, "out/"+job+"/0/files", "data data/changed.gz owners")
+		expectLines(l, "out/"+job+"/0/files/owners", "70:71 755", "70:71 755", "70:71 600")
+		expectFiles(l, "a1/"+driver+"/tasks/*/0-*", "data data/changed.gz owners")
+	}
+	if starts := l.Lines("shared/starts"); len(starts) != 2 {
+		t.Errorf("these started: %v", starts)
+	}
+
+	script(l, "where.sh", `echo "$PWD has $(ls)"`)
+	l.Run(0, "run", "--image", "box", "--send", "./where.sh", "--", "./where.sh").Prints("/troupe/task has where.sh")
+}
+
+func TestAFullDiskUnderANodeAndADamagedCacheGiveNoShortInput(t *testing.T) {
+	l := lab.New(t)
+	l.Servers("s1")
+	l.Machine("a1").SmallDisk(48)
+	l.Agent("a1", "--cache-size", "40MiB")
+	sh(l, "seq 7000000 >huge; seq 3500000 >large; seq 100000 >small")
+	compare := func(status int, name string) string {
+		return l.Run(status, "run", "--send", name, "--", "cmp", name, l.Path(name)).Stderr.String()
+	}
+	if said := compare(1, "huge"); !strings.Contains(said, `the node's disk is full: with "huge"`) {
+		t.Errorf("the run said: %s", said)
+	}
+	// There is room for this once, but not for the cache's copy too.
+	compare(0, "large")
+
+	compare(0, "small")
+	packs, err := filepath.Glob(l.Path("a1/cache/*"))
+	l.Must(err)
+	for _, pack := range packs {
+		sh(l, fmt.Sprintf("printf X | dd of=%s bs=1 seek=9 conv=notrunc", pack))
+	}
+	compare(0, "small")
+	l.Machine("a1").Daemon.Says("a cached input is damaged, and is fetched again")
+}
+
+func TestWhatATaskMountsInItsDirectoryIsNeitherCollectedNorRemoved(t *testing.T) {
+	l := lab.New(t)
+	l.Servers("s1")
+	l.Agent("a1")
+	l.Write("private/in", "sent\n")
+	l.Write("d/in", "sent\n")
+	t.Cleanup(func() {
+		mounts, _ := filepath.Glob(l.Path("a1/tasks/tasks/*/*/d"))
+		for _, mount := range mounts {
+			_ = syscall.Unmount(mount, syscall.MNT_DETACH) // the machine may have mounts of its own
+		}
+	})
+	l.Run(1, "run", "--send", "d", "--collect", "**", "--", "mount", "--bind", l.Path("private"), "d").
+		Says("it left something mounted at")
+	expectLines(l, "private/in", "sent")
+}
