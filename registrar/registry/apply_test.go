@@ -128,7 +128,7 @@ func TestChangingOneOfManyItemsWritesLittle(t *testing.T) {
 	f.writer.Apply(operation(t, `apply {%s}`, declaration("j", itemised, ``, items...)), f.now)
 	effects, snapshot := f.writer.EndBatch(9)
 	equal(t, "pages written", len(effects.Put.ItemPages), 2)
-	equal(t, "items", fmt.Sprintf("%q %q %q", snapshot.Item(1, 300), snapshot.item(1, 2999), snapshot.item(1, 3000)),
+	equal(t, "items", fmt.Sprintf("%q %q %q", snapshot.Item(1, 300), snapshot.Item(1, 2999), snapshot.Item(1, 3000)),
 		`"" "item2999" "new"`)
 }
 
