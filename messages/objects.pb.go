@@ -1561,6 +1561,8 @@ type DriverState struct {
 	Files bool `protobuf:"varint,5,opt,name=files,proto3" json:"files,omitempty"`
 	// Its agent reads the item_format of a template. One of an earlier version would give a task its item as it is stored.
 	ItemFormats bool `protobuf:"varint,6,opt,name=item_formats,json=itemFormats,proto3" json:"item_formats,omitempty"`
+	// It can give a task a terminal or a standard input from its client.
+	Attachments bool `protobuf:"varint,7,opt,name=attachments,proto3" json:"attachments,omitempty"`
 	// Its agent keeps queued tasks waiting for their seats. One of an earlier version would start them all.
 	Queues bool `protobuf:"varint,10,opt,name=queues,proto3" json:"queues,omitempty"`
 	// What it cannot do for the tasks that it takes, such as enforce their limits.
@@ -1639,6 +1641,13 @@ func (x *DriverState) GetFiles() bool {
 func (x *DriverState) GetItemFormats() bool {
 	if x != nil {
 		return x.ItemFormats
+	}
+	return false
+}
+
+func (x *DriverState) GetAttachments() bool {
+	if x != nil {
+		return x.Attachments
 	}
 	return false
 }
@@ -2493,14 +2502,15 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05Grant\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x14\n" +
-	"\x05voter\x18< \x01(\tR\x05voter\"\xa6\x02\n" +
+	"\x05voter\x18< \x01(\tR\x05voter\"\xc8\x02\n" +
 	"\vDriverState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12)\n" +
 	"\x10external_volumes\x18\x03 \x03(\tR\x0fexternalVolumes\x12'\n" +
 	"\x0fprocess_volumes\x18\x04 \x01(\bR\x0eprocessVolumes\x12\x14\n" +
 	"\x05files\x18\x05 \x01(\bR\x05files\x12!\n" +
-	"\fitem_formats\x18\x06 \x01(\bR\vitemFormats\x12\x16\n" +
+	"\fitem_formats\x18\x06 \x01(\bR\vitemFormats\x12 \n" +
+	"\vattachments\x18\a \x01(\bR\vattachments\x12\x16\n" +
 	"\x06queues\x18\n" +
 	" \x01(\bR\x06queues\x12\x16\n" +
 	"\x06caveat\x18F \x01(\tR\x06caveat\x12,\n" +

@@ -212,8 +212,10 @@ func (x *IDRange) GetLast() uint64 {
 // Level says that a registry may hold what only servers of this level understand. It is a kind of its own, so that
 // a Troupe that knows no levels refuses the registry.
 type Level struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Number        uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// No job's `keep` counts from before this.
+	RaisedAt      int64 `protobuf:"varint,2,opt,name=raised_at,json=raisedAt,proto3" json:"raised_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -251,6 +253,13 @@ func (*Level) Descriptor() ([]byte, []int) {
 func (x *Level) GetNumber() uint32 {
 	if x != nil {
 		return x.Number
+	}
+	return 0
+}
+
+func (x *Level) GetRaisedAt() int64 {
+	if x != nil {
+		return x.RaisedAt
 	}
 	return 0
 }
@@ -1851,9 +1860,10 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\x10skipped_services\x18\v \x03(\v2\x1b.troupe.plumbing.v1.IDRangeR\x0fskippedServices\"3\n" +
 	"\aIDRange\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x12\n" +
-	"\x04last\x18\x02 \x01(\x04R\x04last\"\x1f\n" +
+	"\x04last\x18\x02 \x01(\x04R\x04last\"<\n" +
 	"\x05Level\x12\x16\n" +
-	"\x06number\x18\x01 \x01(\rR\x06number\"\xb6\a\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\x12\x1b\n" +
+	"\traised_at\x18\x02 \x01(\x03R\braisedAt\"\xb6\a\n" +
 	"\aService\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +

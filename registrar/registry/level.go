@@ -34,7 +34,7 @@ func (w *Writer) raiseLevel() bool {
 	if w.live.OutdatedServer() != "" {
 		return false
 	}
-	levelTable.Put(w.tx, &plumbing.Level{Number: plumbing.CurrentLevel})
+	levelTable.Put(w.tx, &plumbing.Level{Number: plumbing.CurrentLevel, RaisedAt: w.now})
 	return true
 }
 
@@ -49,6 +49,8 @@ func featureOfLevel(spec *messages.ServiceSpec) string {
 		return "outputs"
 	case template.GetItemFormat() != nil:
 		return "items with columns or special bytes"
+	case template.GetAttachment() != nil:
+		return "a terminal or a standard input"
 	case spec.GetKeep() != nil:
 		return "keep"
 	case spec.GetRestart().GetMemoryFactor() != 0:
