@@ -10,10 +10,12 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/troupe/troupe/internal/blob"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/filetree"
 	"github.com/troupe/troupe/internal/remove"
 	"github.com/troupe/troupe/messages"
@@ -191,7 +193,8 @@ func (b *batch) unpack(ctx context.Context, root *os.Root, slots []*slot, resume
 	if resume {
 		return b.unpack(ctx, root, slots, false)
 	}
-	slots[0].filesGone = err
+	// The hidden name of the slot's directory would mean nothing to the user.
+	slots[0].filesGone = errors.New(strings.ReplaceAll(exit.Message(err), slots[0].partial+"/", ""))
 	return nil
 }
 
