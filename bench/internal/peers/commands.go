@@ -19,7 +19,10 @@ var commandBenchmarks = []lab.Benchmark{
 	{Name: "each_local", Run: eachLocal},
 	{Name: "each_durable", Run: eachDurable},
 	{Name: "each_cluster", Run: eachCluster},
+	{Name: "send", Aliases: []string{"send_unchanged"}, Run: sendRows("send", sendBytes, sendFiles)},
 	{Name: "each_slow_disk", Extra: true, Run: eachSlowDisk},
+	{Name: "send_large", Extra: true, Run: sendRows("send_large", sendBytes, 0)},
+	{Name: "send_small", Extra: true, Run: sendRows("send_small", 0, sendFiles)},
 }
 
 // timeCommand runs a command with its standard output in a pipe, and returns the milliseconds until it has ended.
