@@ -17,6 +17,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
+	"github.com/troupe/troupe/actors/agent/internal/execio"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
 	"github.com/troupe/troupe/internal/machine"
@@ -57,6 +58,9 @@ type Config struct {
 
 // Driver runs tasks as containers.
 type Driver struct {
+	// attached has the streams of the containers that get their input, or their terminal, from a client.
+	attached execio.Attachments
+
 	config  Config
 	dir     layout.Dir
 	engine  *engine.Client

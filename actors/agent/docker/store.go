@@ -52,6 +52,10 @@ type record struct {
 	OutOfMemory bool `json:",omitempty"`
 	// Scratch names the volumes that are deleted with the container.
 	Scratch []string `json:",omitempty"`
+	// ReadInput is set once it has been given some of a client's input. While it depends on the driver's connection
+	// to its streams, IfAdopted is the reason with which the next driver fails it.
+	ReadInput bool   `json:",omitempty"`
+	IfAdopted string `json:",omitempty"`
 	// Stop is the first request to stop the task.
 	Stop   *stopRequest
 	Result *result

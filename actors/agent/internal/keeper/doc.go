@@ -54,6 +54,7 @@
 // The remaining files each deal with one concern:
 //
 //	exec.go       runs commands and health checks inside a task
+//	attach.go     gives a task a client's input or terminal
 //	orphans.go    works out which task a process belongs to once its parent has exited
 //	lease.go      stops leased tasks when the node's lease expires
 //	shutdown.go   tells a task's own exit from one that a shutdown of the machine caused

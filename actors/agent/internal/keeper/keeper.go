@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
+	"github.com/troupe/troupe/actors/agent/internal/execio"
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
@@ -38,6 +39,8 @@ type keeper struct {
 	hasGroups atomic.Bool
 	// removers is a semaphore that bounds how many requests remove files at once.
 	removers chan struct{}
+	// attached has the streams of the tasks that get their input, or their terminal, from a client.
+	attached execio.Attachments
 	// done is closed when it is time to exit.
 	done chan struct{}
 

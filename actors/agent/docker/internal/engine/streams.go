@@ -112,7 +112,11 @@ type Attachment struct {
 
 // StartExec starts a command. The context bounds only that.
 func (c *Client) StartExec(ctx context.Context, id string, terminal bool) (*Attachment, error) {
-	r := post("/exec/"+id+"/start", nil, struct{ Tty bool }{terminal})
+	return c.upgrade(ctx, post("/exec/"+id+"/start", nil, struct{ Tty bool }{terminal}), terminal)
+}
+
+// upgrade makes a request whose connection goes on to carry a process's streams.
+func (c *Client) upgrade(ctx context.Context, r request, terminal bool) (*Attachment, error) {
 	r.header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"tcp"}}
 	request, err := c.build(ctx, r)
 	if err != nil {

@@ -24,6 +24,9 @@ const (
 // when the command exits, when the task ends, and when ctx ends or this process does. A command that is killed
 // by a signal has the exit code 128 plus its number. A read of Stdin may outlast the call.
 func (c *Client) Exec(ctx context.Context, task *messages.TaskRef, exec driver.Exec) (int, error) {
+	if len(exec.Argv) == 0 {
+		return 0, c.attach(ctx, task, exec)
+	}
 	exit, err := c.exec(ctx, task, exec)
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled), ctx.Err() != nil && exec.Timeout == 0:
