@@ -15,6 +15,10 @@ import (
 func (n *node) files(id uint64) string {
 	n.t.Helper()
 	entries, err := os.ReadDir(n.taskDir(id))
+	if os.IsNotExist(err) {
+		// An empty one is removed when its task ends.
+		return ""
+	}
 	n.must(err)
 	var names []string
 	for _, entry := range entries {

@@ -87,7 +87,7 @@ func TestCloseLeavesTheKeeperOnlyWhileItHoldsTasks(t *testing.T) {
 	n.must(n.Close())
 	n.wantAlive(false, keeper)
 
-	n.equal("known", n.open(), "1")
+	n.equal("known", n.open(), "")
 	if n.Instance() == instance || n.Instance() == "" {
 		t.Errorf("a new keeper is instance %q", n.Instance())
 	}
@@ -163,7 +163,7 @@ func TestKeeperKilledUnderAnOpenDriver(t *testing.T) {
 func TestKeeperKilledWithNoDriver(t *testing.T) {
 	n := openNode(t)
 	n.run(shell(1, "true")).wantEnd(succeeded, "")
-	n.run(shell(2, "true")).wantEnd(succeeded, "")
+	n.run(shell(2, "touch trace")).wantEnd(succeeded, "")
 	n.must(n.Forget(n.ctx, refs(2)))
 	wait, open := n.gate()
 	n.run(shell(3, "echo $$; env -i sleep 600 & echo $!; "+wait))
