@@ -42,10 +42,7 @@ func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes
 
 	var revision *messages.Revision
 	for _, task := range changes.Effects.Put.Tasks {
-		// A node need not be told that a task runs, since it said so itself. A task that was reinstated is in the
-		// assignments that follow the Welcome.
-		if task.Node == 0 ||
-			task.State == messages.TaskState_TASK_STATE_RUNNING && task.LiveAndWanted() && !task.Refreshed {
+		if task.Node == 0 || nodeKnows(task) {
 			continue
 		}
 		if frame := frameFor(task); frame != nil {
@@ -61,6 +58,14 @@ func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes
 		}
 	}
 	n.sendQueued(c)
+}
+
+// nodeKnows reports whether a change is only that a task runs, which its node has said itself. A task that was
+// reinstated is in the assignments that follow the Welcome.
+func nodeKnows(task *messages.Task) bool {
+	seated := task.Ahead && !task.Queued
+	changed := task.Refreshed || task.Recalled || seated
+	return task.State == messages.TaskState_TASK_STATE_RUNNING && task.LiveAndWanted() && !changed
 }
 
 // sendQueued sends as many of the waiting frames as the pacer allows, and the rest later.

@@ -1030,6 +1030,8 @@ type Hello struct {
 	Tasks []uint64 `protobuf:"varint,9,rep,packed,name=tasks,proto3" json:"tasks,omitempty"`
 	// Its journal is new, as after damage, so its drivers may hold tasks that are not listed.
 	NewJournal bool `protobuf:"varint,10,opt,name=new_journal,json=newJournal,proto3" json:"new_journal,omitempty"`
+	// Those of the tasks that have a result.
+	EndedTasks []uint64 `protobuf:"varint,20,rep,packed,name=ended_tasks,json=endedTasks,proto3" json:"ended_tasks,omitempty"`
 	// It opens a bulk link when it is asked to, and answers an OutputCall there.
 	Bulk          bool                    `protobuf:"varint,11,opt,name=bulk,proto3" json:"bulk,omitempty"`
 	Drivers       []*messages.DriverState `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
@@ -1135,6 +1137,13 @@ func (x *Hello) GetNewJournal() bool {
 		return x.NewJournal
 	}
 	return false
+}
+
+func (x *Hello) GetEndedTasks() []uint64 {
+	if x != nil {
+		return x.EndedTasks
+	}
+	return nil
 }
 
 func (x *Hello) GetBulk() bool {
@@ -2314,7 +2323,7 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\fOutputAnswer\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x129\n" +
 	"\bresponse\x18\x02 \x01(\v2\x1d.troupe.v1.ReadOutputResponseR\bresponse\x12,\n" +
-	"\afailure\x18\x03 \x01(\v2\x12.troupe.v1.FailureR\afailure\"\xf6\x03\n" +
+	"\afailure\x18\x03 \x01(\v2\x12.troupe.v1.FailureR\afailure\"\x97\x04\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12=\n" +
 	"\bidentity\x18\x02 \x01(\v2!.troupe.plumbing.v1.AgentIdentityR\bidentity\x12\x12\n" +
@@ -2328,7 +2337,9 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\x05tasks\x18\t \x03(\x04R\x05tasks\x12\x1f\n" +
 	"\vnew_journal\x18\n" +
 	" \x01(\bR\n" +
-	"newJournal\x12\x12\n" +
+	"newJournal\x12\x1f\n" +
+	"\vended_tasks\x18\x14 \x03(\x04R\n" +
+	"endedTasks\x12\x12\n" +
 	"\x04bulk\x18\v \x01(\bR\x04bulk\x120\n" +
 	"\adrivers\x182 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
