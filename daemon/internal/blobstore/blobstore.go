@@ -19,13 +19,13 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
 
 	"github.com/troupe/troupe/internal/blob"
 	"github.com/troupe/troupe/internal/blob/blobhttp"
 	"github.com/troupe/troupe/internal/blob/bucket"
 	"github.com/troupe/troupe/internal/blob/disk"
 	"github.com/troupe/troupe/internal/blob/replica"
-	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -54,10 +54,11 @@ type Config struct {
 // Store is the blob.Store of a whole cluster, as one server serves it.
 type Store struct {
 	config Config
-	// warnings is for what may be found again and again.
-	warnings *guard.RefusalLog
-	disk     *disk.Store
-	peers    *blobhttp.Client
+	// These space out the warnings of what may be found again and again.
+	damageWarning, placesWarning rate.Sometimes
+
+	disk  *disk.Store
+	peers *blobhttp.Client
 	// connect returns the copies of the server at an address.
 	connect func(address string) peer
 	// client is nil, and location empty, without a bucket. bucket is nil until the registry has named the cluster.
@@ -92,12 +93,15 @@ func Open(config Config) (_ *Store, err error) {
 		config.Disk.Now = time.Now
 	}
 	s := &Store{
-		config: config, warnings: guard.NewRefusalLog(config.Logger), wake: make(chan struct{}, 1),
+		config: config, wake: make(chan struct{}, 1),
+		damageWarning: rate.Sometimes{Interval: time.Minute}, placesWarning: rate.Sometimes{Interval: time.Hour},
 		peers: blobhttp.NewClient(blobhttp.ClientConfig{TLS: config.TLS}),
 	}
 	s.connect = func(address string) peer { return s.peers.Peer(address, s.location) }
 	config.Disk.Damaged = func(id blob.ID, file string) {
-		s.warnings.Warn("a stored file is damaged, and another copy will be looked for", "blob", id, "in", file)
+		s.damageWarning.Do(func() {
+			config.Logger.Warn("a stored file is damaged, so the others will be checked too", "blob", id, "in", file)
+		})
 		s.damaged.Store(true)
 		s.Wake()
 	}
@@ -218,14 +222,17 @@ func (s *Store) Get(ctx context.Context, ids []blob.ID, use func(blob.Blob) erro
 	return err
 }
 
-const remedy = "applying its job or service again sends an input anew, and running a job again makes its outputs anew"
+const remedy = "for an input, apply again, which sends it, and then `troupe rerun --failed`; " +
+	"for an output, `troupe rerun` the job that made it"
 
 // Own returns this server's copies, for another server that has a bucket at a location, or none. The other need not be
 // told what is in its own bucket.
 func (s *Store) Own(location string) (blob.Store, error) {
 	if location != s.location {
-		s.warnings.Warn("the servers keep files in different places, which works but is slow: "+
-			"give all of them the same --blobs", "here", describe(s.location), "there", describe(location))
+		s.placesWarning.Do(func() {
+			s.config.Logger.Warn("the servers keep files in different places, which works but is slow: "+
+				"give all of them the same --blobs", "here", describe(s.location), "there", describe(location))
+		})
 	}
 	switch {
 	case s.client == nil || location == s.location:

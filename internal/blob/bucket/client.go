@@ -24,7 +24,7 @@ const (
 	// tries includes the first. Whoever called the server tries again as well.
 	tries          = 3
 	connectTimeout = 5 * time.Second
-	answerTimeout  = 15 * time.Second
+	answerTimeout  = 10 * time.Second
 	// requestTimeout covers all the tries of one request, and its body.
 	requestTimeout = 90 * time.Second
 )
