@@ -151,7 +151,8 @@ func TestALostInputIsNamedAndApplyingAgainMendsIt(t *testing.T) {
 	mend := func() {
 		c.run(0, "apply", "job.yaml")
 		c.run(0, "rerun", "show", "--failed")
-		c.run(0, "run", "job.yaml").prints(text)
+		c.run(0, "run", "job.yaml")
+		c.run(0, "logs", "show").prints(text)
 	}
 	expectNamed(id)
 	mend()
