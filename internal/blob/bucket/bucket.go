@@ -12,6 +12,7 @@
 package bucket
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -59,7 +60,7 @@ func each(ctx context.Context, count int, do func(ctx context.Context, i int) er
 	for i := 0; i < count && running.Err() == nil; i++ {
 		group.Go(func() error { return do(running, i) })
 	}
-	return errors.Join(group.Wait(), ctx.Err())
+	return cmp.Or(group.Wait(), ctx.Err())
 }
 
 // Put implements blob.Store.

@@ -40,7 +40,7 @@ func (l *Lab) Bucket() *Bucket {
 	l.Write("weed.json", fmt.Sprintf(`{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"], `+
 		`"credentials": [{"accessKey": %q, "secretKey": %q}]}]}`, BucketKey, BucketSecret))
 	m.Daemon = m.Start(weed, "server", "-s3", "-s3.config=weed.json", "-dir=weed", "-ip="+m.Address,
-		"-master.telemetry=false", "-master.peers=none",
+		"-master.telemetry=false", "-master.peers=none", "-volume.max=64",
 		"-master.volumeSizeLimitMB=64", "-volume.minFreeSpace=1MiB", "-s3.port.iceberg=0",
 		"-filer.localSocket="+l.Path("filer.sock"), "-s3.localSocket="+l.Path("s3.sock"))
 
