@@ -3,6 +3,8 @@ package delivery
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -19,17 +21,27 @@ const (
 	Patience = time.Minute
 	// noticeDelay outlasts an election, or the restart of an agent, which are not worth a notice.
 	noticeDelay = 3 * time.Second
+	sparedBytes = 64 << 10
 )
 
 var retryBackoff = backoff.Policy{First: 20 * time.Millisecond, Cap: time.Second}
+
+// tries says how long a request is sent again after failures that may pass.
+type tries int
+
+const (
+	// tryPatiently goes on for as long as Patience, and tells the user.
+	tryPatiently tries = iota
+	tryOnce
+	tryAlways
+)
 
 // question is a request that is sent again after each failure that may pass.
 type question struct {
 	request proto.Message
 	// node is the node that answers it, or zero for a server.
-	node uint64
-	// endless says never to give up, and to tell the user nothing.
-	endless bool
+	node  uint64
+	tries tries
 
 	call         *Call
 	failures     int
@@ -55,8 +67,43 @@ func (r *Reader) ask(node uint64, request proto.Message, delay time.Duration) *q
 		q.settled, q.err = true, last.err
 		return q
 	}
-	q.call = r.cluster.Start(request, delay)
+	r.start(q, delay)
 	return q
+}
+
+func (r *Reader) start(q *question, delay time.Duration) {
+	if read, ok := q.request.(*messages.ReadOutputRequest); ok && r.releases != nil {
+		read = proto.CloneOf(read)
+		read.Release = &messages.OutputRelease{Tasks: slices.Collect(maps.Values(r.releases))}
+		q.request = read
+	}
+	q.call = r.cluster.Start(q.request, delay)
+}
+
+// release lets a task's node delete its output before some offsets. The next read tells it.
+func (r *Reader) release(task, slot uint64, before offsets) {
+	if r.releases != nil {
+		r.releases[task] = rangeOf(task, slot, before)
+	}
+}
+
+// releaseMost is release for a task that may yet fail. It spares the last bytes, which a summary quotes.
+func (r *Reader) releaseMost(task, slot uint64, delivered offsets) {
+	if max(delivered.Stdout, delivered.Stderr) > sparedBytes {
+		r.release(task, slot, offsets{
+			Stdout: max(delivered.Stdout-sparedBytes, 0), Stderr: max(delivered.Stderr-sparedBytes, 0),
+		})
+	}
+}
+
+// forgetReleases drops the releases that a request has carried to the node.
+func (r *Reader) forgetReleases(request proto.Message) {
+	read, _ := request.(*messages.ReadOutputRequest)
+	for _, released := range read.GetRelease().GetTasks() {
+		if r.releases[released.Task] == released {
+			delete(r.releases, released.Task)
+		}
+	}
 }
 
 // poll reports whether a question is settled, and sends it again if it has failed.
@@ -68,8 +115,9 @@ func (r *Reader) poll(q *question) bool {
 	switch {
 	case err == nil:
 		delete(r.outages, q.node)
+		r.forgetReleases(q.request)
 		q.reply = q.call.reply
-	case !mayPass(err):
+	case !mayPass(err) || q.tries == tryOnce:
 		q.err = err
 	case r.givesUp(q, err):
 		q.err = err
@@ -77,7 +125,7 @@ func (r *Reader) poll(q *question) bool {
 			r.outages[q.node] = outage{at: r.cluster.Now(), err: err}
 		}
 	default:
-		q.call = r.cluster.Start(q.request, retryBackoff.Exact(q.failures))
+		r.start(q, retryBackoff.Exact(q.failures))
 		q.failures++
 		return false
 	}
@@ -90,7 +138,7 @@ func (r *Reader) givesUp(q *question, err error) bool {
 	if q.failures == 0 {
 		q.failingSince = now
 	}
-	if q.endless {
+	if q.tries == tryAlways {
 		return false
 	}
 	waited := now.Sub(q.failingSince)

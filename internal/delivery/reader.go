@@ -23,7 +23,12 @@ const (
 	stderr = messages.LogStream_LOG_STREAM_STDERR
 )
 
-var streams = [...]messages.LogStream{stdout, stderr}
+var (
+	streams = [...]messages.LogStream{stdout, stderr}
+
+	errExpired    = errors.New("it has expired")
+	errUnrecorded = errors.New("it was written under an earlier version of Troupe, which kept no record of it")
+)
 
 // Job names the job whose output is read.
 type Job struct {
@@ -39,6 +44,15 @@ type Visitor interface {
 	End(result *messages.SlotResult, gone error) error
 }
 
+// writer is a Visitor for one span, whose end the caller looks at itself.
+type writer func(stream messages.LogStream, data []byte) error
+
+func (w writer) Write(_ *messages.SlotResult, stream messages.LogStream, data []byte) error {
+	return w(stream, data)
+}
+
+func (writer) End(*messages.SlotResult, error) error { return nil }
+
 // Reader fetches the output of finished slots, and checks it against the sizes in their results.
 type Reader struct {
 	cluster Cluster
@@ -46,6 +60,8 @@ type Reader struct {
 	notify  func(notice string)
 	nodes   map[uint64]string
 	outages map[uint64]outage
+	// releases has the output that its node has yet to hear it may delete, by task. It is nil if none may be.
+	releases map[uint64]*messages.OutputRange
 }
 
 // NewReader returns a reader of a job's output. It calls notify when it has to wait for a node.
@@ -96,12 +112,27 @@ type span struct {
 
 // spanOf returns the rest of a finished task's output.
 func spanOf(result *messages.SlotResult, from offsets) *span {
-	return &span{result: result, at: from, end: sizesOf(result), kept: result.Result.GetOutputKept()}
+	s := &span{result: result, at: from, end: sizesOf(result), kept: result.Result.GetOutputKept()}
+	switch {
+	case result.Expired:
+		s.gone = errExpired
+	case result.Task == 0 && !result.Blocked:
+		s.gone = errUnrecorded
+	case !s.kept:
+		s.end = offsets{Stdout: skipAll, Stderr: skipAll}
+	}
+	return s
 }
 
-func (s *span) left() int64 { return max(s.end.Stdout-s.at.Stdout, 0) + max(s.end.Stderr-s.at.Stderr, 0) }
+// left is how many bytes are still to come from ReadOutput.
+func (s *span) left() int64 {
+	if !s.kept || s.gone != nil {
+		return 0
+	}
+	return max(s.end.Stdout-s.at.Stdout, 0) + max(s.end.Stderr-s.at.Stderr, 0)
+}
 
-func (s *span) wantsMore() bool { return s.kept && s.gone == nil && s.left() > 0 }
+func (s *span) wantsMore() bool { return s.left() > 0 }
 
 func (s *span) request() *messages.OutputRange {
 	from := s.at
@@ -239,6 +270,9 @@ func (r *Reader) receive(f *feed) time.Duration {
 	// A node goes on to a task only when it has sent all that it has of the one before.
 	passed := 0
 	for _, chunk := range reply.Chunks {
+		if chunk.Task == 0 {
+			continue
+		}
 		for passed < len(f.spans) && f.spans[passed].result.Task != chunk.Task {
 			passed++
 		}
@@ -246,10 +280,13 @@ func (r *Reader) receive(f *feed) time.Duration {
 			break
 		}
 		s := f.spans[passed]
-		if chunk.Offset > *s.at.of(chunk.Stream) && len(chunk.Data) > 0 {
+		if _, adjoins := beyond(chunk, *s.at.of(chunk.Stream)); !adjoins && len(chunk.Data) > 0 {
 			s.gone = r.shortOn(f.node)
 		}
 		s.take(chunk)
+		if chunk.Problem != "" && s.wantsMore() {
+			s.gone = r.shortOn(f.node)
+		}
 	}
 	if reply.CaughtUp {
 		passed = len(f.spans)

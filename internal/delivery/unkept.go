@@ -18,13 +18,12 @@ const (
 // passOnLogs passes on the output of a task whose driver or agent does not keep it whole. Nothing says how much there
 // should be, so this relies on the notices of Logs to tell of a gap.
 func (r *Reader) passOnLogs(s *span, to Visitor) error {
-	if s.result.Node == 0 || s.result.StartedAt == 0 {
+	if s.gone != nil || s.result.Node == 0 || s.result.StartedAt == 0 {
 		return nil
 	}
 	request := &messages.LogsRequest{
 		Namespace: r.job.Namespace, Name: r.job.Name, Id: r.job.ID, Tasks: []uint64{s.result.Task},
 	}
-	s.end = offsets{Stdout: skipAll, Stderr: skipAll}
 	var readErr, writeErr error
 	for range logsTries {
 		var read offsets
