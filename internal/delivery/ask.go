@@ -117,7 +117,7 @@ func (r *Reader) poll(q *question) bool {
 		delete(r.outages, q.node)
 		r.forgetReleases(q.request)
 		q.reply = q.call.reply
-	case !mayPass(err) || q.tries == tryOnce:
+	case !MayPass(err) || q.tries == tryOnce:
 		q.err = err
 	case r.givesUp(q, err):
 		q.err = err
@@ -170,7 +170,8 @@ func (q *question) cancel() {
 	}
 }
 
-func mayPass(err error) bool {
+// MayPass reports whether an error says only that a node or the cluster is out of reach for now.
+func MayPass(err error) bool {
 	if failure, ok := errors.AsType[*messages.Failure](err); ok {
 		return failure.Retryable() || failure.Code == messages.FailureCode_FAILURE_CODE_NODE_UNREACHABLE
 	}

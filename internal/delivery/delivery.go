@@ -106,6 +106,8 @@ type Gap struct {
 type loss struct {
 	serial, node uint64
 	why          error
+	// spoilt says that a part of it stays in the sink, so that no later result of the slot can make up for it.
+	spoilt bool
 }
 
 // Delivery passes a job's output to a sink, each byte once.
@@ -305,9 +307,11 @@ func (d *Delivery) owed(result *messages.SlotResult) bool {
 // settle notes that a result has been dealt with. If its output is not whole, gone says why.
 func (d *Delivery) settle(result *messages.SlotResult, gone error) {
 	d.position.setMissing(result.Slot, gone != nil)
-	delete(d.losses, result.Slot)
-	if gone != nil {
-		d.losses[result.Slot] = loss{serial: result.Serial, node: result.Node, why: gone}
+	switch earlier := d.losses[result.Slot]; {
+	case gone != nil:
+		d.losses[result.Slot] = loss{serial: result.Serial, node: result.Node, why: gone, spoilt: earlier.spoilt}
+	case !earlier.spoilt:
+		delete(d.losses, result.Slot)
 	}
 	if len(d.Only) > 0 {
 		d.served[result.Slot] = true

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -20,6 +21,9 @@ var (
 type groups struct {
 	// next is the first slot that BySlot has yet to look at.
 	next uint64
+	// head is the first unfinished slot, and has been since headSince.
+	head      uint64
+	headSince time.Time
 	// streamed is the serial of the last result that was delivered ahead of its turn.
 	streamed uint64
 	// picked is the task for which a group has just been begun.
@@ -131,12 +135,8 @@ func (d *Delivery) runGroups() (page, error) {
 				return last, err
 			}
 		}
-		var live uint32
-		if len(p.GetResults()) == 0 {
-			live = maxLive
-		}
 		var err error
-		if p, err = d.awaitPage(d.listAfter(d.serial, p, live)); err != nil {
+		if p, err = d.awaitPage(d.listAfter(d.serial, p, d.liveWanted(p))); err != nil {
 			return p, err
 		}
 		d.count(p)
@@ -144,7 +144,7 @@ func (d *Delivery) runGroups() (page, error) {
 		if err != nil || whole && p.last() {
 			return p, err
 		}
-		if len(p.Results) == 0 && d.position.Group == nil {
+		if d.position.Group == nil && d.isWaiting(p) {
 			if err := d.pickLive(p); err != nil {
 				return p, err
 			}
@@ -221,7 +221,7 @@ func (d *Delivery) deliverResults(results []*messages.SlotResult, stepTo func(*m
 	if g := d.position.Group; g != nil && len(spans) > 0 {
 		// The job has ended without the slot that was being streamed.
 		if !d.retract(g) {
-			d.losses[g.Slot] = loss{why: errCut}
+			d.losses[g.Slot] = loss{why: errCut, spoilt: true}
 		}
 		d.endGroup()
 	}
@@ -253,8 +253,8 @@ func (v *groupVisitor) End(result *messages.SlotResult, gone error) error {
 
 func (d *Delivery) finishGroup(result *messages.SlotResult, gone error) {
 	if g := d.position.Group; g != nil {
-		if gone != nil {
-			d.retract(g)
+		if gone != nil && !d.retract(g) {
+			d.losses[g.Slot] = loss{spoilt: true}
 		}
 		d.endGroup()
 	}

@@ -12,13 +12,37 @@ import (
 // while it is have to wait for it.
 const crowdedQuiet = time.Second
 
+// liveWanted is how many live tasks the listing after a page should have, for pickLive to choose from.
+func (d *Delivery) liveWanted(before page) uint32 {
+	switch {
+	case d.Order == BySlot:
+		return 1
+	case len(before.GetResults()) == 0:
+		return maxLive
+	}
+	return 0
+}
+
+// isWaiting reports whether nothing can be delivered until a task ends that has been running for a moment.
+func (d *Delivery) isWaiting(p page) bool {
+	if d.Order == ByTask {
+		return len(p.Results) == 0
+	}
+	now := d.cluster.Now()
+	if p.GetFirstUnfinished() != d.groups.head {
+		d.groups.head, d.groups.headSince = p.GetFirstUnfinished(), now
+	}
+	isNext := p.FirstUnfinished != nil && !p.More && d.groups.next >= d.groups.head
+	return isNext && (len(p.Results) == 0 || now.Sub(d.groups.headSince) >= minWait)
+}
+
 // pickLive begins a group for a live task, if one may be streamed and has written something.
 func (d *Delivery) pickLive(p page) error {
 	d.keepStanding(p.Live)
 	var choices []*messages.LiveTask
 	crowded := len(p.Live) > 1 && len(d.Only) != 1 && d.Order == ByTask
 	for _, live := range p.Live {
-		isNext := d.Order == ByTask || p.FirstUnfinished != nil && live.Slot == *p.FirstUnfinished
+		isNext := d.Order == ByTask || live.Slot == d.groups.head
 		if isNext && d.selected(live.Slot) && (live.Last || !crowded) {
 			choices = append(choices, live)
 		}

@@ -118,7 +118,7 @@ func (d *Delivery) receiveTail(t *tail, askNext func(*messages.ReadOutputRespons
 	q := t.reading
 	t.reading = nil
 	if q.err != nil {
-		t.closed = !mayPass(q.err)
+		t.closed = !MayPass(q.err)
 		return false, nil
 	}
 	reply := q.reply.(*messages.ReadOutputResponse)

@@ -37,7 +37,7 @@ func (r *Reader) passOnLogs(s *span, to Visitor) error {
 			s.arrived = nil
 			return writeErr
 		})
-		if writeErr != nil || readErr == nil || !mayPass(readErr) {
+		if writeErr != nil || readErr == nil || !MayPass(readErr) {
 			break
 		}
 	}

@@ -70,6 +70,12 @@ func dumb() bool { return os.Getenv("TERM") == "dumb" }
 // Terminal reports whether the stream is one.
 func (s *Stream) Terminal() bool { return s.size != nil }
 
+// File returns the file that the stream writes to, or nil if it is something else.
+func (s *Stream) File() *os.File {
+	file, _ := s.to.(*os.File)
+	return file
+}
+
 // Columns is the width of a terminal, and 0 for anything else.
 func (s *Stream) Columns() (columns int) {
 	if s.Terminal() {

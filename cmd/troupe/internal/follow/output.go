@@ -7,7 +7,6 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/console"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/exit"
@@ -18,10 +17,10 @@ import (
 // maxSilence is how long the end of a run waits for output that does not come.
 const maxSilence = 15 * time.Second
 
-// output streams the output of one service to the console.
+// output streams the lines of a service to the console. It also serves the jobs that a jobOutput cannot.
 type output struct {
 	name    string
-	out     *console.Console
+	out     *Destination
 	printer *view.LogPrinter
 	// After stopFollowing, what is left is read just once. After cancel, nothing more is read.
 	stopFollowing, cancel context.CancelFunc
@@ -34,7 +33,7 @@ type output struct {
 	done   chan struct{}
 }
 
-func startOutput(client query.Client, out *console.Console, request *messages.LogsRequest, prefix, alone bool) *output {
+func startOutput(client query.Client, out *Destination, request *messages.LogsRequest, prefix, alone bool) *output {
 	o := &output{
 		name: view.Name(request.Namespace, request.Name), out: out, done: make(chan struct{}),
 		printer: &view.LogPrinter{Stdout: out.Out, Stderr: out.Err, Notices: out.Err, Alone: alone},
@@ -55,9 +54,10 @@ func (o *output) stream(reading, following context.Context, reader *query.LogRea
 	if err != nil && following.Err() != nil && reading.Err() == nil {
 		err = reader.Read(reading, false, o.printRemainder)
 	}
-	printErr := o.printer.Flush()
+	printErr := o.out.inTurn(o.printer.Flush)
 	// A broken console and a service that is gone are for the run to report.
 	if printErr == nil && err != nil && reading.Err() == nil && connect.CodeOf(err) != connect.CodeNotFound {
+		o.skipped.Store(true)
 		o.out.Err.Linef("some output of %s is missing: %s", o.name, exit.Message(err))
 	}
 }
@@ -71,7 +71,7 @@ func (o *output) print(lines []*messages.LogLine) error {
 			o.skipped.Store(true)
 		}
 	}
-	return o.printer.Print(lines)
+	return o.out.inTurn(func() error { return o.printer.Print(lines) })
 }
 
 // printRemainder is print for the second reading. That starts at the beginning again, and so may be told
@@ -92,6 +92,7 @@ func (o *output) wait(ctx context.Context) {
 			return
 		case <-time.After(maxSilence):
 			if before%2 == 0 && before == o.prints.Load() {
+				o.skipped.Store(true)
 				o.out.Err.Linef("the last output of %s did not arrive", o.name)
 				return
 			}

@@ -23,13 +23,20 @@ const (
 	neverFitsTime = 400 * time.Millisecond
 	// graceTime is how long a run that is cut short goes on printing what its tasks wrote.
 	graceTime = 5 * time.Second
+	// slowPoll is the most time between two polls that serve only to show progress.
+	slowPoll = 200 * time.Millisecond
 )
 
 // Run follows what has just been applied until its jobs have ended. If there are no jobs, it waits for the services.
 type Run struct {
 	Client  query.Client
 	Console *console.Console
-	// Quiet leaves out all but failures. NoPrefix leaves out the service and slot before each line of output.
+	// Output is where the tasks' output goes, and Format how it is put together.
+	Output *Destination
+	Format Format
+	// Positions records what has been printed of each job. Without any, all of a job's output is printed.
+	Positions *Positions
+	// Quiet leaves out all but failures.
 	Quiet, NoPrefix bool
 	// Began is a moment before the apply. What was written or had ended by then belongs to an earlier run.
 	Began time.Time
@@ -43,8 +50,11 @@ type Run struct {
 	expected        *expectation
 	// since is when each service's output becomes this run's. It is zero for a new service.
 	since map[uint64]time.Time
-	// outputs are by service.
+	// outputs and jobs are by service. Each service is in one of them, unless nothing is printed of it.
 	outputs map[uint64]*output
+	jobs    map[uint64]*jobOutput
+	// jobEnded gets a value when the output of a job has seen its end.
+	jobEnded chan struct{}
 }
 
 // Local is a cluster that ends with the run.
@@ -57,6 +67,9 @@ type Local struct {
 
 // Follow returns nil if all went well. If ctx is cancelled the run counts as interrupted.
 func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
+	if r.Output == nil {
+		r.Output, r.Format.NoPrefix = NewDestination(r.Console), r.NoPrefix
+	}
 	// Tasks may have started already, so even a run that has been cut short has something to report.
 	withGrace, cancel := WithGrace(ctx)
 	defer cancel()
@@ -69,7 +82,9 @@ func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
 	r.latest = r.expected.withoutReplaced(r.initial)
 	r.setSince(changes)
 
-	r.outputs = r.startOutputs()
+	printing, stopPrinting := context.WithCancel(withGrace)
+	defer stopPrinting()
+	r.startOutputs(printing, changes)
 	awaitCompanions := r.startCompanions(withGrace)
 	err = r.watch(ctx)
 	r.Console.SetStatus()
@@ -77,7 +92,11 @@ func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
 		r.Local.StopTasks()
 	}
 	if err == nil || r.Local != nil {
-		r.finishOutputs(ctx)
+		r.finishOutputs(withGrace, err != nil)
+	}
+	stopPrinting()
+	for _, job := range r.jobs {
+		job.abandon()
 	}
 	for _, output := range r.outputs {
 		output.cancel()
@@ -140,18 +159,59 @@ func (r *Run) endedEarlier(s *messages.ServiceStatus) bool {
 	return view.IsJob(s) && s.EndedAt != nil && s.EndedAt.AsTime().Before(r.since[s.Id])
 }
 
-func (r *Run) startOutputs() map[uint64]*output {
-	outputs := map[uint64]*output{}
+func (r *Run) startOutputs(ctx context.Context, changes []*messages.Change) {
+	r.outputs, r.jobs, r.jobEnded = map[uint64]*output{}, map[uint64]*jobOutput{}, make(chan struct{}, 1)
 	if r.Quiet {
-		return outputs
+		return
 	}
-	alone := len(r.initial) == 1 && view.OneSlot(r.initial[0])
+	created := map[uint64]bool{}
+	for _, change := range changes {
+		created[change.Id] = created[change.Id] || change.Kind != "pool" && change.Action == "created"
+	}
+	actors := r.actorJobs(ctx)
+	var streamed []*messages.ServiceStatus
+	// Every position is checked against standard output before anything is written to that.
 	for _, status := range r.initial {
-		if !r.endedEarlier(status) {
-			outputs[status.Id] = startOutput(r.Client, r.Console, r.logsRequest(status), !alone && !r.NoPrefix, alone)
+		if runsOnce(status) && !actors[status.Id] {
+			r.jobs[status.Id] = r.newJobOutput(ctx, status, created[status.Id])
+		} else {
+			streamed = append(streamed, status)
 		}
 	}
-	return outputs
+	for _, job := range r.jobs {
+		go job.run()
+	}
+	for _, status := range streamed {
+		if output := r.startLogs(status); output != nil {
+			r.outputs[status.Id] = output
+		}
+	}
+}
+
+// actorJobs returns the IDs of the jobs of actors, which have no output to answer for.
+func (r *Run) actorJobs(ctx context.Context) map[uint64]bool {
+	actors := map[uint64]bool{}
+	jobs := filter(r.initial, runsOnce)
+	if r.Local != nil || len(jobs) == 0 {
+		return actors
+	}
+	// If this fails, so does the watch.
+	specs, _, _ := query.Services(ctx, r.Client, &messages.ListServicesRequest{Ids: ids(jobs), WithSpecs: true})
+	for _, status := range specs {
+		actors[status.Id] = status.Spec.GetTemplate().GetActor() != nil
+	}
+	return actors
+}
+
+// alone reports whether the run has a single slot.
+func (r *Run) alone() bool { return len(r.initial) == 1 && view.OneSlot(r.initial[0]) }
+
+// startLogs prints a service's lines as they come. It returns nil if none of them can be this run's.
+func (r *Run) startLogs(s *messages.ServiceStatus) *output {
+	if r.endedEarlier(s) {
+		return nil
+	}
+	return startOutput(r.Client, r.Output, r.logsRequest(s), !r.alone() && !r.Format.bare(), r.alone())
 }
 
 // logsRequest selects this run's output of a service, and none of whatever takes its name later.
@@ -181,7 +241,8 @@ func (r *Run) watch(ctx context.Context) error {
 	progress := newProgress(r.Console)
 	limits := limitWarnings{}
 	var fitErr error
-	lastFitted := time.Now()
+	began := time.Now()
+	lastFitted := began
 	err := query.Watch(ctx, r.Client, ids(r.initial), func(statuses []*messages.ServiceStatus) bool {
 		r.latest = r.expected.withoutReplaced(statuses)
 		limits.warn(r.Console.Err, r.latest)
@@ -196,9 +257,26 @@ func (r *Run) watch(ctx context.Context) error {
 		if !r.Quiet {
 			progress.update(time.Now(), r.latest)
 		}
-		return len(r.unfinished()) == 0
+		if len(r.unfinished()) == 0 {
+			return true
+		}
+		r.pause(ctx, time.Since(began))
+		return false
 	})
 	return errors.Join(err, fitErr)
+}
+
+// pause keeps the polls of a long run few, where the output of its jobs will tell of their end.
+func (r *Run) pause(ctx context.Context, elapsed time.Duration) {
+	unfinished := r.unfinished()
+	if slices.ContainsFunc(unfinished, func(s *messages.ServiceStatus) bool { return !r.jobs[s.Id].awaitsEnd() }) {
+		return
+	}
+	select {
+	case <-time.After(min(elapsed/8, slowPoll)):
+	case <-r.jobEnded:
+	case <-ctx.Done():
+	}
 }
 
 func neverFits(statuses []*messages.ServiceStatus) (*messages.ServiceStatus, *messages.Wait) {
@@ -230,10 +308,15 @@ func (r *Run) cpuHint(ctx context.Context, status *messages.ServiceStatus, wait 
 		"or concurrency or resources.cpu in a job file"
 }
 
-func (r *Run) finishOutputs(ctx context.Context) {
-	withGrace, cancel := WithGrace(ctx)
-	defer cancel()
-
+func (r *Run) finishOutputs(ctx context.Context, interrupted bool) {
+	for _, job := range r.jobs {
+		job.finish(interrupted)
+	}
+	for id, job := range r.jobs {
+		if fallback := job.wait(ctx); fallback != nil {
+			r.outputs[id] = fallback
+		}
+	}
 	statuses := byID(r.latest)
 	for id, output := range r.outputs {
 		// The server ends the stream of a job that has ended. Any other stream must be ended from here.
@@ -243,6 +326,6 @@ func (r *Run) finishOutputs(ctx context.Context) {
 		}
 	}
 	for _, output := range r.outputs {
-		output.wait(withGrace)
+		output.wait(ctx)
 	}
 }

@@ -29,7 +29,9 @@ const (
 
 // report prints the summary, and returns the run's outcome. If the run ended early, watchErr says why.
 func (r *Run) report(ctx context.Context, watchErr error) error {
-	defer r.reportSkipped()
+	if watchErr != nil {
+		defer r.reportOutput(false)
+	}
 	if watchErr != nil && ctx.Err() != nil && r.Local != nil {
 		r.reportFailedSoFar(ctx)
 	}
@@ -59,19 +61,29 @@ func (r *Run) report(ctx context.Context, watchErr error) error {
 			failed = true
 		}
 	}
-	if failed {
+	if whole := r.reportOutput(true); failed || !whole {
 		return exit.Failed
 	}
 	return nil
 }
 
-func (r *Run) reportSkipped() {
+// reportOutput says what has not been printed, and reports whether all that the run stands for has.
+func (r *Run) reportOutput(ended bool) (whole bool) {
+	whole = true
+	latest := byID(r.latest)
 	for _, status := range r.initial {
 		if output := r.outputs[status.Id]; output != nil && output.skipped.Load() {
 			const format = "some output of %s was skipped, so what was printed is incomplete"
 			r.Console.Err.Line(console.Yellow.Textf(format, output.name))
+			// A service's output is rotated, and nobody waits for all of it.
+			whole = whole && !view.IsJob(status)
+		}
+		// A job that is gone has been reported as that.
+		if job := r.jobs[status.Id]; job != nil && latest[status.Id] != nil {
+			whole = job.report(latest[status.Id], ended) && whole
 		}
 	}
+	return whole
 }
 
 // reportFailedSoFar is for a local run that is cut short, since its history may be about to be deleted.
@@ -97,6 +109,7 @@ func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
 	to := r.Console.Err
 	view.NewService(status).ExplainBeforeSlots(to)
 	r.listFailed(ctx, status)
+	r.jobs[status.Id].reportUse()
 	if isLoaded(status) {
 		to.Linef("  it was not run: %s", r.howToStart(status))
 	}

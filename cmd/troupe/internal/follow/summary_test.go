@@ -18,8 +18,8 @@ func TestSummaryOfAServiceThatEndedWithOutputSkipped(t *testing.T) {
 		9: ended + "some output of once was skipped, so what was printed is incomplete\n",
 	} {
 		var got strings.Builder
-		discard := console.New(io.Discard, io.Discard).Out
-		out := &output{name: "once", printer: &view.LogPrinter{Stdout: discard, Notices: discard}}
+		discard := console.New(io.Discard, io.Discard)
+		out := &output{name: "once", out: NewDestination(discard), printer: &view.LogPrinter{Stdout: discard.Out, Notices: discard.Out}}
 		_ = out.print([]*messages.LogLine{{At: 5, Stream: messages.LogStream_LOG_STREAM_STDOUT}})
 		_ = out.printRemainder([]*messages.LogLine{
 			{At: noticeAt, Stream: messages.LogStream_LOG_STREAM_NOTICE, Text: []byte("gone")},

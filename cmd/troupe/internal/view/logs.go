@@ -132,7 +132,7 @@ func (p *LogPrinter) add(line *messages.LogLine) {
 	case logstream.IsNotice(line):
 		p.pending = to.Append(p.pending, console.Faint.Textf("troupe: %s", line.Text))
 	case to.Terminal():
-		p.pending = append(p.pending, escapeOutput(line.Text)...)
+		p.pending = append(p.pending, EscapeOutput(line.Text)...)
 	default:
 		p.pending = append(p.pending, line.Text...)
 	}
@@ -149,8 +149,8 @@ func (p *LogPrinter) write() error {
 	return p.err
 }
 
-// escapeOutput escapes a line of output, but keeps its tabs and drops the CR of a CRLF.
-func escapeOutput(text []byte) []byte {
+// EscapeOutput escapes a line of output, but keeps its tabs and drops the CR of a CRLF.
+func EscapeOutput(text []byte) []byte {
 	cells := bytes.Split(bytes.TrimSuffix(text, []byte("\r")), []byte("\t"))
 	for i, cell := range cells {
 		cells[i] = []byte(console.Escape(string(cell)))

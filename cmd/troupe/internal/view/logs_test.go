@@ -65,7 +65,7 @@ func TestLogPrinter(t *testing.T) {
 }
 
 func TestOutputIsEscapedForATerminal(t *testing.T) {
-	got := string(escapeOutput([]byte("a\tb\x1b]0;title\a\r50%\r")))
+	got := string(EscapeOutput([]byte("a\tb\x1b]0;title\a\r50%\r")))
 	if want := "a\tb" + `\x1b]0;title\a\r50%`; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

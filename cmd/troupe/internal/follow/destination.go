@@ -1,0 +1,106 @@
+package follow
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+)
+
+// errAbandoned refuses a write that would come in the middle of a task's output, which a resumed run will continue.
+var errAbandoned = errors.New("another job's output was cut short")
+
+// Destination is the console as the output of several jobs shares it.
+type Destination struct {
+	*console.Console
+	// shared says that both streams lead to one file, pipe or terminal.
+	shared bool
+	// file is nil unless standard output is a regular file. Its size is that from before the run wrote anything.
+	file *fileMark
+	// turn holds a value while someone writes, or has written only a part of a piece.
+	turn chan struct{}
+	// abandoned is closed if whoever has the turn will never give it up.
+	abandoned chan struct{}
+}
+
+// fileMark is a regular file, and the size that it had.
+type fileMark struct {
+	// ID is its device and inode. Path is empty if the system does not tell it.
+	ID   string `json:"id"`
+	Path string `json:"path,omitempty"`
+	Size int64  `json:"size"`
+}
+
+// isLike reports whether two marks are of one file, or one has taken the other's place.
+func (m fileMark) isLike(other fileMark) bool {
+	return m.ID == other.ID || m.Path != "" && m.Path == other.Path
+}
+
+// NewDestination looks at the console's files. It must be called before anything is written to them.
+func NewDestination(to *console.Console) *Destination {
+	d := &Destination{Console: to, turn: make(chan struct{}, 1), abandoned: make(chan struct{})}
+	out, err := to.Out.File().Stat()
+	if err != nil {
+		return d
+	}
+	if other, err := to.Err.File().Stat(); err == nil {
+		d.shared = os.SameFile(out, other)
+	}
+	if stat, ok := out.Sys().(*syscall.Stat_t); ok && out.Mode().IsRegular() {
+		d.file = &fileMark{ID: fmt.Sprintf("%d:%d", stat.Dev, stat.Ino), Size: out.Size()}
+		d.file.Path, _ = os.Readlink(fmt.Sprint("/proc/self/fd/", to.Out.File().Fd()))
+	}
+	return d
+}
+
+func (d *Destination) takeTurn() error {
+	select {
+	case d.turn <- struct{}{}:
+		return nil
+	case <-d.abandoned:
+		return errAbandoned
+	}
+}
+
+func (d *Destination) tryTurn() bool {
+	select {
+	case d.turn <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (d *Destination) giveTurn() { <-d.turn }
+
+func (d *Destination) inTurn(write func() error) error {
+	if err := d.takeTurn(); err != nil {
+		return err
+	}
+	defer d.giveTurn()
+	return write()
+}
+
+// size returns the present size of standard output, or -1 if that is no regular file.
+func (d *Destination) size() int64 {
+	if d.file == nil {
+		return -1
+	}
+	info, err := d.Out.File().Stat()
+	if err != nil {
+		return -1
+	}
+	return info.Size()
+}
+
+// truncate takes the last bytes off standard output.
+func (d *Destination) truncate(size int64) error {
+	if err := d.Out.File().Truncate(size); err != nil {
+		return err
+	}
+	_, err := d.Out.File().Seek(size, io.SeekStart)
+	return err
+}
