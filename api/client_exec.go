@@ -6,8 +6,11 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/actors/gateway"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
@@ -24,6 +27,8 @@ type ExecStreams struct {
 	Stdout, Stderr io.Writer
 	// Resized delivers each later size of the terminal.
 	Resized <-chan *messages.TerminalSize
+	// InputRead, if set, is called once an attached task has begun to read its input.
+	InputRead func()
 }
 
 // Exec runs a command in a running task, and returns its exit code. It carries on through a change of
@@ -35,23 +40,42 @@ func (c *Client) Exec(ctx context.Context, request *messages.StartExecRequest, s
 	if err != nil {
 		return 0, err
 	}
-	session := execSession{c, started.Node, request.Session}
+	session := execSession{client: c, node: started.Node, id: request.Session, inputBytes: validate.MaxExecInput}
+	return session.run(ctx, streams, request.Terminal != nil)
+}
+
+// Attach gives its input, or its terminal, to a task whose template has an attachment. It waits for the task to start,
+// and carries on through an outage, for as long as ctx lasts. With a terminal it returns when the task has ended, and
+// otherwise when that has been given all its input or has ended. A read of Stdin may outlast the call.
+func (c *Client) Attach(ctx context.Context, node uint64, task *messages.AttachedTask, streams ExecStreams) error {
+	session := execSession{
+		client: c, node: node, id: rand.Uint64() | 1, inputBytes: gateway.MaxStepInput, persistent: true,
+	}
+	_, err := session.step(ctx, &messages.StepExecRequest{Step: &messages.StepExecRequest_Attach{Attach: task}})
+	if err == nil {
+		_, err = session.run(ctx, streams, task.Terminal != nil)
+	}
+	return err
+}
+
+// run copies the streams of a session that has begun, and closes it.
+func (s execSession) run(ctx context.Context, streams ExecStreams, terminal bool) (int, error) {
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), execCloseTimeout)
 		defer cancel()
 		// If this is lost, the node ends the session once it has been idle.
-		_, _ = session.step(ctx, &messages.StepExecRequest{Step: &messages.StepExecRequest_Close{Close: true}})
+		_, _ = s.step(ctx, &messages.StepExecRequest{Step: &messages.StepExecRequest_Close{Close: true}})
 	}()
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	go session.keepAlive(ctx, streams.Resized)
+	go s.keepAlive(ctx, streams.Resized)
 	go func() {
-		if err := session.copyInput(ctx, streams.Stdin, request.Terminal != nil); err != nil {
+		if err := s.copyInput(ctx, streams.Stdin, terminal); err != nil {
 			fail(err)
 		}
 	}()
-	code, err := session.copyOutput(ctx, streams)
+	code, err := s.copyOutput(ctx, streams)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -61,11 +85,20 @@ func (c *Client) Exec(ctx context.Context, request *messages.StartExecRequest, s
 type execSession struct {
 	client   *Client
 	node, id uint64
+	// inputBytes is the most that one step carries.
+	inputBytes int
+	// persistent has a step tried again for as long as its context lasts.
+	persistent bool
 }
 
 func (s execSession) step(ctx context.Context, request *messages.StepExecRequest) (*messages.StepExecResponse, error) {
 	request.Node, request.Session = s.node, s.id
-	return s.client.StepExec(ctx, request)
+	for {
+		response, err := s.client.StepExec(ctx, request)
+		if !s.persistent || connect.CodeOf(err) != connect.CodeUnavailable || !retry.Sleep(ctx, maxRetryPause) {
+			return response, err
+		}
+	}
 }
 
 func (s execSession) copyOutput(ctx context.Context, streams ExecStreams) (int, error) {
@@ -73,6 +106,10 @@ func (s execSession) copyOutput(ctx context.Context, streams ExecStreams) (int, 
 		response, err := s.step(ctx, &messages.StepExecRequest{Step: &messages.StepExecRequest_Read{Read: next}})
 		if err != nil {
 			return 0, err
+		}
+		if response.InputRead && streams.InputRead != nil {
+			streams.InputRead()
+			streams.InputRead = nil
 		}
 		for _, output := range response.Outputs {
 			to := streams.Stdout
@@ -103,7 +140,7 @@ func (s execSession) copyInput(ctx context.Context, from io.Reader, terminal boo
 			}
 		}
 	}
-	for buffer := make([]byte, validate.MaxExecInput); from != nil; {
+	for buffer := make([]byte, s.inputBytes); from != nil; {
 		n, err := from.Read(buffer)
 		if n > 0 {
 			if err := send(buffer[:n]); err != nil {

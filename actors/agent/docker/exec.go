@@ -29,6 +29,9 @@ var exitPoll = backoff.Policy{First: time.Millisecond, Cap: time.Second}
 
 // Exec implements [driver.Execer]. What the command leaves running is ended soon after Exec returns.
 func (d *Driver) Exec(ctx context.Context, ref *messages.TaskRef, exec driver.Exec) (int, error) {
+	if len(exec.Argv) == 0 {
+		return 0, d.attached.Serve(ctx, ref.Id, exec)
+	}
 	t, err := d.find(ref)
 	if err != nil {
 		return 0, execio.Unavailable(err)

@@ -36,6 +36,10 @@ func (t *task) start(launch *driver.Launch, out *output) *result {
 	if err == nil {
 		id, _, err = retryWhileAway(ctx, t, func() (string, error) { return t.create(ctx, &image, launch, out) })
 	}
+	var offerStreams func()
+	if err == nil {
+		offerStreams, err = t.attach(ctx, id, launch)
+	}
 	end := t.recordStart(id, err)
 	if end != nil {
 		return end
@@ -49,6 +53,7 @@ func (t *task) start(launch *driver.Launch, out *output) *result {
 			return failed("cannot start: " + startErrorText(err))
 		}
 	}
+	offerStreams()
 	return nil
 }
 
@@ -91,6 +96,7 @@ func (t *task) create(ctx context.Context, image *engine.Image, launch *driver.L
 	if err != nil {
 		return "", err
 	}
+	setAttachment(container, launch.Spec.Template.Attachment)
 	container.HostConfig.Mounts, err = t.prepareMounts(ctx, image, launch)
 	if err != nil {
 		return "", err

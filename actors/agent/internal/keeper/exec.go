@@ -25,6 +25,9 @@ func (k *keeper) runExec(conn *wire.Conn) *wire.Exit {
 		stdio.Close()
 		return unavailable(fmt.Errorf("cannot read the command: %w", err))
 	}
+	if request.Command == nil {
+		return k.serveAttached(conn, request, stdio)
+	}
 	tree, err := k.startExec(request, stdio)
 	stdio.Close()
 	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {

@@ -86,18 +86,12 @@ func (a *app) execInTask(
 	defer release()
 	streams := api.ExecStreams{Stdin: input, Stdout: a.Out, Stderr: a.Err}
 	if tty {
-		request.Terminal = &messages.TerminalRequest{
-			Name: cmp.Or(os.Getenv("TERM"), "xterm"), Size: &messages.TerminalSize{Columns: 80, Rows: 24},
-		}
-	}
-	if terminal, typed := terminalOf(input); typed && tty {
-		before, err := term.MakeRaw(terminal)
+		request.Terminal = terminalRequest(input)
+		restore, err := takeTerminal(ctx, &streams)
 		if err != nil {
 			return err
 		}
-		defer func() { _ = term.Restore(terminal, before) }() // It may have hung up.
-		streams.Resized = watchSize(ctx, terminal)
-		request.Terminal.Size = cmp.Or(sizeOf(terminal), request.Terminal.Size)
+		defer restore()
 	}
 	code, err := client.Exec(ctx, request, streams)
 	switch {
@@ -107,6 +101,31 @@ func (a *app) execInTask(
 		return exit.Status(code)
 	}
 	return err
+}
+
+// terminalRequest describes the terminal that the input is, or a plain one if it is none.
+func terminalRequest(input io.Reader) *messages.TerminalRequest {
+	request := &messages.TerminalRequest{
+		Name: cmp.Or(os.Getenv("TERM"), "xterm"), Size: &messages.TerminalSize{Columns: 80, Rows: 24},
+	}
+	if terminal, typed := terminalOf(input); typed {
+		request.Size = cmp.Or(sizeOf(terminal), request.Size)
+	}
+	return request
+}
+
+// takeTerminal has every key and every change of size passed on, if the streams' input is a terminal.
+func takeTerminal(ctx context.Context, streams *api.ExecStreams) (restore func(), _ error) {
+	terminal, typed := terminalOf(streams.Stdin)
+	if !typed {
+		return func() {}, nil
+	}
+	before, err := term.MakeRaw(terminal)
+	if err != nil {
+		return nil, err
+	}
+	streams.Resized = watchSize(ctx, terminal)
+	return func() { _ = term.Restore(terminal, before) }, nil // It may have hung up.
 }
 
 // sizeOf returns nil for a terminal that has none.
