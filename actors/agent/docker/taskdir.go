@@ -1,9 +1,12 @@
 package docker
 
 import (
+	"archive/tar"
+	"bytes"
 	"context"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"syscall"
 
@@ -45,7 +48,7 @@ func (t *task) handOverTaskDir(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	err = filepath.WalkDir(t.dir.Task(t.key), func(path string, entry fs.DirEntry, err error) error {
+	err = filepath.WalkDir(t.dir.Task(t.key), func(name string, entry fs.DirEntry, err error) error {
 		var info fs.FileInfo
 		if err == nil {
 			info, err = entry.Info()
@@ -56,9 +59,9 @@ func (t *task) handOverTaskDir(ctx context.Context, id string) error {
 		switch stat := info.Sys().(*syscall.Stat_t); {
 		case int(stat.Uid) == uid && int(stat.Gid) == gid:
 		case os.Geteuid() == 0:
-			return os.Lchown(path, uid, gid)
+			return os.Lchown(name, uid, gid)
 		case uid != 0 && info.IsDir() && int(stat.Uid) == os.Geteuid():
-			return os.Chmod(path, 0o777)
+			return os.Chmod(name, 0o777)
 		}
 		return nil
 	})
@@ -66,4 +69,58 @@ func (t *task) handOverTaskDir(ctx context.Context, id string) error {
 		return permanentErrorf("cannot give the task's directory to its user: %v", err)
 	}
 	return nil
+}
+
+// reclaimTaskDir has the engine give an agent that is not root the directories that an ended container has made in its
+// task's. The agent could not remove what they hold otherwise.
+func (t *task) reclaimTaskDir(ctx context.Context, id string) {
+	if os.Geteuid() == 0 {
+		return
+	}
+	// To an engine that is not root either, the agent's user is 0.
+	for _, owner := range [][2]int{{os.Geteuid(), os.Getegid()}, {0, 0}} {
+		// A directory that was shut may hold more, which the next round finds.
+		var last []byte
+		for {
+			archive := foreignDirs(t.dir.Task(t.key), owner[0], owner[1])
+			if archive == nil {
+				return
+			} else if bytes.Equal(archive, last) {
+				break
+			}
+			last = archive
+			if err := t.engine.Extract(ctx, id, archive); err != nil {
+				t.config.Logger.Warn("cannot take over the directories that a container has made", "error", err)
+				return
+			}
+		}
+	}
+}
+
+// foreignDirs returns an archive that gives an owner the directories of other users beneath one, or nil if there are
+// none. It leaves out those that are empty on the node, since a volume may be mounted there in the container.
+func foreignDirs(top string, uid, gid int) []byte {
+	var archive bytes.Buffer
+	writer := tar.NewWriter(&archive)
+	_ = filepath.WalkDir(top, func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() {
+			return nil //nolint:nilerr // what cannot be read is found in the next round
+		}
+		info, err := entry.Info()
+		if err != nil || int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() {
+			return nil //nolint:nilerr // it has gone
+		}
+		if children, err := os.ReadDir(name); err == nil && len(children) == 0 {
+			return nil
+		}
+		return writer.WriteHeader(&tar.Header{
+			Typeflag: tar.TypeDir, Name: path.Join(messages.ContainerTaskDir, name[len(top):])[1:] + "/",
+			Mode: int64(info.Mode().Perm()), Uid: uid, Gid: gid, ModTime: info.ModTime(),
+		})
+	})
+	if archive.Len() == 0 {
+		return nil
+	}
+	writer.Close()
+	return archive.Bytes()
 }
