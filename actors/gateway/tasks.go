@@ -112,8 +112,7 @@ func matchesFilters(snapshot *registry.Snapshot, request *messages.ListTasksRequ
 }
 
 func endsFailedSlot(snapshot *registry.Snapshot, task *messages.Task) bool {
-	return snapshot.SlotOutcome(task.Service, task.Slot) == messages.ServiceState_SERVICE_STATE_FAILED &&
-		snapshot.LastTask(task.Service, task.Slot) == task
+	return snapshot.FailedItself(task.Service, task.Slot) && snapshot.LastTask(task.Service, task.Slot) == task
 }
 
 func infoOf(

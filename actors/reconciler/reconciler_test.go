@@ -32,7 +32,7 @@ func unplaced(r *rig.Rig, service uint64) int64 {
 	return r.Snapshot().ServiceView(service).All.Unplaced
 }
 
-func TestJobIsRunToItsEndAndLeavesNoTimer(t *testing.T) {
+func TestJobIsRunToItsEndAndLeavesNoTimerOnceItHasExpired(t *testing.T) {
 	rig.Seeds(t, 5, func(r *rig.Rig) {
 		node, job := r.Node("n1", 9), r.Job("render", 5, rig.Concurrency(2))
 		start(r)
@@ -41,6 +41,11 @@ func TestJobIsRunToItsEndAndLeavesNoTimer(t *testing.T) {
 			r.Succeed(r.Place(r.Last(job, slot), node))
 		}
 		rig.Equal(r, "outcome", r.Snapshot().Service(job).Outcome, messages.ServiceState_SERVICE_STATE_SUCCEEDED)
+		rig.Equal(r, "timers", r.Timers(), 1)
+		r.Advance(7*24*time.Hour - time.Minute)
+		rig.Equal(r, "expired early", r.Snapshot().Service(job).Expired, false)
+		r.Advance(time.Minute)
+		rig.Equal(r, "expired", r.Snapshot().Service(job).Expired, true)
 		rig.Equal(r, "timers", r.Timers(), 0)
 	})
 }

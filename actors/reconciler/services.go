@@ -111,7 +111,8 @@ func (s *services) Update(c *kit.Context, changes *plumbing.Changes) {
 // for nothing. A placement does call for a pass, since it lets the reconciler create another task.
 func (s *services) tasksChanged(c *kit.Context, service *plumbing.Service, tasks []*messages.Task) {
 	slots := slotsOf(tasks, func(task *messages.Task) bool {
-		return task.Ended() || task.Desired == messages.DesiredState_DESIRED_STATE_HOLD || task.Handover != nil
+		held := task.Desired == messages.DesiredState_DESIRED_STATE_HOLD
+		return task.Ended() || held || task.Handover != nil || task.Node == 0 && task.MemoryBytes > 0
 	})
 	isPlaced := func(task *messages.Task) bool { return task.State == messages.TaskState_TASK_STATE_ASSIGNED }
 	if slots != nil || slices.ContainsFunc(tasks, isPlaced) || service.GetOnProbation() || service.GetRollout() != nil {

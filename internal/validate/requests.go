@@ -54,9 +54,28 @@ func ActRequest(r *messages.ActRequest) error {
 		if problem := validateItems(action.Items); problem != nil {
 			return fmt.Errorf("%s: %w", action.Name, problem)
 		}
+		if err := validateSlotChoice(action); err != nil {
+			return fmt.Errorf("%s: %w", action.Name, err)
+		}
 		if action.Count > maxSlots {
 			return fmt.Errorf("%s: %d is more than the limit of %d", action.Name, action.Count, maxSlots)
 		}
+	}
+	return nil
+}
+
+func validateSlotChoice(action *messages.Action) error {
+	byNumber, byNode := len(action.Slots) > 0, action.Node != ""
+	backwards := func(slots *messages.SlotRange) bool { return slots == nil || slots.First > slots.Last }
+	switch {
+	case action.Verb != messages.Verb_VERB_RERUN_SLOTS && (byNumber || byNode):
+		return errors.New("slots and node are only for VERB_RERUN_SLOTS")
+	case action.Verb == messages.Verb_VERB_RERUN_SLOTS && byNumber == byNode:
+		return errors.New("give either the slots to run again, or their node")
+	case len(action.Slots) > maxSlots || slices.ContainsFunc(action.Slots, backwards):
+		return fmt.Errorf("there are at most %d ranges of slots, and none ends before it begins", maxSlots)
+	case len(action.Node) > syntax.MaxNameLength:
+		return fmt.Errorf("the name of a node has at most %d bytes", syntax.MaxNameLength)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package registry
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -28,21 +29,27 @@ func (s *Snapshot) FindService(namespace, service string) (*ServiceView, *messag
 }
 
 func (w *Writer) act(request *messages.ActRequest, outcome *plumbing.Outcome) *messages.Failure {
+	var edited edits
 	for _, action := range request.GetActions() {
-		change, failure := w.applyAction(action, request.AppliedBy)
+		was, failure := w.live.FindService(action.Namespace, action.Name)
+		if failure != nil {
+			return failure
+		}
+		edited.note(was.Id, was)
+		change, failure := w.applyAction(was, action, request.AppliedBy)
 		if failure != nil {
 			return failure
 		}
 		outcome.Changes = append(outcome.Changes, change)
 	}
+	if failure := w.settleEdits(&edited); failure != nil {
+		return failure
+	}
+	w.completeChanges(&edited, outcome.Changes)
 	return nil
 }
 
-func (w *Writer) applyAction(action *messages.Action, by string) (*messages.Change, *messages.Failure) {
-	was, failure := w.live.FindService(action.Namespace, action.Name)
-	if failure != nil {
-		return nil, failure
-	}
+func (w *Writer) applyAction(was *ServiceView, action *messages.Action, by string) (*messages.Change, *messages.Failure) {
 	if problem := whyNotApplicable(was, action); problem != "" {
 		return nil, messages.Failf(conflict, "%s %s", was.Name, problem)
 	}
@@ -51,6 +58,11 @@ func (w *Writer) applyAction(action *messages.Action, by string) (*messages.Chan
 		return w.rollBack(was, action.Revision, by)
 	case messages.Verb_VERB_ADD_ITEMS, messages.Verb_VERB_REMOVE_ITEMS:
 		return w.changeItems(was, action, by)
+	case messages.Verb_VERB_RERUN_SLOTS:
+		return w.rerunNamedSlots(was, action)
+	case messages.Verb_VERB_RERUN_FAILED:
+		w.rerunFailedUpstream(was, make(map[uint64]bool))
+		was = w.live.ServiceView(was.Id)
 	}
 	service, spec := proto.CloneOf(was.Service), proto.CloneOf(was.Spec)
 	done, detail := w.applyVerb(action, was, service, spec)
@@ -66,6 +78,9 @@ func whyNotApplicable(view *ServiceView, action *messages.Action) string {
 	spec := view.Spec
 	maxGang := min(cmp.Or(spec.Concurrency, validate.MaxGang), validate.MaxGang)
 	ended := view.Outcome != noOutcome && spec.Schedule == nil
+	reruns := slices.Contains([]messages.Verb{
+		messages.Verb_VERB_RERUN, messages.Verb_VERB_RERUN_FAILED, messages.Verb_VERB_RERUN_SLOTS,
+	}, action.Verb)
 	switch verb := action.Verb; {
 	case verb == messages.Verb_VERB_SCALE && spec.IsGlobal():
 		return "is global: it has one task on each node, and cannot be scaled"
@@ -73,7 +88,7 @@ func whyNotApplicable(view *ServiceView, action *messages.Action) string {
 		return "has one slot for each item: change its list instead of scaling it"
 	case verb == messages.Verb_VERB_RESTART && spec.IsJob():
 		return "is a job: use rerun to run it again"
-	case (verb == messages.Verb_VERB_RERUN || verb == messages.Verb_VERB_RERUN_FAILED) && !spec.IsJob():
+	case reruns && !spec.IsJob():
 		return "is a service: use restart to replace its tasks"
 	case verb == messages.Verb_VERB_SCALE && spec.Gang && action.Count > maxGang:
 		return fmt.Sprintf("is a gang, and can have at most %d slots", maxGang)
@@ -145,10 +160,7 @@ func (w *Writer) applyVerb(
 		unfinished := service.Outcome != succeeded && service.Outcome != scheduled
 		if unfinished && (was.Failed > 0 || spec.Stopped || spec.Loaded) {
 			spec.Stopped, spec.Loaded = false, false
-			w.reopen(service)
-			w.resetFailedSlots(service.Id)
-			return "rerun", fmt.Sprintf("iteration %d goes on, with %d failed slots to run again",
-				service.Iteration, was.Failed)
+			return "rerun", w.rerunFailed(was, service)
 		}
 	case messages.Verb_VERB_REMOVE:
 		service.Removed = true

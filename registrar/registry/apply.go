@@ -19,22 +19,39 @@ func (w *Writer) apply(request *messages.ApplyRequest, outcome *plumbing.Outcome
 	if failure := w.live.CheckLevel(request); failure != nil {
 		return failure
 	}
+	services := request.GetServices()
+	before := make([]*ServiceView, len(services))
+	for i, declared := range services {
+		before[i] = w.live.ServiceViewNamed(cmp.Or(declared.Spec.Namespace, messages.DefaultNamespace), declared.Spec.Name)
+	}
 	if failure := w.checkJobNames(request); failure != nil {
 		return failure
 	}
 	for _, pool := range request.GetPools() {
 		outcome.Changes = append(outcome.Changes, w.applyPool(pool))
 	}
-	specs := make([]*messages.ServiceSpec, len(request.GetServices()))
-	for i, declared := range request.GetServices() {
-		change, failure := w.applyService(declared, request.AppliedBy)
+	var edited edits
+	changes, specs := make([]*messages.Change, len(services)), make([]*messages.ServiceSpec, len(services))
+	for _, i := range w.live.inOrderOfItems(services) {
+		change, failure := w.applyService(services[i], request.AppliedBy)
 		if failure != nil {
 			return failure
 		}
-		outcome.Changes = append(outcome.Changes, change)
-		specs[i] = w.live.SpecOf(change.Id)
+		changes[i], specs[i] = change, w.live.SpecOf(change.Id)
+		edited.note(change.Id, before[i])
 	}
-	return w.live.checkReferences(specs)
+	if failure := w.live.checkReferences(specs); failure != nil {
+		return failure
+	}
+	if failure := w.settleEdits(&edited); failure != nil {
+		return failure
+	}
+	if request.GetRerunStale() {
+		w.rerunStale(edited.order)
+	}
+	w.completeChanges(&edited, changes)
+	outcome.Changes = append(outcome.Changes, changes...)
+	return nil
 }
 
 // checkReferences runs once everything is declared, so that the order within a request is free.
@@ -78,7 +95,8 @@ func (s *Snapshot) withDependents(specs []*messages.ServiceSpec) []*messages.Ser
 
 func (w *Writer) applyService(declared *messages.ServiceDeclaration, by string) (*messages.Change, *messages.Failure) {
 	spec := declared.Spec.WithDefaults()
-	failure := cmp.Or(w.live.checkHiddenData(spec), w.live.checkSecretsOf(&messages.Revision{Spec: spec}))
+	failure := cmp.Or(w.live.checkHiddenData(spec), w.live.checkSecretsOf(&messages.Revision{Spec: spec}),
+		w.live.checkItemSource(spec))
 	if failure != nil {
 		return nil, failure
 	}
@@ -88,14 +106,16 @@ func (w *Writer) applyService(declared *messages.ServiceDeclaration, by string) 
 		return nil, messages.Failf(conflict, "%s is a %s, and cannot become a %s: remove it first, or use another name",
 			spec.Name, describe.Mode(old), describe.Mode(spec))
 	}
-	return w.storeSpec(spec, declared.Items, declared.Source, &messages.Revision{AppliedBy: by}), nil
+	complete := &messages.ServiceDeclaration{
+		Spec: spec, Items: declared.Items, ItemFiles: declared.ItemFiles, Source: declared.Source,
+	}
+	return w.storeSpec(complete, &messages.Revision{AppliedBy: by}), nil
 }
 
 // storeSpec creates or updates the service that a spec names, and begins an iteration if the work has changed. The
 // spec has its defaults. The revision says where it comes from, and is filled in and stored if the spec is new.
-func (w *Writer) storeSpec(
-	spec *messages.ServiceSpec, items []string, source string, revision *messages.Revision,
-) *messages.Change {
+func (w *Writer) storeSpec(declared *messages.ServiceDeclaration, revision *messages.Revision) *messages.Change {
+	spec := w.live.withItemFormat(declared.Spec)
 	stored := w.live.ServiceNamed(spec.Namespace, spec.Name)
 	service := proto.CloneOf(stored)
 	old := w.live.Spec(stored)
@@ -109,8 +129,8 @@ func (w *Writer) storeSpec(
 		} else {
 			service.StartedAt = w.now
 		}
-	case old.Itemised != spec.Itemised || old.Gang != spec.Gang,
-		spec.Gang && (old.GetCount() != spec.GetCount() || spec.Itemised && !w.live.hasItems(service, items)):
+	case old.Itemised != spec.Itemised || old.Gang != spec.Gang || old.ItemsFrom != spec.ItemsFrom,
+		spec.Gang && (old.GetCount() != spec.GetCount() || spec.Itemised && !w.live.hasItems(service.Id, declared)):
 		w.resetSlots(service, spec)
 		w.dropItems(service)
 	case spec.Schedule != nil || sameWork(old.Template, spec.Template, spec.IsJob()):
@@ -121,14 +141,15 @@ func (w *Writer) storeSpec(
 		w.nextIteration(service)
 		service.OldestKept = stored.OldestKept
 	}
-	itemsChanged := spec.Itemised && w.setItems(service, items)
+	service.ItemsFrom = w.live.ServiceID(spec.Namespace, spec.ItemsFrom)
+	itemsChanged := spec.Itemised && spec.ItemsFrom == "" && w.setItems(service, declared)
 	if !itemsChanged && proto.Equal(old, spec) && service.Iteration == stored.GetIteration() {
 		return changeOf(service, spec, "unchanged")
 	}
 	origin := fmt.Sprint("a rollback to revision ", revision.Restores)
 	if revision.Restores == 0 {
 		origin = "applied by " + describe.Author(revision.AppliedBy)
-		service.AppliedBy, service.Source = revision.AppliedBy, source
+		service.AppliedBy, service.Source = revision.AppliedBy, declared.Source
 	}
 	w.storeService(service, old, spec, revision)
 	w.eventOf(service, spec.KindName()+"."+action, "revision %d, %s", service.Revision, origin)
@@ -158,6 +179,7 @@ func (w *Writer) reopen(service *plumbing.Service) {
 }
 
 // storeService stores a user's change to a service, which is the caller's own copy. Old is nil for a new one.
+// The revision may be nil if the spec is the same.
 func (w *Writer) storeService(service *plumbing.Service, old, spec *messages.ServiceSpec, revision *messages.Revision) {
 	// An agent that reaches no server restarts a service's task by the policy in the task's revision. So for a
 	// service that policy counts as part of the template.
@@ -246,7 +268,7 @@ func (w *Writer) checkJobNames(request *messages.ApplyRequest) *messages.Failure
 				"or `troupe rerun` to run it now", spec.Name, describe.Author(job.AppliedBy))
 		}
 		moved := declared.DirectoryMatters && job.Spec.Template.SourceDir != spec.Template.SourceDir
-		if request.KeepLiveJobs && job.underWay() && (moved || !w.live.keepsSameWork(job, spec, declared.Items)) {
+		if request.KeepLiveJobs && job.underWay() && (moved || !w.live.keepsSameWork(job, spec, declared)) {
 			return messages.Failf(conflict, "the job %s is under way with other work, applied by %s: "+
 				"use another name, wait for it to end, or stop it first", spec.Name, describe.Author(job.AppliedBy))
 		}
@@ -266,19 +288,15 @@ func (v *ServiceView) underWay() bool {
 }
 
 // keepsSameWork reports whether a spec and its items leave a job all its slots, with the same work in each.
-func (s *Snapshot) keepsSameWork(job *ServiceView, spec *messages.ServiceSpec, items []string) bool {
+func (s *Snapshot) keepsSameWork(job *ServiceView, spec *messages.ServiceSpec, declared *messages.ServiceDeclaration) bool {
 	old := job.Spec
-	if old.Itemised != spec.Itemised || old.Gang != spec.Gang || !sameWork(old.Template, spec.Template, true) {
+	if old.Itemised != spec.Itemised || old.Gang != spec.Gang || old.ItemsFrom != spec.ItemsFrom ||
+		!sameWork(old.Template, s.withItemFormat(spec).Template, true) {
 		return false
 	}
 	if spec.Gang {
-		return old.GetCount() == spec.GetCount() && (!spec.Itemised || s.hasItems(job.Service, items))
+		return old.GetCount() == spec.GetCount() && s.hasItems(job.Id, declared)
 	}
-	kept := setOf(items)
-	for item := range s.Items(job.Id) {
-		if !kept[item] {
-			return false
-		}
-	}
-	return spec.GetCount() >= old.GetCount()
+	kept, _ := s.keepsItems(job.Id, declared)
+	return kept && spec.GetCount() >= old.GetCount()
 }

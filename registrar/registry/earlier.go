@@ -43,8 +43,12 @@ func (v *ServiceView) hasSlotsLike(was *messages.ServiceSpec) bool {
 	return was != nil && was.Gang == v.Spec.Gang && was.Itemised == v.Spec.Itemised
 }
 
-// ForTask returns the view by which to place a task. That of an earlier task has its template in the spec.
+// ForTask returns the view by which to place a task. That of an earlier task has its template in the spec, and that
+// of a task whose memory was raised has that memory.
 func (v *ServiceView) ForTask(task *messages.Task) *ServiceView {
+	if v != nil && v.Spec.IsJob() && task.GetNode() == 0 && task.GetMemoryBytes() > 0 {
+		return v.withMemory(task.MemoryBytes)
+	}
 	if v == nil || v.Spec.IsJob() || !v.ContinuesEarlierIteration(task) {
 		return v
 	}

@@ -92,33 +92,31 @@ func (w *Writer) recordEndedRun(service *plumbing.Service) {
 	})
 }
 
-// expiresAt returns when a run that ended at the given time expires.
+// expiresAt returns when a run that ended at the given time expires. One that ended under an earlier Troupe is
+// kept as long from the upgrade.
 func (v *ServiceView) expiresAt(ended int64) int64 {
+	ended = max(ended, levelTable.Get(v.snapshot.db, key{}).GetRaisedAt())
 	return ended + min(int64(v.Spec.KeepTime()), math.MaxInt64-ended)
 }
 
 // NextExpiry returns when the oldest run of a job that is still kept expires, which may have passed, or zero.
-func (v *ServiceView) NextExpiry() int64 {
+// Held is set if it stays even then, because another job needs it or the cluster has yet to be upgraded.
+func (v *ServiceView) NextExpiry() (at int64, held bool) {
 	if !v.Spec.IsJob() || v.Removed {
-		return 0
+		return 0, false
 	}
 	for run := range endedRunTable.Group(v.snapshot.db, key{a: v.Id}) {
-		return v.expiresAt(run.EndedAt)
+		return v.expiresAt(run.EndedAt), false
 	}
-	if !v.mayExpire() {
-		return 0
+	if v.EndedAt == 0 || v.Expired {
+		return 0, false
 	}
-	return v.expiresAt(v.EndedAt)
-}
-
-// mayExpire reports whether the present run of a job has ended, and nothing but `keep` holds it.
-func (v *ServiceView) mayExpire() bool {
-	return v.EndedAt != 0 && !v.Expired && v.snapshot.OutdatedServer() == ""
+	return v.expiresAt(v.EndedAt), !v.snapshot.atCurrentLevel() || v.outputsAwaited()
 }
 
 // expire drops the runs of a job that have expired by a time.
 func (w *Writer) expire(job *ServiceView, through int64) *messages.Failure {
-	if due := job.NextExpiry(); due == 0 || due > through {
+	if due, held := job.NextExpiry(); due == 0 || held || due > through {
 		return messages.Failf(stale, "%s has nothing that has expired", job.Name)
 	}
 	service := proto.CloneOf(job.Service)
@@ -134,7 +132,6 @@ func (w *Writer) expire(job *ServiceView, through int64) *messages.Failure {
 	if last == nil {
 		last = &plumbing.EndedRun{Iteration: job.Iteration, LastTask: w.live.Meta().GetLastTask()}
 		service.Expired, service.HasExpiredSlots = true, true
-		w.raiseLevel()
 		w.dropResults(job.Id)
 		w.eventOf(job, "job.expired", "its output and results are dropped, %s after it ended", w.since(job.EndedAt))
 	}

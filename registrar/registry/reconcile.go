@@ -125,9 +125,13 @@ func (w *Writer) create(service *ServiceView, slots []uint64) *messages.Failure 
 	case int64(len(slots)) > service.ConcurrencyLeft():
 		return messages.Failf(stale, "%s would exceed its concurrency of %d", service.Name, service.Spec.Concurrency)
 	}
+	upstream := service.Upstream()
 	for _, slot := range slots {
 		if !service.IsOpen(slot) {
 			return messages.Failf(stale, "slot %d of %s has finished or is gone", slot, service.Name)
+		}
+		if !upstream.Allows(slot) {
+			return messages.Failf(stale, "slot %d of %s waits for an upstream job", slot, service.Name)
 		}
 		last := w.live.LastTask(service.Id, slot)
 		if last != nil && !last.Ended() {
@@ -171,6 +175,10 @@ func (w *Writer) buildTask(service *ServiceView, slot uint64, revision, iteratio
 	}
 	if service.Spec.Itemised {
 		task.Item = w.live.Item(service.Id, slot)
+	}
+	task.Inputs = service.inputsOf(slot)
+	if attempts.GetMemoryBytes() > 0 {
+		task.MemoryBytes = service.RaisedMemory(slot)
 	}
 	if at, _ := service.NotBefore(slot); at > w.now {
 		task.Desired = desireHold
@@ -247,6 +255,7 @@ func (w *Writer) tick(job *ServiceView, through int64) *messages.Failure {
 		w.eventOf(job, "job.ticked", "iteration %d, for the tick of %s", service.Iteration, when)
 	}
 	serviceTable.Put(w.tx, service)
+	w.settle(job, job.Id)
 	return nil
 }
 

@@ -218,6 +218,9 @@ func (w *Writer) spendAttempt(service *ServiceView, task *messages.Task) {
 	}
 	attempts := w.copyOfAttempts(task)
 	again, next := w.countAttempt(service.Spec.Restart, task, attempts)
+	if raiseMemory(service.Spec.Restart, task, attempts) && again {
+		next += ", with more memory"
+	}
 	if !again {
 		w.finishSlot(service, task.Slot, outcome, task)
 	}

@@ -109,6 +109,9 @@ func (w *Writer) finishSlot(service *ServiceView, slot uint64, outcome messages.
 	if service.Spec.IsJob() {
 		w.addResult(service.Id, slot, resultOf(task, outcome))
 	}
+	if outcome == failed {
+		w.blockDownstream(service, slot)
+	}
 }
 
 // completeResult adds how a member of a gang has ended to its result, if another member failed the gang first.
@@ -157,7 +160,7 @@ func (s *Snapshot) SlotResult(service, slot uint64) *messages.SlotResult {
 		return nil
 	}
 	task := s.LastTask(service, slot)
-	if task.GetIteration() != job.Iteration || job.HasExpiredSlots {
+	if task.GetIteration() != job.Iteration && s.Spec(job).IsJob() || job.HasExpiredSlots {
 		task = nil
 	}
 	result := resultOf(task, outcome)

@@ -94,14 +94,16 @@ func (s *Snapshot) specForRollback(service *ServiceView, number uint32) (*messag
 			service.Name, number)
 	}
 	spec := withScaleOf(revision.Spec, service.Spec)
-	request := &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: spec}}}
-	if spec.Gang && spec.Itemised {
-		request.Services[0].Items = slices.Collect(s.Items(service.Id))
+	declared := s.withOwnItems(service.Service, spec)
+	if spec.Template.SendItems && len(declared.ItemFiles) != len(declared.Items) {
+		return nil, messages.Failf(conflict, "revision %d of %s needs the files of its items: apply it instead", number,
+			service.Name)
 	}
+	request := &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{declared}}
 	if err := validate.ApplyRequest(request); err != nil {
 		return nil, messages.Failf(conflict, "revision %d does not suit %s as it is now: %v", number, service.Name, err)
 	}
-	return spec, cmp.Or(s.checkSecretsOf(revision), s.checkHiddenData(spec),
+	return spec, cmp.Or(s.checkSecretsOf(revision), s.checkHiddenData(spec), s.checkItemSource(spec),
 		s.checkReferences([]*messages.ServiceSpec{spec}))
 }
 
@@ -119,6 +121,10 @@ func (w *Writer) rollBack(was *ServiceView, number uint32, by string) (*messages
 		spec = w.live.withSecretsOf(w.live.Revision(was.Id, number), spec)
 	}
 	change := w.storeRollback(was, spec, &messages.Revision{Restores: number, AppliedBy: by})
+	// Only a spec that is stored can close a cycle.
+	if failure := w.live.checkReferences([]*messages.ServiceSpec{w.live.SpecOf(was.Id)}); failure != nil {
+		return nil, failure
+	}
 	if change.Action == "unchanged" {
 		rollout := w.live.Service(was.Id).Rollout
 		if !rollout.Active() && !rollout.Paused() {
@@ -142,7 +148,7 @@ func (w *Writer) storeRollback(
 	if was.Rollout.GetFrom() == revision.Restores && was.OldestKept != was.Rollout.FromOldestKept {
 		w.updateService(was.Id, func(s *plumbing.Service) { s.OldestKept = was.Rollout.FromOldestKept })
 	}
-	return w.storeSpec(spec, slices.Collect(w.live.Items(was.Id)), was.Source, revision)
+	return w.storeSpec(w.live.withOwnItems(was.Service, spec), revision)
 }
 
 // ReasonReplaced is the reason of a task that does not run what its service's template says.
@@ -236,6 +242,9 @@ func (w *Writer) refresh(service *ServiceView, task *messages.Task) {
 		return
 	}
 	need := fit.AmountOf(service.Spec.Template.Resources)
+	if w.live.Attempts(task.Service, task.Slot).GetMemoryBytes() > 0 {
+		need.Memory = max(need.Memory, task.MemoryBytes)
+	}
 	next := task.ShallowCopy()
 	next.Refreshed = true
 	next.Iteration, next.Revision = service.Iteration, service.TemplateRevision

@@ -91,8 +91,7 @@ func (w *Writer) putSecret(put *plumbing.PutSecret, outcome *plumbing.Outcome) *
 		if old != nil && !spec.IsJob() {
 			spec = proto.CloneOf(spec)
 			spec.Template.SecretChanges = w.live.secretChanges(spec, nil)
-			items := slices.Collect(w.live.Items(service.Id))
-			updated := w.storeSpec(spec, items, service.Source, &messages.Revision{AppliedBy: put.SetBy})
+			updated := w.storeSpec(w.live.withOwnItems(service, spec), &messages.Revision{AppliedBy: put.SetBy})
 			outcome.Changes = append(outcome.Changes, updated)
 		}
 	}

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"iter"
 	"math/bits"
 	"slices"
@@ -52,6 +53,13 @@ func (b pageBits) not() pageBits {
 		b[i] = ^b[i]
 	}
 	return b
+}
+
+func (b pageBits) count() (n int64) {
+	for _, word := range b {
+		n += int64(bits.OnesCount64(word))
+	}
+	return n
 }
 
 // slots visits the slots of a page whose bits are set, from the given slot on.
@@ -141,6 +149,16 @@ func (s *Snapshot) SlotOutcome(service, slot uint64) messages.ServiceState {
 	return noOutcome
 }
 
+// IsBlocked reports whether a slot has failed without running, because a slot that it needs has failed.
+func (s *Snapshot) IsBlocked(service, slot uint64) bool {
+	return hasBit(s.progress(service, slot/slotsPerPage).GetBlocked(), slot)
+}
+
+// FailedItself reports whether a slot has failed for good, and is not merely blocked.
+func (s *Snapshot) FailedItself(service, slot uint64) bool {
+	return s.SlotOutcome(service, slot) == failed && !s.IsBlocked(service, slot)
+}
+
 // markSlot sets a slot's outcome. One that is open again loses its result.
 func (w *Writer) markSlot(service, slot uint64, outcome messages.ServiceState) {
 	if w.live.SlotOutcome(service, slot) == outcome {
@@ -207,21 +225,25 @@ func (w *Writer) resetFailedSlots(service uint64) {
 	}
 }
 
-// FirstFailure returns the last task of a service's lowest slot that has failed for good, or nil.
-// Of a gang it is the member that failed.
-func (s *Snapshot) FirstFailure(service uint64) *messages.Task {
+// FirstFailure returns the result of a service's lowest slot that has failed for good, or nil. Of a gang it is the
+// member that failed. A blocked slot is returned only if there is no other.
+func (s *Snapshot) FirstFailure(service uint64) (blocked *messages.SlotResult) {
 	if s.GangPlacement(service).GetBroken() {
 		for task := range s.Tasks(service, 0) {
 			failedForGood := task.State == taskFailed && s.SlotOutcome(service, task.Slot) == failed
 			if failedForGood && s.LastTask(service, task.Slot) == task {
-				return task
+				return s.SlotResult(service, task.Slot)
 			}
 		}
 	}
 	for page := range progressTable.Group(s.db, key{a: service}) {
 		for slot := range bitsOf(page.Failed).and(bitsOf(page.Blocked).not()).slots(page.Page, 0) {
-			return s.LastTask(service, slot)
+			return s.SlotResult(service, slot)
+		}
+		for slot := range bitsOf(page.Blocked).slots(page.Page, 0) {
+			blocked = cmp.Or(blocked, s.SlotResult(service, slot))
+			break
 		}
 	}
-	return nil
+	return blocked
 }

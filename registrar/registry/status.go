@@ -68,9 +68,9 @@ func (v *ServiceView) FullyLoaded() bool {
 }
 
 // Stuck reports whether the service will not be ready unless someone acts. The cause is its Trouble, or else its
-// AbsentPartner, or else what it is BlockedBy.
+// AbsentPartner, or else its UpstreamBlocker, or else what it is BlockedBy.
 func (v *ServiceView) Stuck() bool {
-	if v.Trouble() != NoTrouble || v.AbsentPartner() != "" {
+	if v.Trouble() != NoTrouble || v.AbsentPartner() != "" || v.UpstreamBlocker().Permanent() {
 		return true
 	}
 	// `after` holds up only the first task of a slot, and the replacement of tasks of earlier iterations.
@@ -123,7 +123,7 @@ func (v *ServiceView) Trouble() Trouble {
 	return NoTrouble
 }
 
-// Blocker is a service under `after` that holds up another's first tasks and its updates.
+// Blocker is a service under `after` that holds up another's first tasks and its updates, or an upstream job.
 type Blocker struct {
 	Name string
 	// Service is nil for BlockMissing.
@@ -170,21 +170,34 @@ func (v *ServiceView) blockedBy(seen map[uint64]bool) (first *Blocker) {
 			blocker.Cause = BlockRolledBack
 		case seen[other.Id] || other.Ready():
 			continue
-		case other.Trouble() != NoTrouble:
-			blocker.Cause = BlockTrouble
-		case other.Spec.Loaded:
-			blocker.Cause = BlockLoaded
+		default:
+			blocker.findCause(seen)
 		}
 		if blocker.Permanent() {
 			return blocker
 		}
-		seen[other.Id] = true
-		if other.Current.FirstInSlot > 0 && other.Current.Live == 0 {
-			if next := other.blockedBy(seen); next.Permanent() {
-				return &Blocker{Name: after, Service: other, Cause: BlockIndirect, Next: next}
-			}
-		}
 		first = cmp.Or(first, blocker)
 	}
 	return first
+}
+
+// findCause sets the cause of a blocker that exists and is not ready.
+func (b *Blocker) findCause(seen map[uint64]bool) {
+	other := b.Service
+	switch {
+	case other.Trouble() != NoTrouble:
+		b.Cause = BlockTrouble
+		return
+	case other.Spec.Loaded:
+		b.Cause = BlockLoaded
+		return
+	}
+	seen[other.Id] = true
+	next := other.upstreamBlocker(seen)
+	if !next.Permanent() && other.Current.FirstInSlot > 0 && other.Current.Live == 0 {
+		next = other.blockedBy(seen)
+	}
+	if next.Permanent() {
+		b.Cause, b.Next = BlockIndirect, next
+	}
 }

@@ -40,7 +40,10 @@ var revisionTable = table.New(schema, kind[key, *messages.Revision]{
 	Stub: func(v *messages.Revision) *messages.Revision {
 		return &messages.Revision{Service: v.Service, Number: v.Number}
 	},
-	Derive: deriveRevision,
+	Derive: func(db *table.DB, old, next *messages.Revision) {
+		deriveRevision(db, old, next)
+		deriveDependents(db, old, next)
+	},
 })
 
 var itemTable = table.New(schema, kind[key, *plumbing.ItemPage]{

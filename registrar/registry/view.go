@@ -90,10 +90,7 @@ func (v *ServiceView) openSlots(from uint64, upstream []*ServiceView) iter.Seq[u
 			return
 		}
 		for page := from / slotsPerPage; page*slotsPerPage < v.SlotLimit; page++ {
-			open := finishedIn(s.progress(v.Id, page)).not()
-			for _, job := range upstream {
-				open = open.and(bitsOf(s.progress(job.Id, page).GetSucceeded()))
-			}
+			open := finishedIn(s.progress(v.Id, page)).not().and(s.succeededInAll(upstream, page))
 			if open == (pageBits{}) || v.Spec.Itemised && !s.hasItemsIn(v.Id, page) {
 				continue
 			}
@@ -150,7 +147,7 @@ func (v *ServiceView) FinalOutcome() messages.ServiceState {
 	switch {
 	case !v.Spec.IsJob() || v.All.Active() > 0:
 		return noOutcome
-	case v.reachedMaxFailures():
+	case v.reachedMaxFailures() || v.AbandonedBy() != nil:
 		return failed
 	case v.OpenSlotCount() > 0, v.Spec.IsGlobal() && v.Succeeded+v.Failed == 0:
 		return noOutcome
@@ -165,7 +162,7 @@ func (v *ServiceView) TasksToPlace() int64 {
 	if !v.MayStartTasks() {
 		return 0
 	}
-	wanted := v.OpenSlotCount()
+	wanted := v.ReadySlotCount()
 	if v.Spec.Concurrency > 0 {
 		wanted = min(wanted, int64(v.Spec.Concurrency))
 	}

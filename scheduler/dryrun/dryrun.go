@@ -199,7 +199,7 @@ func Preview(
 	before *registry.Snapshot, request *messages.ApplyRequest, now time.Time,
 ) (*messages.PreviewResponse, *messages.Failure) {
 	c := newCluster(registry.NewWriterFrom(before), now, previewLimit)
-	outcome := c.apply(&messages.ApplyRequest{Pools: request.Pools, Services: request.Services})
+	outcome := c.apply(&messages.ApplyRequest{Pools: request.Pools, Services: request.Services, RerunStale: request.RerunStale})
 	if outcome.Failure != nil {
 		return nil, outcome.Failure
 	}
@@ -208,6 +208,7 @@ func Preview(
 	for _, change := range outcome.Changes[len(request.Pools):] {
 		services = append(services, change.Id)
 	}
+	stale := applied.StaleJobs(services)
 	c.run(services)
 
 	response := &messages.PreviewResponse{Truncated: c.budget <= 0}
@@ -218,6 +219,7 @@ func Preview(
 			forecast.NewPool = applied.Provider(change.Id).GetPool()
 		} else {
 			compareSpecs(forecast, before, applied)
+			forecast.StaleAfter = stale[change.Id]
 			compareTasks(forecast, before, c.snapshot)
 			forecast.Waits = explain.Forecast(c.snapshot.PlacementRules(change.Id), response.Truncated)
 		}
@@ -241,6 +243,9 @@ func compareSpecs(forecast *messages.Forecast, before, after *registry.Snapshot)
 	old, next := before.Service(id), after.Service(id)
 	forecast.OldSpec, forecast.NewSpec = before.Spec(old), after.Spec(next)
 	forecast.BeginsAgain = old != nil && old.Iteration != next.Iteration && forecast.NewSpec.Schedule == nil
+	if old != nil && !forecast.BeginsAgain {
+		forecast.Reruns = countReruns(before.ServiceView(id), after.ServiceView(id))
+	}
 	removed := make(map[string]bool)
 	for item := range before.Items(id) {
 		removed[item] = true
@@ -252,6 +257,16 @@ func compareSpecs(forecast *messages.Forecast, before, after *registry.Snapshot)
 		delete(removed, item)
 	}
 	forecast.ItemsRemoved = uint64(len(removed))
+}
+
+// countReruns counts the slots of a job that had run, and are open again.
+func countReruns(before, after *registry.ServiceView) (slots uint64) {
+	for slot := range before.FinishedSlots(0) {
+		if before.Spec.IsJob() && after.IsOpen(slot) && !before.Snapshot().IsBlocked(before.Id, slot) {
+			slots++
+		}
+	}
+	return slots
 }
 
 // compareTasks counts the service's tasks that were stopped, and those that were placed on each node.

@@ -83,6 +83,9 @@ func Status(status *messages.ServiceStatus, service *registry.ServiceView, known
 	case len(status.Waits) > 0:
 		status.Reason = status.Waits[0].Reason
 	}
+	if service.IsStale() && ready {
+		status.Reason = "it ran before " + service.StaleAfter + " ran again, and troupe run would rerun it"
+	}
 	if service.Rollout.RolledBack() && stuck == "" {
 		status.Reason = "it " + rolloutFailure(service.Rollout)
 	}
@@ -160,6 +163,7 @@ func Why(
 	}
 	switch {
 	case service.Outcome == messages.ServiceState_SERVICE_STATE_FAILED:
+		add(upstreamRemedies(service.ServiceView)...)
 		add(fmt.Sprintf("see troupe logs %s, and then troupe rerun --failed %[1]s", service.Name))
 	case service.Spec.Stopped || service.Spec.Loaded || service.Failed > 0 && !service.Spec.IsJob():
 		add("troupe start " + service.Name)
@@ -169,6 +173,7 @@ func Why(
 		case StagePlacement, StageVolume:
 			add(placement.remedies()...)
 		case StageAfter:
+			add(upstreamRemedies(service.ServiceView)...)
 			for _, name := range service.Spec.After {
 				if other := service.Snapshot().ServiceViewNamed(service.Namespace, name); other == nil {
 					add("apply " + name + ", or leave it out of after")
@@ -200,6 +205,8 @@ func stuckReason(service *registry.ServiceView) string {
 		return service.Name + " " + troubleOf(service)
 	case service.AbsentPartner() != "":
 		return fmt.Sprintf("%s runs only beside %s (with), which does not exist", service.Name, service.AbsentPartner())
+	case service.UpstreamBlocker().Permanent():
+		return After(service.UpstreamBlocker())
 	}
 	return After(service.BlockedBy())
 }
@@ -234,13 +241,10 @@ func rolloutFailure(r *messages.Rollout) string {
 // failureDetail adds the numbers to the news that a service has failed or is stopped.
 func failureDetail(service *registry.ServiceView) (detail string) {
 	if service.Outcome == messages.ServiceState_SERVICE_STATE_FAILED {
-		detail = fmt.Sprintf(": %d of %s failed", service.Failed, units.Count(int(allSlots(service)), "slot"))
-		if open := service.OpenSlotCount(); open > 0 {
-			detail += fmt.Sprintf(", so it gave up (max_failures) with %d not run", open)
-		}
+		detail = ": " + failedSlots(service)
 	}
-	if task := service.Snapshot().FirstFailure(service.Id); task != nil {
-		detail += detailSeparator + fmt.Sprintf("slot %d: %s", task.Slot, task.Reason)
+	if result := service.Snapshot().FirstFailure(service.Id); result.GetTask() != 0 || result.GetBlocked() {
+		detail += detailSeparator + fmt.Sprintf("slot %d: %s", result.Slot, result.Reason)
 	}
 	if stopping := service.All.Stopping; stopping > 0 {
 		detail += detailSeparator + fmt.Sprintf("%s told to stop and not yet ended, with a grace of %s",

@@ -46,7 +46,7 @@ func waitsOf(service *registry.ServiceView, known *plumbing.Explanation, now tim
 	}
 
 	// The other slots have no task of this iteration yet. Some still have an earlier one.
-	empty := service.OpenSlotCount() - current.Active()
+	empty := service.ReadySlotCount() - current.Active()
 	earlier := min(service.All.Live-current.Live, empty) + current.Stopping
 	waits.addEarlierTasks(service, earlier, after)
 	empty = max(empty-earlier+current.Stopping, 0)
@@ -66,6 +66,7 @@ func waitsOf(service *registry.ServiceView, known *plumbing.Explanation, now tim
 	}
 	waits.add(StageStarting, unexplained, onItsWay)
 	waits.addTasksOnNodes(service, known.GetDetailed())
+	waits.addUpstream(service)
 
 	if isGlobalWithoutSlots(service) {
 		wait := &messages.Wait{Stage: StagePlacement, Reason: "the cluster has no node that is ready"}
@@ -139,8 +140,9 @@ func Forecast(service *registry.ServiceRules, cutShort bool) []*messages.Wait {
 		waits.add(StagePorts, service.OpenSlotCount(), reason)
 	}
 	waits.add(StageRestart, service.All.HeldUnplaced, restartDelay)
+	waits.addUpstream(service.ServiceView)
 	if limit := int64(service.Spec.Concurrency); limit > 0 {
-		waits.add(StageConcurrency, service.OpenSlotCount()-limit, concurrencyInUse(service.ServiceView))
+		waits.add(StageConcurrency, service.ReadySlotCount()-limit, concurrencyInUse(service.ServiceView))
 	}
 	if isGlobalWithoutSlots(service.ServiceView) {
 		waits = append(waits, newReport(service, nil).wait)

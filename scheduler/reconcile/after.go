@@ -9,8 +9,8 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// AfterIndex knows which services come after which, so that a commit affects only those that it
-// could let start. The zero value is empty.
+// AfterIndex knows which services come after which, or take their items or outputs, so that a commit affects only
+// those that it could let start. The zero value is empty.
 type AfterIndex struct {
 	// waiting gives the services that come after each name, and specs the spec that each was indexed by.
 	waiting map[serviceName]map[uint64]bool
@@ -19,9 +19,13 @@ type AfterIndex struct {
 
 type serviceName struct{ namespace, name string }
 
+func awaitedBy(spec *messages.ServiceSpec) []string {
+	return slices.Concat(spec.GetAfter(), spec.Upstream())
+}
+
 // Set records what a service comes after. A nil spec forgets the service.
 func (x *AfterIndex) Set(service uint64, spec *messages.ServiceSpec) {
-	for _, name := range x.specs[service].GetAfter() {
+	for _, name := range awaitedBy(x.specs[service]) {
 		key := serviceName{x.specs[service].Namespace, name}
 		delete(x.waiting[key], service)
 		if len(x.waiting[key]) == 0 {
@@ -30,7 +34,7 @@ func (x *AfterIndex) Set(service uint64, spec *messages.ServiceSpec) {
 	}
 	delete(x.specs, service)
 
-	for _, name := range spec.GetAfter() {
+	for _, name := range awaitedBy(spec) {
 		if x.waiting == nil {
 			*x = AfterIndex{make(map[serviceName]map[uint64]bool), make(map[uint64]*messages.ServiceSpec)}
 		}

@@ -54,6 +54,8 @@ type Reconciler struct {
 	// Slots from examineFrom on have not been examined since the inputs changed, and slots
 	// from createFrom on have not been offered a task.
 	examineFrom, createFrom uint64
+	// upstreamSerial is that of the last result that upstream jobs may have had when slots were last offered tasks.
+	upstreamSerial uint64
 	// dirty slots need examining, and vacant ones, all below createFrom, need a task.
 	dirty, vacant btree.Set[uint64]
 	// timers lists slots by when they are to be examined, and prunable gives the slots of ended tasks by task ID.
@@ -70,6 +72,8 @@ type Reconciler struct {
 type inputs struct {
 	generation uint64
 	mayStart   bool
+	// wholeUpstream is set once the jobs that every slot needs whole have succeeded.
+	wholeUpstream bool
 	// updateHeld is set while a pause or `after` holds up a rollout, and the old tasks are to carry on.
 	updateHeld bool
 }
@@ -168,11 +172,13 @@ func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *
 // resetIfChanged forgets all that is known of the slots once the inputs have changed.
 func (r *Reconciler) resetIfChanged(service *registry.ServiceView, now time.Time) {
 	current := inputs{generation: service.Generation, mayStart: service.MayStartTasks()}
+	current.wholeUpstream = service.Upstream().WholeSucceeded()
 	current.updateHeld = service.All.Active() > service.Current.Active() && service.UpdateHeld()
 	if current != r.inputs {
 		*r = Reconciler{
 			serviceID: r.serviceID, history: r.history, dryRun: r.dryRun,
 			startedAt: cmp.Or(r.startedAt, now.UnixNano()), inputs: current,
+			upstreamSerial: service.Snapshot().Meta().GetLastResult(),
 		}
 	}
 }
@@ -204,10 +210,12 @@ func (p *pass) checkSchedule() {
 
 // checkExpiry makes the pass an expiry of the job's output, if one is due.
 func (p *pass) checkExpiry() {
-	switch due := p.service.NextExpiry(); {
+	switch due, held := p.service.NextExpiry(); {
 	case due == 0 || p.dryRun:
 	case due > p.now:
 		p.wakeAt(min(due, p.now+int64(expiryCheck)))
+	case held:
+		p.wakeAt(p.now + int64(clockCheck))
 	default:
 		p.changes.Expire = p.now
 	}
@@ -240,7 +248,7 @@ func (p *pass) examineAll() bool {
 	return p.dirty.Len() == 0
 }
 
-// createTasks fills the lowest slots that need a task, as far as the concurrency and maxUnplaced allow.
+// createTasks fills the lowest ready slots that need a task, as far as the concurrency and maxUnplaced allow.
 func (p *pass) createTasks() {
 	service := p.service
 	if !p.inputs.mayStart {
@@ -248,7 +256,7 @@ func (p *pass) createTasks() {
 	}
 	if service.Spec.Gang {
 		if service.All.Active() == 0 {
-			p.changes.Create = slices.Collect(service.OpenSlots(0))
+			p.changes.Create = slices.Collect(service.ReadySlots(0))
 		}
 		return
 	}
@@ -264,15 +272,17 @@ func (p *pass) createTasks() {
 		}
 	}
 
+	upstream := service.Upstream()
+	p.noteUpstreamResults(upstream)
 	for !full() && p.vacant.Len() > 0 {
-		if slot, _ := p.vacant.PopMin(); service.IsOpen(slot) {
+		if slot, _ := p.vacant.PopMin(); service.IsOpen(slot) && upstream.Allows(slot) {
 			create(slot)
 		}
 	}
 	if full() || p.createFrom == noSlot {
 		return
 	}
-	for slot := range service.OpenSlots(p.createFrom) {
+	for slot := range service.ReadySlots(p.createFrom) {
 		if full() {
 			p.createFrom = slot
 			return
@@ -280,6 +290,18 @@ func (p *pass) createTasks() {
 		create(slot)
 	}
 	p.createFrom = noSlot
+}
+
+// noteUpstreamResults goes back to the slots that were passed over, once they have finished in an upstream job.
+func (p *pass) noteUpstreamResults(upstream registry.Upstream) {
+	for _, job := range upstream.BySlot {
+		for slot := range job.FinishedAfter(p.upstreamSerial) {
+			if slot < p.createFrom {
+				p.vacant.Insert(slot)
+			}
+		}
+	}
+	p.upstreamSerial = p.snapshot.Meta().GetLastResult()
 }
 
 func (p *pass) trimHistory() {

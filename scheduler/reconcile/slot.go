@@ -2,12 +2,17 @@ package reconcile
 
 import (
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-const reasonUnwanted = "it is not wanted as it is"
+const (
+	reasonUnwanted = "it is not wanted as it is"
+	// memoryCheck is how often a waiting task whose memory was raised is compared with the nodes.
+	memoryCheck = 30 * time.Second
+)
 
 // examine decides what one slot needs, from its tasks alone.
 func (p *pass) examine(slot uint64) {
@@ -49,7 +54,7 @@ func (p *pass) examine(slot uint64) {
 	case open || active > 0:
 		keep -= max(active, 1)
 	}
-	failed := p.snapshot.SlotOutcome(p.serviceID, slot) == messages.ServiceState_SERVICE_STATE_FAILED
+	failed := p.snapshot.FailedItself(p.serviceID, slot)
 	// The results of a gang are made from its tasks, once the last of them has succeeded.
 	awaitsGang := open && active == 0 && p.service.Spec.Gang && p.service.Spec.IsJob() && p.inputs.mayStart
 	if awaitsGang {
@@ -82,6 +87,10 @@ func (p *pass) examineTask(task *messages.Task) {
 	if task.Node == 0 {
 		if held {
 			p.releaseAfterDelay(task)
+		}
+		if task.MemoryBytes > 0 {
+			// The nodes that could give it so much may go while it waits.
+			p.dueOrWait(task.Slot, (p.now/int64(memoryCheck)+1)*int64(memoryCheck))
 		}
 		return
 	}
@@ -146,6 +155,8 @@ func (p *pass) stopReason(task *messages.Task) string {
 	case task.Node != 0:
 		return p.outdatedReason(task)
 	case !p.hasWantedRevision(task) || !p.inputs.mayStart || p.excessUnplaced > 0:
+		return reasonUnwanted
+	case task.MemoryBytes > 0 && task.MemoryBytes != service.RaisedMemory(task.Slot):
 		return reasonUnwanted
 	}
 	if old := p.snapshot.Predecessor(task); old != nil && old.LiveAndWanted() {

@@ -87,22 +87,6 @@ func (a *app) restartCommand() *cobra.Command {
 	}, func() messages.Verb { return messages.Verb_VERB_RESTART })
 }
 
-func (a *app) rerunCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:        "rerun NAME...",
-		Short:      "Run jobs again, in full or only where they failed.",
-		Example:    "  troupe rerun render --failed && troupe wait render",
-		SuggestFor: []string{"retry"},
-	}
-	failed := command.Flags().Bool("failed", false, "run only the slots that have not succeeded")
-	return a.withVerb(command, func() messages.Verb {
-		if *failed {
-			return messages.Verb_VERB_RERUN_FAILED
-		}
-		return messages.Verb_VERB_RERUN
-	})
-}
-
 func (a *app) stopCommand() *cobra.Command {
 	return a.withVerbAndWait(&cobra.Command{
 		Use:     "stop NAME...",

@@ -30,6 +30,8 @@ type forecast struct {
 	ItemsAdded   uint64        `json:"items_added"`
 	ItemsRemoved uint64        `json:"items_removed"`
 	BeginsAgain  bool          `json:"begins_again"`
+	Reruns       uint64        `json:"reruns"`
+	StaleAfter   string        `json:"stale_after"`
 	Stopped      uint64        `json:"stopped"`
 	Landings     TasksByNode   `json:"landings"`
 	Waits        []Wait        `json:"waits"`
@@ -76,7 +78,7 @@ func newForecast(f *messages.Forecast) forecast {
 			return fieldChange{Key: d.Key, Old: unlessEmpty(d.Old), New: unlessEmpty(d.New)}
 		}),
 		ItemsAdded: f.ItemsAdded, ItemsRemoved: f.ItemsRemoved, BeginsAgain: f.BeginsAgain, Stopped: f.Stopped,
-		Landings: landings, Waits: Map(f.Waits, NewWait),
+		Reruns: f.Reruns, StaleAfter: f.StaleAfter, Landings: landings, Waits: Map(f.Waits, NewWait),
 	}
 }
 
@@ -130,6 +132,11 @@ func (f forecast) describe(out *console.Stream) {
 		out.Line(console.Yellow.Text("  it would run again from the start"))
 	case f.BeginsAgain:
 		out.Line(console.Yellow.Text("  every task would be replaced"))
+	case f.Reruns > 0:
+		out.Line(console.Yellow.Textf("  %s would run again", units.Count(f.Reruns, "slot")))
+	}
+	if f.StaleAfter != "" {
+		out.Line(console.Yellow.Textf("  troupe run would also run it again, after %s", f.StaleAfter))
 	}
 	if f.Stopped > 0 {
 		out.Linef("  %s would be stopped", units.Count(f.Stopped, "task"))
