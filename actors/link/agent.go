@@ -205,7 +205,7 @@ func (a *agentEnd) sendHello(c *kit.Context, conn Conn, address string) {
 	hello.Bulk = true
 	hello.Identity = a.Journal.Snapshot().Identity()
 	hello.HasVolumes = a.Journal.Snapshot().HasJournaledVolumes()
-	hello.Tasks = a.journaledTasks()
+	hello.Tasks, hello.EndedTasks = a.journaledTasks()
 	hello.NewJournal = hello.Identity.GetNode() == 0
 	a.advertised = a.offeredDrivers()
 	hello.Drivers = a.advertised.Drivers

@@ -31,15 +31,19 @@ func (a *agentEnd) storeIdentity(c *kit.Context, identity *plumbing.AgentIdentit
 	a.store(c, "the agent's identity", &plumbing.Operation{Kind: edit}, then)
 }
 
-// journaledTasks lists the tasks that may be running, or that have ended by themselves.
-func (a *agentEnd) journaledTasks() (ids []uint64) {
+// journaledTasks lists the tasks that may be running, or that have ended by themselves, and then the latter alone.
+func (a *agentEnd) journaledTasks() (ids, ended []uint64) {
 	for entry := range a.Journal.Snapshot().JournalEntries() {
 		state := entry.Result.GetState()
-		if state != messages.TaskState_TASK_STATE_STOPPED && state != messages.TaskState_TASK_STATE_LOST {
-			ids = append(ids, entry.Task.Id)
+		if state == messages.TaskState_TASK_STATE_STOPPED || state == messages.TaskState_TASK_STATE_LOST {
+			continue
+		}
+		ids = append(ids, entry.Task.Id)
+		if state.Ended() {
+			ended = append(ended, entry.Task.Id)
 		}
 	}
-	return ids
+	return ids, ended
 }
 
 // listVolumes tells a server that was restored from a backup which volumes the node has.

@@ -32,7 +32,9 @@ func (n *nodes) admit(c *kit.Context, hello *plumbing.Hello) {
 		Address: hello.Address, Lease: int64(n.timeout), VolumesUnlisted: hello.HasVolumes,
 		Forwarding: before.GetForwarding(),
 	}}}
-	connect := &plumbing.ConnectNode{Node: node, Tasks: hello.Tasks, Unlisted: hello.NewJournal}
+	connect := &plumbing.ConnectNode{
+		Node: node, Tasks: hello.Tasks, EndedTasks: hello.EndedTasks, Unlisted: hello.NewJournal,
+	}
 	operation := &plumbing.Operation{Kind: &plumbing.Operation_ConnectNode{ConnectNode: connect}}
 	n.admitting[id]++
 	n.registry.Submit(c, operation, func(outcome *plumbing.Outcome) {

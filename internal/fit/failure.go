@@ -109,6 +109,8 @@ func (r *Rules) MissingFeature(node *ProjectedNode) string {
 		return "an agent that is too old to send and collect files, or a driver that cannot"
 	case template.ItemFormat != nil && !node.Driver(template.Driver()).GetItemFormats():
 		return "an agent that is too old for this list of items"
+	case template.Attachment != nil && !node.Driver(template.Driver()).GetAttachments():
+		return "an agent or a driver that cannot give a task input (give the run </dev/null to do without)"
 	}
 	return ""
 }
