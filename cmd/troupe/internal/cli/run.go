@@ -27,8 +27,9 @@ type runFlags struct {
 	// daemon describes the cluster of a local run.
 	daemon daemonFlags
 	// job describes the job that runs a command.
-	job                                 commandJob
-	local, quiet, noPrefix, rerunFailed bool
+	job                       commandJob
+	format                    formatFlags
+	local, quiet, rerunFailed bool
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -60,7 +61,7 @@ Ctrl-C detaches and they carry on.`,
 	flags.BoolVar(&run.local, "local", false, "run on a cluster of this machine that ends with the run")
 	run.job.addFlags(flags)
 	flags.BoolVarP(&run.quiet, "quiet", "q", false, "show neither progress nor output, only what failed")
-	flags.BoolVar(&run.noPrefix, "no-prefix", false, "leave out the job and slot before each line of output")
+	run.format.addFlags(flags)
 	flags.BoolVar(&run.rerunFailed, "rerun-failed", false,
 		"give slots that failed in an earlier run their attempts again")
 	run.daemon.addNodeFlags(flags, "keep the state of a local run here, so that running it again resumes", hclog.Error)
@@ -100,7 +101,7 @@ func (r *runFlags) check(command *cobra.Command, args []string) error {
 			return fmt.Errorf("--%s %s", rule.flags[at], rule.problem)
 		}
 	}
-	return nil
+	return r.format.check()
 }
 
 // readRunArguments returns the work that the arguments describe: a command after --, or job files.
@@ -133,7 +134,10 @@ func (a *app) run(ctx context.Context, flags *runFlags, work submission) error {
 		cancel()
 	}()
 
-	run := &follow.Run{Console: a.Console, Quiet: flags.quiet, NoPrefix: flags.noPrefix, Began: time.Now()}
+	run := &follow.Run{
+		Console: a.Console, Output: follow.NewDestination(a.Console), Format: flags.format.Format,
+		Positions: a.positionsOf(flags, work), Quiet: flags.quiet, Began: time.Now(),
+	}
 	if flags.local {
 		return a.runLocally(ctx, forced, run, flags, work)
 	}

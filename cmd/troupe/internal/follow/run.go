@@ -37,7 +37,7 @@ type Run struct {
 	// Positions records what has been printed of each job. Without any, all of a job's output is printed.
 	Positions *Positions
 	// Quiet leaves out all but failures.
-	Quiet, NoPrefix bool
+	Quiet bool
 	// Began is a moment before the apply. What was written or had ended by then belongs to an earlier run.
 	Began time.Time
 	// Local is set if the cluster exists for this run alone.
@@ -67,9 +67,6 @@ type Local struct {
 
 // Follow returns nil if all went well. If ctx is cancelled the run counts as interrupted.
 func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
-	if r.Output == nil {
-		r.Output, r.Format.NoPrefix = NewDestination(r.Console), r.NoPrefix
-	}
 	// Tasks may have started already, so even a run that has been cut short has something to report.
 	withGrace, cancel := WithGrace(ctx)
 	defer cancel()
