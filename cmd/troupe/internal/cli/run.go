@@ -187,6 +187,7 @@ func (a *app) applyAndFollow(
 ) error {
 	// A local run has its data directory to itself, so a live job there belongs to no other run.
 	work.request.KeepLiveJobs = !flags.local
+	work.request.RerunStale = true
 	for _, service := range work.request.Services {
 		service.DirectoryMatters = service.Source == commandJobSource && (flags.local || a.dialledDev)
 	}
