@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/execio"
@@ -88,6 +90,17 @@ type containerInput struct {
 func (i *containerInput) Write(data []byte) (int, error) {
 	i.begun.Do(i.begin)
 	return i.conn.Write(data)
+}
+
+// withInputNoted adds to the result of a container that has ended whether it was given any input. The caller holds
+// taskMu.
+func (t *task) withInputNoted(end *result, known *messages.TaskResult) *messages.TaskResult {
+	if !end.State.Ended() || !t.record.ReadInput {
+		return known
+	}
+	noted := &messages.TaskResult{ReadInput: true}
+	proto.Merge(noted, known)
+	return noted
 }
 
 // failIfDetached gives up an adopted container that an earlier agent was giving input, or its terminal. The engine

@@ -143,7 +143,7 @@ func (t *task) reportLatest() {
 		t.report(&messages.TaskStatus{
 			Task: t.key.Ref(), State: r.State, Reason: units.Truncate(r.Reason, maxReason), ExitCode: r.ExitCode,
 			StartedAt: r.StartedAt, EndedAt: r.EndedAt, MayStillRun: r.MayStillRun,
-			ImageVolumes: t.unknownVolumes(r.ImageVolumes),
+			ImageVolumes: t.unknownVolumes(r.ImageVolumes), Result: t.withInputNoted(r, nil),
 		})
 	}
 }
@@ -176,12 +176,15 @@ func (t *task) run(launch *driver.Launch) {
 	adopted := launch == nil
 	out := t.newOutput(adopted)
 	var end *result
-	if !adopted {
+	if adopted {
+		t.failIfDetached()
+	} else {
 		end = t.start(launch, out)
 	}
 	if end == nil {
 		end = t.watch(out, adopted)
 	}
+	t.attached.End(t.key.ID)
 	if t.driverCtx.Err() != nil {
 		close(t.done)
 		return

@@ -100,8 +100,7 @@ func (k *keeper) startPlain(main *procTree, launch *wire.Launch) {
 	var leader host.Process
 	box, err := k.newSandbox(t.key, launch)
 	if err == nil {
-		attr := host.NewGroup(launch.OnExpiry != nil)
-		leader.PID, err = box.fork(&wire.Command{Argv: launch.Argv}, box.stdio, attr, main.tag)
+		leader.PID, err = k.forkMain(main, box, launch)
 		box.output.closeWriters()
 		if err != nil {
 			k.closeSandbox(box)

@@ -178,6 +178,7 @@ func (k *keeper) finish(t *task, box *sandbox) {
 		if outOfMemory {
 			t.reportOutOfMemory(status, box.limits.MemoryBytes)
 		}
+		k.endAttached(status)
 		k.end(t, status)
 	})
 }
