@@ -63,6 +63,9 @@ func stateOf(name string, d driver.Driver) *messages.DriverState {
 	refuser, mayRefuse := d.(builtin.VolumeRefuser)
 	state := &messages.DriverState{Name: name, ItemFormats: true, Queues: true}
 	state.ProcessVolumes = name == messages.ProcessDriver && (!mayRefuse || !refuser.RefusesVolumes())
+	if attacher, ok := d.(interface{ Attaches() bool }); ok {
+		state.Attachments = attacher.Attaches()
+	}
 	if host, ok := d.(builtin.ActorHost); ok {
 		state.Actors = host.Describe()
 	}

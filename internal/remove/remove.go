@@ -149,25 +149,40 @@ func removeEntry(parent directory, name string) error {
 	return err
 }
 
-// Ephemeral removes a temporary directory. If the directory of volumes is inside it, and any volume holds
-// data, it leaves that directory and returns true.
-func Ephemeral(ephemeral, volumes string) (keptVolumes bool, err error) {
+// Ephemeral removes a temporary directory, except for the paths beneath it that are to be kept. If the directory of
+// volumes is inside it, and any volume holds data, it leaves that directory too and returns true.
+func Ephemeral(ephemeral, volumes string, keep ...string) (keptVolumes bool, err error) {
 	inner, err := filepath.Rel(ephemeral, volumes)
-	if err != nil || !filepath.IsLocal(inner) || removeEmptyVolumes(volumes) {
-		return false, All(ephemeral)
+	keptVolumes = err == nil && filepath.IsLocal(inner) && !removeEmptyVolumes(volumes)
+	if keptVolumes {
+		keep = append([]string{volumes}, keep...)
 	}
-	dir := ephemeral
-	for kept := range strings.SplitSeq(inner, "/") {
-		entries, problem := os.ReadDir(dir)
-		err = errors.Join(err, problem)
-		for _, entry := range entries {
-			if entry.Name() != kept {
-				err = errors.Join(err, All(filepath.Join(dir, entry.Name())))
+	// It is true for the paths that stay whole, and false for the directories that lead to them.
+	kept := map[string]bool{}
+	for _, path := range keep {
+		path = filepath.Clean(path)
+		kept[path] = true
+		for dir := filepath.Dir(path); dir != path; path, dir = dir, filepath.Dir(dir) {
+			if !kept[dir] {
+				kept[dir] = false
 			}
 		}
-		dir = filepath.Join(dir, kept)
 	}
-	return true, err
+	return keptVolumes, allBut(filepath.Clean(ephemeral), kept)
+}
+
+func allBut(path string, kept map[string]bool) error {
+	whole, stays := kept[path]
+	if !stays {
+		return All(path)
+	} else if whole {
+		return nil
+	}
+	entries, err := os.ReadDir(path)
+	for _, entry := range entries {
+		err = errors.Join(err, allBut(filepath.Join(path, entry.Name()), kept))
+	}
+	return err
 }
 
 // removeEmptyVolumes reports whether it could remove them all, and then their directory.

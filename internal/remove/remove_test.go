@@ -52,3 +52,12 @@ func TestAPathInsideADirectoryIsNotReachedThroughALink(t *testing.T) {
 	}
 	run(t, dir, "test -e data/key; test -e conf/other; test ! -e conf/key")
 }
+
+func TestATemporaryDirectoryGoesExceptForWhatIsKept(t *testing.T) {
+	dir := t.TempDir()
+	run(t, dir, "mkdir -p volumes/empty tasks/1/a tasks/1/b tasks/2; touch state tasks/1/a/result tasks/1/b/input")
+	if keptVolumes, err := remove.Ephemeral(dir, dir+"/volumes", dir+"/tasks/1/a"); keptVolumes || err != nil {
+		t.Errorf("got %t, %v", keptVolumes, err)
+	}
+	run(t, dir, `test "$(echo $(find .))" = ". ./tasks ./tasks/1 ./tasks/1/a ./tasks/1/a/result"`)
+}

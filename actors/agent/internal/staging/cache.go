@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/internal/blob"
@@ -24,6 +25,8 @@ const (
 	minPackCharge, minBlobCharge = 64 << 10, 16 << 10
 	// maxFetches and maxReads bound the buffers, each of which holds up to the largest blob.
 	maxFetches, maxReads = 8, 4
+	// maxDirect packs at once are written past the page cache, so that a slow disk holds up no more fetches than that.
+	maxDirect = 2
 )
 
 // cache keeps the blobs that were fetched last. It drops the packs that were used longest ago to stay within its budget.
@@ -33,8 +36,8 @@ type cache struct {
 	budget int64
 	log    hclog.Logger
 	load   func()
-	// fetching and reading are semaphores.
-	fetching, reading chan struct{}
+
+	fetching, reading, directWrites *semaphore.Weighted
 	// One of these is set once the file system has made a reflink, or has refused to.
 	clones, cannotClone atomic.Bool
 
@@ -70,8 +73,9 @@ func newPack(path string, places []packed) *pack {
 func newCache(store blob.Store, dir string, budget int64, log hclog.Logger) *cache {
 	c := &cache{
 		store: store, dir: dir, budget: budget, log: log,
-		fetching: make(chan struct{}, maxFetches), reading: make(chan struct{}, maxReads),
-		blobs: map[blob.ID]cached{}, flights: map[blob.ID]chan struct{}{},
+		fetching: semaphore.NewWeighted(maxFetches), reading: semaphore.NewWeighted(maxReads),
+		directWrites: semaphore.NewWeighted(maxDirect),
+		blobs:        map[blob.ID]cached{}, flights: map[blob.ID]chan struct{}{},
 	}
 	c.load = sync.OnceFunc(c.loadPacks)
 	return c
@@ -120,10 +124,14 @@ func (c *cache) add(blobs []blob.Blob) {
 	if !leavesRoom(c.dir, fresh.charge) || !c.makeRoom(fresh.charge) {
 		return
 	}
-	err := writePack(fresh.path, blobs, fresh.places)
+	direct := c.directWrites.TryAcquire(1)
+	if direct {
+		defer c.directWrites.Release(1)
+	}
+	err := writePack(fresh.path, blobs, fresh.places, direct)
 	if errors.Is(err, fs.ErrNotExist) && os.Mkdir(c.dir, 0o700) == nil {
 		// Someone has deleted the cache, to make room.
-		err = writePack(fresh.path, blobs, fresh.places)
+		err = writePack(fresh.path, blobs, fresh.places, direct)
 	}
 	if err == nil {
 		c.insert(fresh)

@@ -116,11 +116,10 @@ func checkMatches(template *messages.TaskTemplate, unmatched []string, found int
 func (s *Stager) store(ctx context.Context, listing *filetree.Listing) (blob.ID, blob.Store, error) {
 	var holder blob.Store = &blob.Memory{}
 	if listing.Bytes() > smallBytes || listing.Len() > smallFiles {
-		release, err := acquire(ctx, s.large)
-		if err != nil {
+		if err := s.large.Acquire(ctx, 1); err != nil {
 			return blob.ID{}, nil, err
 		}
-		defer release()
+		defer s.large.Release(1)
 		holder = markedStore{s.config.Store}
 	}
 	trees, err := filetree.Store(ctx, holder, []*filetree.Listing{listing}, filetree.StoreOptions{})
@@ -131,16 +130,6 @@ func (s *Stager) store(ctx context.Context, listing *filetree.Listing) (blob.ID,
 		return blob.ID{}, nil, err
 	}
 	return trees[0], holder, nil
-}
-
-// acquire takes a place in a semaphore.
-func acquire(ctx context.Context, places chan struct{}) (release func(), _ error) {
-	select {
-	case places <- struct{}{}:
-		return func() { <-places }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
 }
 
 // markedStore makes the errors of putting blobs storeErrors.

@@ -11,3 +11,6 @@ func timesShowWrites(int) bool { return false }
 
 // clone fails, since macOS clones only whole files.
 func clone(*os.File, int64, *os.File, int64, int64) error { return unix.EOPNOTSUPP }
+
+// writeDirect writes nothing, and leaves it all to an ordinary write.
+func writeDirect(*os.File, []byte) int { return 0 }

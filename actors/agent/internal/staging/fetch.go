@@ -59,10 +59,9 @@ func (r reader) Get(ctx context.Context, ids []blob.ID, use func(blob.Blob) erro
 // getter is the state of one call of Get.
 type getter struct {
 	reader
-	// batch is what it has fetched last, which is in buffer. release gives up its place among the fetches.
-	batch   map[blob.ID][]byte
-	buffer  *blob.Buffer
-	release func()
+	// batch is what it has fetched last, which is in buffer. While it has one, it counts among the fetches.
+	batch  map[blob.ID][]byte
+	buffer *blob.Buffer
 	// file is that of the pack that it has read from last.
 	pack *pack
 	file *os.File
@@ -71,7 +70,7 @@ type getter struct {
 func (g *getter) dropBatch() {
 	if g.buffer != nil {
 		g.buffer.Return()
-		g.release()
+		g.cache.fetching.Release(1)
 	}
 	g.batch, g.buffer = nil, nil
 }
@@ -87,11 +86,10 @@ func (g *getter) closePack() {
 func (g *getter) read(ctx context.Context, found cached, use func(blob.Blob) error) (used bool, err error) {
 	place := found.place()
 	if place.size >= minClone {
-		release, err := acquire(ctx, g.cache.reading)
-		if err != nil {
+		if err := g.cache.reading.Acquire(ctx, 1); err != nil {
 			return false, err
 		}
-		defer release()
+		defer g.cache.reading.Release(1)
 	}
 	buffer := blob.Borrow(place.size)
 	defer buffer.Return()
@@ -123,7 +121,7 @@ var errBatchFull = errors.New("the batch is full")
 // fetch gets the first batch of those blobs that are not cached, and that no other call is fetching.
 func (g *getter) fetch(ctx context.Context, ids []blob.ID) (err error) {
 	g.dropBatch()
-	if g.release, err = acquire(ctx, g.cache.fetching); err != nil {
+	if err := g.cache.fetching.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	g.buffer = blob.Borrow(blob.MaxSize)

@@ -17,6 +17,9 @@ const (
 	// A blob of minClone bytes or more begins at a multiple of blockSize, so that a reflink can share it.
 	minClone  = 64 << 10
 	blockSize = 4 << 10
+	// A blob of minDirect bytes or more may go straight to the disk. It is in memory already as part of a task's file,
+	// and to have it there twice costs as much as to fetch it.
+	minDirect = 1 << 20
 
 	numberSize = 4
 	rowSize    = len(blob.ID{}) + numberSize
@@ -57,7 +60,7 @@ func packSize(places []packed) int {
 	return last.offset + last.size + len(places)*rowSize + numberSize
 }
 
-func writePack(path string, blobs []blob.Blob, places []packed) error {
+func writePack(path string, blobs []blob.Blob, places []packed, direct bool) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
@@ -68,7 +71,11 @@ func writePack(path string, blobs []blob.Blob, places []packed) error {
 	end := 0
 	for i, place := range places {
 		_, _ = out.Write(make([]byte, place.offset-end))
-		_, _ = out.Write(blobs[i].Data)
+		data := blobs[i].Data
+		if direct && len(data) >= minDirect && out.Flush() == nil {
+			data = data[writeDirect(file, data[:len(data)/blockSize*blockSize]):]
+		}
+		_, _ = out.Write(data)
 		end = place.offset + place.size
 		list = binary.BigEndian.AppendUint32(append(list, place.id[:]...), uint32(place.size))
 	}

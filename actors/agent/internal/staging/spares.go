@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/internal/filetree"
+	"github.com/troupe/troupe/internal/remove"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -50,6 +51,9 @@ func (s *spares) add(key spareKey, path string) {
 	s.sweepLater()
 }
 
+// addDir has a directory of spares removed in time, with whatever it still holds. No file has the zero key.
+func (s *spares) addDir(path string) { s.add(spareKey{}, path) }
+
 func (s *spares) sweepLater() {
 	if s.sweeper == nil && len(s.files) > 0 {
 		s.sweeper = time.AfterFunc(spareLife, func() { s.removeOlder(spareLife) })
@@ -68,7 +72,7 @@ func (s *spares) take(key spareKey, to string) bool {
 	s.set(key, list[:len(list)-1])
 	s.mu.Unlock()
 	if err := unix.Rename(from, to); err != nil {
-		_ = os.Remove(from) // it goes with its directory otherwise
+		_ = os.Remove(from) // Close tries again
 		return false
 	}
 	return true
@@ -101,6 +105,6 @@ func (s *spares) removeOlder(age time.Duration) {
 	s.sweepLater()
 	s.mu.Unlock()
 	for _, path := range paths {
-		_ = os.Remove(path) // it goes with its directory otherwise
+		_ = remove.All(path) // Close tries again
 	}
 }

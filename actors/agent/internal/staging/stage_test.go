@@ -115,6 +115,8 @@ func TestWhatATaskDoesToAnInputReachesNoOtherTask(t *testing.T) {
 		{"ln d/in kept", "kept"},
 		{"mv d e; ln -s e d", "d e e/in"},
 		{"rm d/in; mkfifo d/in", "d d/in"},
+		{"touch d/new", "d d/new"},
+		{"mkdir d/new", "d d/new"},
 		{"rm -r d", "no directory"},
 		{"cat d/in; chmod 500 d", "no directory"},
 	} {
@@ -150,19 +152,25 @@ func TestAWriteThroughAMappingReachesNoOtherTask(t *testing.T) {
 }
 
 func TestAnUnchangedInputIsHandedOnWithinItsService(t *testing.T) {
+	for _, name := range []string{"in", "data/deep/in"} {
+		t.Run(name, func(t *testing.T) { testHandingOn(t, name) })
+	}
+}
+
+func testHandingOn(t *testing.T, name string) {
 	n := newNode(t)
-	template := n.template("seq 300000 >in")
+	template := n.template("mkdir -p data/deep; seq 300000 >" + name)
 	first := n.newTask(template)
-	first.run("cat in")
+	first.run("cat " + name)
 	// While it is open, no new file can have its number.
-	held, err := os.Open(first.dir + "/in")
+	held, err := os.Open(first.dir + "/" + name)
 	must(t, err)
 	defer held.Close()
 	original, err := held.Stat()
 	must(t, err)
 	isOriginal := func(k *task) bool {
 		must(t, k.stage())
-		info, err := os.Stat(k.node.dir.Task(layout.KeyOf(k.record.Ref())) + "/in")
+		info, err := os.Stat(k.node.dir.Task(layout.KeyOf(k.record.Ref())) + "/" + name)
 		must(t, err)
 		return os.SameFile(original, info)
 	}

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/account"
@@ -48,8 +49,8 @@ type Stager struct {
 	cache  *cache
 	spares *spares
 	puts   *putBatcher
-	// large is a semaphore for storing large outputs, which takes some buffers of the largest blob for each.
-	large chan struct{}
+	// large bounds the storing of large outputs, which takes some buffers of the largest blob for each.
+	large *semaphore.Weighted
 	// Close ends ctx, and waits for background.
 	ctx        context.Context
 	cancel     context.CancelFunc
@@ -72,7 +73,7 @@ const maxLargeStores = 4
 func New(config Config) *Stager {
 	config.Logger = cmp.Or(config.Logger, hclog.NewNullLogger())
 	s := &Stager{
-		config: config, areas: map[string]*area{}, large: make(chan struct{}, maxLargeStores),
+		config: config, areas: map[string]*area{}, large: semaphore.NewWeighted(maxLargeStores),
 		cache:  newCache(config.Store, config.CacheDir, config.CacheBytes, config.Logger),
 		spares: &spares{files: map[spareKey][]spare{}},
 		busy:   map[layout.Key]chan struct{}{}, staged: map[layout.Key]*inputs{}, dropped: map[layout.Key]blob.ID{},

@@ -79,11 +79,16 @@ func (t *tidying) run(ctx context.Context) (problem error) {
 	defer t.tree.close()
 
 	t.findNeeded(dir)
-	for i := range t.inputs.Files {
+	verdicts := make([]verdict, len(t.inputs.Files))
+	for i := range verdicts {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		problem = cmp.Or(problem, t.takeInput(ctx, &t.inputs.Files[i]))
+		verdicts[i] = t.judge(ctx, &t.inputs.Files[i])
+	}
+	moved := t.moveUntouchedDirs(verdicts)
+	for i, verdict := range verdicts {
+		problem = cmp.Or(problem, t.takeInput(&t.inputs.Files[i], verdict, moved))
 	}
 	for _, f := range furnishings {
 		problem = cmp.Or(problem, t.takeFurnishing(f))
@@ -184,25 +189,89 @@ func (t *tidying) find(file string) (parent int, name string, found bool) {
 	return parent, name, err == nil
 }
 
-func (t *tidying) takeInput(ctx context.Context, file *input) error {
+// judge says what has become of an input. One that is to stay counts as changed.
+func (t *tidying) judge(ctx context.Context, file *input) verdict {
 	if file.Mode.IsDir() {
 		addDirs(t.dirs, file.Path)
-		return nil
+		return unchanged
 	}
 	parent, name, found := t.find(file.Path)
 	if !found {
+		return changed
+	}
+	return file.check(ctx, parent, name, t.template.Container != nil && os.Geteuid() == 0)
+}
+
+// moveUntouchedDirs moves the directories that hold nothing but unchanged, shared inputs among the spares, and returns
+// where each is now. For a tree of small files, a rename for each would take as long as it took to make them.
+func (t *tidying) moveUntouchedDirs(verdicts []verdict) (moved map[string]string) {
+	if !t.handOn || len(t.dirs) == 0 {
 		return nil
 	}
-	verdict := file.check(ctx, parent, name, t.template.Container != nil && os.Geteuid() == 0)
-	if verdict == changed {
+	touched, children := map[string]bool{}, map[string]int{}
+	for i, file := range t.inputs.Files {
+		if file.Mode.IsDir() {
+			continue
+		}
+		children[path.Dir(file.Path)]++
+		if verdicts[i] == changed || !file.Shared {
+			addDirs(touched, path.Dir(file.Path))
+		}
+	}
+	dirs := slices.Sorted(maps.Keys(t.dirs))
+	for _, dir := range slices.Backward(dirs) {
+		children[path.Dir(dir)]++
+		if !touched[dir] && (t.isNeeded(dir) || !t.tree.holds(dir, children[dir])) {
+			addDirs(touched, dir)
+		}
+	}
+	moved = map[string]string{}
+	for _, dir := range dirs {
+		if above := path.Dir(dir); !touched[dir] && (above == "." || touched[above]) {
+			if to, done := t.moveAway(dir); done {
+				moved[dir] = to
+				t.spares.addDir(to)
+			}
+		}
+	}
+	return moved
+}
+
+// moveAway renames something in the task's directory to a path that no task can reach.
+func (t *tidying) moveAway(file string) (to string, done bool) {
+	to = t.area.newPath()
+	parent, name, err := t.tree.parentOf(file)
+	if err == nil {
+		err = changeIn(parent, func() error { return unix.Renameat(parent, name, unix.AT_FDCWD, to) })
+	}
+	return to, err == nil
+}
+
+// takeInput makes a spare of an input, or removes it, unless it has changed.
+func (t *tidying) takeInput(file *input, verdict verdict, moved map[string]string) error {
+	if verdict == changed || file.Mode.IsDir() {
 		return nil
+	}
+	var now string
+	var gone bool
+	for dir := path.Dir(file.Path); dir != "." && !gone; dir = path.Dir(dir) {
+		now, gone = moved[dir]
+		now += file.Path[len(dir):]
 	}
 	if verdict == asNew && t.handOn && file.mayBeSpare() {
-		to := t.area.newPath()
-		if changeIn(parent, func() error { return unix.Renameat(parent, name, unix.AT_FDCWD, to) }) == nil {
-			t.spares.add(spareKeyOf(t.key.Service, t.template, file.Entry), to)
-			return nil
+		if !gone {
+			now, gone = t.moveAway(file.Path)
 		}
+		if gone {
+			t.spares.add(spareKeyOf(t.key.Service, t.template, file.Entry), now)
+		}
+	}
+	if gone {
+		return nil
+	}
+	parent, name, err := t.tree.parentOf(file.Path)
+	if err != nil {
+		return err
 	}
 	return unlink(parent, name, 0)
 }
