@@ -136,7 +136,7 @@ func (j *job) follow(ctx context.Context, ended <-chan struct{}) error {
 		<-ended
 		cancel()
 	}()
-	for warned := false; running.Err() == nil && !j.last.GetEnded(); {
+	for warned := false; running.Err() == nil && (!j.last.GetEnded() || j.last.More); {
 		pause := gatherTime
 		page, err := j.client.ListResults(running, j.nextRequest(true))
 		if running.Err() != nil {
