@@ -85,6 +85,9 @@ type Entry struct {
 // UseInterval is how often a store need record the use of a blob.
 const UseInterval = time.Minute
 
+// HoldInterval is how often a sender asks after the blobs that it has put, for as long as nothing refers to them.
+const HoldInterval = 5 * time.Minute
+
 // Backend is a Store that holds the blobs itself, and can delete them. That takes two steps. A blob that is marked can
 // still be read, and Missing or Put takes the mark away.
 type Backend interface {

@@ -15,8 +15,9 @@ import (
 const (
 	// maxReads is how often a file that changes is read before that is an error.
 	maxReads = 3
-	// touchInterval is how often a long Store tells the store that it still needs what it has put.
-	touchInterval = time.Hour
+	// A long Store tells the store now and then that it still needs what it has put. Where that is slow, as with
+	// millions of objects in a bucket, it works for touchRest times as long before it does so again.
+	touchRest = 10
 )
 
 // StoreOptions may all be left out.
@@ -31,7 +32,8 @@ type StoreOptions struct {
 // Store puts the blobs of the listings that the store lacks, and returns the ID of each tree. With a nil store it
 // only works out the IDs. A file that changes meanwhile is read again.
 func Store(ctx context.Context, store blob.Store, listings []*Listing, options StoreOptions) ([]blob.ID, error) {
-	s := &storer{store: store, StoreOptions: options, claimed: map[blob.ID]bool{}, touched: wallClock()}
+	s := &storer{store: store, StoreOptions: options, claimed: map[blob.ID]bool{}}
+	s.nextTouch = wallClock().Add(blob.HoldInterval)
 	var files []*file
 	for _, listing := range listings {
 		for _, file := range listing.files {
@@ -72,7 +74,7 @@ func wallClock() time.Time { return time.Now().Round(0) }
 type storer struct {
 	store blob.Store
 	StoreOptions
-	touched time.Time
+	nextTouch time.Time
 
 	mutex sync.Mutex
 	// claimed has the blobs that some batch has taken on. It is true for those that the store is known to have.
@@ -299,10 +301,10 @@ func (s *storer) missing(ctx context.Context, ids []blob.ID) (map[blob.ID]bool, 
 
 // touch keeps the store from collecting the first blobs of a long send, to which nothing refers yet.
 func (s *storer) touch(ctx context.Context) error {
-	if wallClock().Sub(s.touched) < touchInterval {
+	began := wallClock()
+	if began.Before(s.nextTouch) {
 		return nil
 	}
-	s.touched = wallClock()
 	var stored []blob.ID
 	s.mutex.Lock()
 	for id, has := range s.claimed {
@@ -312,6 +314,7 @@ func (s *storer) touch(ctx context.Context) error {
 	}
 	s.mutex.Unlock()
 	missing, err := s.missing(ctx, stored)
+	s.nextTouch = began.Add(max(blob.HoldInterval, touchRest*time.Since(began)))
 	if len(missing) > 0 {
 		return fmt.Errorf("%d blobs were lost while the rest were stored: try again", len(missing))
 	}

@@ -17,9 +17,11 @@ import (
 
 const (
 	// Wait is the length of each step. ShortWait is for a disk that is nearly full, and is still longer than an Apply
-	// can take from its check to its commit.
+	// can take from its check to its commit, or a sender between its uses of what it has sent.
 	Wait      = 12 * time.Hour
-	ShortWait = 2 * time.Minute
+	ShortWait = 3 * blob.HoldInterval
+	// lostWait is how long a task that was lost is thought able to return.
+	lostWait = 7 * 24 * time.Hour
 	// clockMargin allows for uses that were not recorded, and for the clocks of different servers.
 	clockMargin = 2 * blob.UseInterval
 )
@@ -53,7 +55,7 @@ func ViewOf(snapshot *registry.Snapshot, at time.Time) View {
 		}
 		for task := range snapshot.Tasks(service.Id, 0) {
 			created := time.Unix(0, task.CreatedAt)
-			if mayReport(snapshot, task) && (view.Unreported.IsZero() || created.Before(view.Unreported)) {
+			if mayReport(snapshot, task, at) && (view.Unreported.IsZero() || created.Before(view.Unreported)) {
 				view.Unreported = created
 			}
 		}
@@ -71,9 +73,12 @@ func hasOutputs(snapshot *registry.Snapshot, service uint64) bool {
 }
 
 // mayReport is also true of a task that was lost, since its node may return with it until another has taken its place.
-func mayReport(snapshot *registry.Snapshot, task *messages.Task) bool {
+func mayReport(snapshot *registry.Snapshot, task *messages.Task, now time.Time) bool {
 	if task.State != messages.TaskState_TASK_STATE_LOST {
 		return task.Live()
+	}
+	if snapshot.Provider(task.Node) == nil || now.Sub(time.Unix(0, task.EndedAt)) > lostWait {
+		return false
 	}
 	last := snapshot.LastTask(task.Service, task.Slot)
 	return last.GetId() == task.Id || last.GetNode() == 0

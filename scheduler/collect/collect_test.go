@@ -70,19 +70,29 @@ func TestATaskMayReportOutputsUntilItEndsOrIsReplaced(t *testing.T) {
 		objects := &plumbing.Objects{
 			Services:  []*plumbing.Service{{Id: 1, Name: "job", Revision: 1}},
 			Revisions: []*messages.Revision{{Service: 1, Number: 1, Spec: spec}},
+			Providers: []*plumbing.Provider{{Id: 1, Name: "n1", Kind: &plumbing.Provider_Node{Node: &plumbing.Node{}}}},
 		}
 		for i, state := range test.slot {
 			task := &messages.Task{Service: 1, Revision: 1, Id: uint64(i + 1), State: state, CreatedAt: ago(2 - i).UnixNano()}
+			task.EndedAt = task.CreatedAt
 			if state != waiting {
 				task.Node = 1
 			}
 			objects.Tasks = append(objects.Tasks, task)
 		}
-		writer := registry.NewWriter()
-		writer.Replay(&plumbing.Effects{Put: objects})
-		_, snapshot := writer.EndBatch(1)
-		if got := ViewOf(snapshot, now).Unreported; !got.Equal(ago(test.want)) {
-			t.Errorf("%v with outputs %v: got %v, want %v", test.slot, test.outputs, got, ago(test.want))
+		expect := func(when string, at, want time.Time) {
+			writer := registry.NewWriter()
+			writer.Replay(&plumbing.Effects{Put: objects})
+			_, snapshot := writer.EndBatch(1)
+			if got := ViewOf(snapshot, at).Unreported; !got.Equal(want) {
+				t.Errorf("%v with outputs %v, %s: got %v, want %v", test.slot, test.outputs, when, got, want)
+			}
+		}
+		expect("at once", now, ago(test.want))
+		if test.slot[0] == lost && test.want == 2 {
+			expect("much later", now.Add(2*lostWait), time.Time{})
+			objects.Providers = nil
+			expect("without its node", now, time.Time{})
 		}
 	}
 }

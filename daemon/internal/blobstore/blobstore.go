@@ -199,7 +199,8 @@ func (s *Store) Put(ctx context.Context, blobs []blob.Blob) error {
 		err = group.Put(ctx, blobs)
 	}
 	if errors.Is(err, blob.ErrFull) {
-		return fmt.Errorf("%w; make room there, or remove jobs that you no longer need", err)
+		return fmt.Errorf("%w; make room there, or remove jobs that you no longer need, "+
+			"whose files go within half an hour", err)
 	}
 	return err
 }

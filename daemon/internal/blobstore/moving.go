@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler/collect"
 )
 
@@ -50,7 +51,11 @@ func (s *Store) HandOver(ctx context.Context, key string) error {
 	}
 	leaving := servers[i]
 	done := s.handOvers.DoChan(key, func() (any, error) {
-		return nil, takeOver(withOwnBudget(s.ctx), s.connect(leaving.Address), s.group(snapshot, key))
+		copies := s.connect(leaving.Address)
+		if !worthAsking(s.ctx, copies, snapshot) {
+			return nil, s.ctx.Err()
+		}
+		return nil, takeOver(withOwnBudget(s.ctx), copies, s.group(snapshot, key))
 	})
 	select {
 	case result := <-done:
@@ -70,9 +75,6 @@ func (s *Store) HandOver(ctx context.Context, key string) error {
 
 // takeOver brings every blob of a server into a store, whether or not anything refers to it yet.
 func takeOver(ctx context.Context, leaving peer, rest blob.Store) error {
-	if !answers(ctx, leaving) {
-		return ctx.Err()
-	}
 	ids, err := leaving.List(ctx)
 	if err != nil {
 		return err
@@ -89,13 +91,14 @@ func takeOver(ctx context.Context, leaving peer, rest blob.Store) error {
 	return nil
 }
 
-// answers reports whether a server is up, and of a release that stores blobs.
-func answers(ctx context.Context, server peer) bool {
+// worthAsking reports whether a server is up, and of a release that stores blobs. One that is up and refuses, as when
+// it is starting, holds up its removal only in a cluster that has files.
+func worthAsking(ctx context.Context, server peer, snapshot *registry.Snapshot) bool {
 	ctx, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
 	_, err := server.Missing(ctx, []blob.ID{{}})
 	_, refused := errors.AsType[*messages.Failure](err)
-	return err == nil || refused
+	return err == nil || refused && len(collect.ViewOf(snapshot, time.Time{}).Trees) > 0
 }
 
 // CheckWhole is called before Serve, by a server that is leaving a bucket. It returns an error unless the server's new
