@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -410,6 +411,42 @@ func TestBothWaysResume(t *testing.T) {
 	if got := blobs.got.Load(); got > 1000 {
 		t.Errorf("%d bytes were fetched again", got)
 	}
+}
+
+// collecting is a slow store that deletes the blobs which nobody has asked after for a while.
+type collecting struct {
+	blob.Memory
+	used sync.Map
+}
+
+func (c *collecting) Missing(ctx context.Context, ids []blob.ID) ([]blob.ID, error) {
+	for _, id := range ids {
+		if last, known := c.used.Swap(id, time.Now()); known && time.Since(last.(time.Time)) > 3*blob.HoldInterval {
+			c.Delete(id)
+		}
+	}
+	return c.Memory.Missing(ctx, ids)
+}
+
+func (c *collecting) Put(ctx context.Context, blobs []blob.Blob) error {
+	time.Sleep(blob.HoldInterval)
+	return c.Memory.Put(ctx, blobs)
+}
+
+func TestALongSendKeepsItsFirstBlobsFromBeingCollected(t *testing.T) {
+	source := files{}.write(t)
+	for i := range 5 * parallelBatches {
+		name := filepath.Join(source, fmt.Sprint(i))
+		must(t, os.WriteFile(name, []byte{byte(i)}, 0o644))
+		must(t, os.Truncate(name, batchBytes/2+1))
+	}
+	synctest.Test(t, func(t *testing.T) {
+		blobs := &collecting{}
+		store(t, blobs, list(t, source, "."))
+		if missing, _ := blobs.Missing(t.Context(), blobs.IDs()); len(missing) > 0 {
+			t.Errorf("%d blobs were collected", len(missing))
+		}
+	})
 }
 
 // watched is a disk that notes which files are opened.

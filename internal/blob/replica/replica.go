@@ -67,7 +67,8 @@ func (g Group) poll(ctx context.Context, call func(context.Context, Member) ([]b
 			continue
 		}
 		if good = append(good, a); len(good) == g.majority() {
-			defer time.AfterFunc(max(time.Since(began), minLinger), cancel).Stop()
+			linger := time.AfterFunc(max(time.Since(began), minLinger), cancel)
+			defer linger.Stop()
 		}
 	}
 	if len(good) < g.majority() {
