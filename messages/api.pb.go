@@ -444,10 +444,12 @@ func (x *ApplyResponse) GetChanges() []*Change {
 }
 
 type PreviewRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Apply         *ApplyRequest          `protobuf:"bytes,1,opt,name=apply,proto3" json:"apply,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Apply *ApplyRequest          `protobuf:"bytes,1,opt,name=apply,proto3" json:"apply,omitempty"`
+	// Secrets that will be set along with it, each as NAMESPACE/NAME. Tasks are not shown as waiting for these.
+	SuppliedSecrets []string `protobuf:"bytes,2,rep,name=supplied_secrets,json=suppliedSecrets,proto3" json:"supplied_secrets,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *PreviewRequest) Reset() {
@@ -483,6 +485,13 @@ func (*PreviewRequest) Descriptor() ([]byte, []int) {
 func (x *PreviewRequest) GetApply() *ApplyRequest {
 	if x != nil {
 		return x.Apply
+	}
+	return nil
+}
+
+func (x *PreviewRequest) GetSuppliedSecrets() []string {
+	if x != nil {
+		return x.SuppliedSecrets
 	}
 	return nil
 }
@@ -3742,9 +3751,10 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
 	"item_files\x18\x05 \x03(\fR\titemFiles\"<\n" +
 	"\rApplyResponse\x12+\n" +
-	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"?\n" +
+	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"j\n" +
 	"\x0ePreviewRequest\x12-\n" +
-	"\x05apply\x18\x01 \x01(\v2\x17.troupe.v1.ApplyRequestR\x05apply\"\x98\x01\n" +
+	"\x05apply\x18\x01 \x01(\v2\x17.troupe.v1.ApplyRequestR\x05apply\x12)\n" +
+	"\x10supplied_secrets\x18\x02 \x03(\tR\x0fsuppliedSecrets\"\x98\x01\n" +
 	"\x0fPreviewResponse\x121\n" +
 	"\tforecasts\x18\x01 \x03(\v2\x13.troupe.v1.ForecastR\tforecasts\x124\n" +
 	"\fconsequences\x18\x02 \x03(\v2\x10.troupe.v1.EventR\fconsequences\x12\x1c\n" +

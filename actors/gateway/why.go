@@ -53,7 +53,7 @@ func (g *gateway) preview(c call, request *messages.PreviewRequest) {
 		g.previews++
 		now := c.Now()
 		compute(c, "preview", func() proto.Message {
-			response, failure := dryrun.Preview(snapshot, apply, now)
+			response, failure := dryrun.Preview(snapshot, request, now)
 			if failure != nil {
 				return failure
 			}

@@ -1360,8 +1360,10 @@ type Receipt struct {
 	At        int64                  `protobuf:"varint,2,opt,name=at,proto3" json:"at,omitempty"`
 	Changes   []*messages.Change     `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
 	// Set if the write was refused.
-	Failure       *messages.Failure `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
-	Exec          *ExecSession      `protobuf:"bytes,5,opt,name=exec,proto3" json:"exec,omitempty"`
+	Failure *messages.Failure `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	Exec    *ExecSession      `protobuf:"bytes,5,opt,name=exec,proto3" json:"exec,omitempty"`
+	// Of what an Apply or an Act asked for, to tell a retry from another write with the same ID. Zero if unknown.
+	Checksum      uint32 `protobuf:"fixed32,6,opt,name=checksum,proto3" json:"checksum,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1429,6 +1431,13 @@ func (x *Receipt) GetExec() *ExecSession {
 		return x.Exec
 	}
 	return nil
+}
+
+func (x *Receipt) GetChecksum() uint32 {
+	if x != nil {
+		return x.Checksum
+	}
+	return 0
 }
 
 // ExecSession is where a command is run. Every copy of its request is sent there.
@@ -1978,14 +1987,15 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\tTombstone\x128\n" +
 	"\bprovider\x18\x01 \x01(\v2\x1c.troupe.plumbing.v1.ProviderR\bprovider\x12\x1d\n" +
 	"\n" +
-	"removed_at\x18\x02 \x01(\x03R\tremovedAt\"\xc8\x01\n" +
+	"removed_at\x18\x02 \x01(\x03R\tremovedAt\"\xe4\x01\n" +
 	"\aReceipt\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x0e\n" +
 	"\x02at\x18\x02 \x01(\x03R\x02at\x12+\n" +
 	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12,\n" +
 	"\afailure\x18\x04 \x01(\v2\x12.troupe.v1.FailureR\afailure\x123\n" +
-	"\x04exec\x18\x05 \x01(\v2\x1f.troupe.plumbing.v1.ExecSessionR\x04exec\"x\n" +
+	"\x04exec\x18\x05 \x01(\v2\x1f.troupe.plumbing.v1.ExecSessionR\x04exec\x12\x1a\n" +
+	"\bchecksum\x18\x06 \x01(\aR\bchecksum\"x\n" +
 	"\vExecSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\x04R\x04node\x12&\n" +

@@ -24,6 +24,15 @@ func TestRequestIDIsAppliedOnce(t *testing.T) {
 	equal(t, "it wrote", f.wrote, false)
 }
 
+func TestRequestIDOfAnotherWriteIsRefused(t *testing.T) {
+	f := newFixture(t)
+	const resize = `apply {request_id: "r" retry: %v pools {name: "p" pool {count: %d}}}`
+	f.do(resize, false, 1)
+	f.refuses(invalid, "used for another write", resize, false, 2)
+	f.refuses(invalid, "used for another write", rerunOnce, "r")
+	equal(t, "the retry's answer", f.do(resize, true, 1).Changes[0].Action, "created")
+}
+
 func TestRefusedRetryBindsTheTryBeforeIt(t *testing.T) {
 	f := newFixture(t)
 	f.apply("j", job, ``)

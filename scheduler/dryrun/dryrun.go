@@ -1,8 +1,7 @@
 // Package dryrun runs the real decisions on a private registry, with nodes that do as they are told.
 //
 // [Preview] says what an apply would do to a copy of a cluster's registry, and a [Simulation] places tasks on
-// imagined nodes. Of the voters, only pools and ports have a say. Secrets have none, since a job file may supply
-// values that are stored only after it is applied.
+// imagined nodes. Of the voters, only pools, ports and secrets have a say.
 package dryrun
 
 import (
@@ -33,6 +32,8 @@ type cluster struct {
 	onCommit func(*plumbing.Effects)
 	// budget is how many more tasks may be placed.
 	budget int
+	// supplied holds the secrets that count as present although they are not stored, as NAMESPACE/NAME.
+	supplied map[string]bool
 }
 
 func newCluster(writer *registry.Writer, now time.Time, budget int) *cluster {
@@ -75,10 +76,16 @@ func (c *cluster) commitPlan(plan *plumbing.Plan) bool {
 	return c.snapshot != before
 }
 
+// missingSecrets names the secrets for which a service's new tasks would wait.
+func (c *cluster) missingSecrets(spec *messages.ServiceSpec) []string {
+	isSupplied := func(name string) bool { return c.supplied[spec.Namespace+"/"+name] }
+	return slices.DeleteFunc(c.snapshot.AbsentSecrets(spec), isSupplied)
+}
+
 // placeTasks plans a service's waiting tasks from a slot on, and reports whether any was placed.
 func (c *cluster) placeTasks(id, fromSlot uint64) bool {
 	service := c.snapshot.PlacementRules(id)
-	if service == nil || service.All.Unplaced == service.All.HeldUnplaced {
+	if service == nil || service.All.Unplaced == service.All.HeldUnplaced || len(c.missingSecrets(service.Spec)) > 0 {
 		return false
 	}
 	portReason, firstOnly := explain.Ports(c.snapshot, service.Service)
@@ -196,10 +203,17 @@ const previewLimit = 20_000
 // Preview says what a valid request would do. Ties between nodes may fall otherwise when it is applied,
 // and it does not wait for what services come after.
 func Preview(
-	before *registry.Snapshot, request *messages.ApplyRequest, now time.Time,
+	before *registry.Snapshot, preview *messages.PreviewRequest, now time.Time,
 ) (*messages.PreviewResponse, *messages.Failure) {
 	c := newCluster(registry.NewWriterFrom(before), now, previewLimit)
-	outcome := c.apply(&messages.ApplyRequest{Pools: request.Pools, Services: request.Services, RerunStale: request.RerunStale})
+	c.supplied = make(map[string]bool)
+	for _, secret := range preview.SuppliedSecrets {
+		c.supplied[secret] = true
+	}
+	request := cmp.Or(preview.Apply, &messages.ApplyRequest{})
+	outcome := c.apply(&messages.ApplyRequest{
+		Pools: request.Pools, Services: request.Services, RerunStale: request.RerunStale,
+	})
 	if outcome.Failure != nil {
 		return nil, outcome.Failure
 	}
@@ -221,7 +235,7 @@ func Preview(
 			compareSpecs(forecast, before, applied)
 			forecast.StaleAfter = stale[change.Id]
 			compareTasks(forecast, before, c.snapshot)
-			forecast.Waits = explain.Forecast(c.snapshot.PlacementRules(change.Id), response.Truncated)
+			forecast.Waits = c.waits(change.Id, response.Truncated)
 		}
 		if change.Action == "created" {
 			change.Id = 0
@@ -235,6 +249,20 @@ func Preview(
 		}
 	}
 	return response, nil
+}
+
+// waits says why a service's tasks wait at the end of a run.
+func (c *cluster) waits(id uint64, cutShort bool) []*messages.Wait {
+	service := c.snapshot.PlacementRules(id)
+	missing := c.missingSecrets(service.Spec)
+	if len(missing) == 0 || service.All.Unplaced == service.All.HeldUnplaced {
+		return explain.Forecast(service, cutShort)
+	}
+	return []*messages.Wait{{
+		Stage:  explain.StageSecrets,
+		Count:  uint64(service.All.Unplaced - service.All.HeldUnplaced),
+		Reason: explain.MissingSecrets(service.Spec.Namespace, missing),
+	}}
 }
 
 // compareSpecs says how a service's spec and items differ between two snapshots.

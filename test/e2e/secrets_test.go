@@ -158,6 +158,22 @@ jobs:
 	w.expectLines("seed", "first")
 }
 
+func TestPlanShowsAWaitForASecretUnlessTheFileSuppliesIt(t *testing.T) {
+	w := newWorld(t)
+	w.dev()
+	w.write("app.yaml", "troupe: 1\nservices:\n  web: {command: sleep 600, replicas: 2, env: {P: {secret: db}}}\n")
+	w.run(0, "plan", "app.yaml").Prints("2 slots would wait", "secret db does not exist")
+
+	w.write("db.txt", "hunter2")
+	w.write("compose.yaml", "services:\n  web: {image: web, secrets: [db]}\nsecrets:\n  db: {file: db.txt}\n")
+	if plan := w.run(0, "plan", "compose.yaml").stdout.String(); strings.Contains(plan, "does not exist") {
+		t.Errorf("the plan of a file that supplies its secret is %s", plan)
+	}
+
+	w.feed("hunter2", 0, "secret", "set", "db")
+	w.run(0, "plan", "app.yaml").Prints("2 tasks would be placed")
+}
+
 func TestARestartedAgentAdoptsATaskWithSecretsAndGetsThemAgain(t *testing.T) {
 	w := newWorld(t)
 	first := w.dev()

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -72,7 +73,12 @@ what apply's would be.`,
 		if err := a.nameFiles(ctx, work); err != nil {
 			return err
 		}
-		reply, err := client.Preview(ctx, &messages.PreviewRequest{Apply: work.request})
+		request := &messages.PreviewRequest{Apply: work.request}
+		for _, secret := range work.secrets {
+			namespace := cmp.Or(secret.Namespace, messages.DefaultNamespace)
+			request.SuppliedSecrets = append(request.SuppliedSecrets, namespace+"/"+secret.Name)
+		}
+		reply, err := client.Preview(ctx, request)
 		if err != nil {
 			return err
 		}
