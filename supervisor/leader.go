@@ -61,7 +61,8 @@ func (l *leader) serve(c *kit.Context) {
 	brokerPID := c.Spawn("broker", func() kit.Actor { return broker.New(brokerConfig) })
 	c.Spawn("ballot", func() kit.Actor { return ballot.New(client, brokerPID, config.secretsKey, config.Voters) })
 	history := reconcile.History{PerSlot: config.History, PerService: endedPerService}
-	c.Spawn("services", func() kit.Actor { return reconciler.New(client, nodesPID, history) })
+	// A host's voter is asked about every task, so with one none is queued.
+	c.Spawn("services", func() kit.Actor { return reconciler.New(client, nodesPID, history, len(config.Voters) == 0) })
 	config.meter.Terms.Add(1)
 	c.Send(c.Parent(), &plumbing.Serving{Leading: true})
 }

@@ -35,7 +35,7 @@ func newFixture(r *rig.Rig) *fixture {
 	})
 	r.Spawn("ballot", func() kit.Actor { return ballot.New(client, pid, nil, nil) })
 	r.Spawn("services", func() kit.Actor {
-		return reconciler.New(client, nil, reconcile.History{PerSlot: 2, PerService: 100})
+		return reconciler.New(client, nil, reconcile.History{PerSlot: 2, PerService: 100}, false)
 	})
 	return b
 }

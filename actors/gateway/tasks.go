@@ -108,7 +108,8 @@ func selectTasksOn(snapshot *registry.Snapshot, request *messages.ListTasksReque
 }
 
 func matchesFilters(snapshot *registry.Snapshot, request *messages.ListTasksRequest, task *messages.Task) bool {
-	return (!request.Unended || !task.Ended()) && (!request.FailedSlots || endsFailedSlot(snapshot, task))
+	return !plumbing.Withdrawn(task) && (!request.Unended || !task.Ended()) &&
+		(!request.FailedSlots || endsFailedSlot(snapshot, task))
 }
 
 func endsFailedSlot(snapshot *registry.Snapshot, task *messages.Task) bool {

@@ -38,6 +38,9 @@ func (r *reconciler) Start(c *kit.Context) {
 		r.awaitsPermit = nil
 	}
 	r.decider = reconcile.New(r.service, r.history)
+	if r.queues {
+		r.decider.AllowQueues()
+	}
 	r.pass(c)
 }
 

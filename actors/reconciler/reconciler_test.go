@@ -22,7 +22,7 @@ const (
 var history = reconcile.History{PerSlot: 5, PerService: 100}
 
 func start(r *rig.Rig) *rig.Rig {
-	r.Spawn("services", func() kit.Actor { return New(r.Registry, nil, history) })
+	r.Spawn("services", func() kit.Actor { return New(r.Registry, nil, history, false) })
 	return r
 }
 
@@ -117,7 +117,7 @@ func TestPassThatWasNotStoredIsMadeAgainAfterAPause(t *testing.T) {
 	store := r.Probe("failing")
 	r.Job("render", 2)
 	r.Spawn("services", func() kit.Actor {
-		return New(registrar.Client{PID: store.PID, Handle: r.Registry.Handle}, nil, history)
+		return New(registrar.Client{PID: store.PID, Handle: r.Registry.Handle}, nil, history, false)
 	})
 	for range 3 {
 		rig.EqualSlice(r, "created", rig.One[*plumbing.Operation](r, store).GetReconcile().Create, 0, 1)

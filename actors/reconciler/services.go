@@ -22,15 +22,17 @@ import (
 	"github.com/troupe/troupe/scheduler/reconcile"
 )
 
-// New returns the parent of all reconcilers. Nodes is the actor that hears the agents.
-func New(registry registrar.Client, nodes *actor.PID, history reconcile.History) kit.Actor {
-	return &services{config: config{registry, nodes, history}, permits: newPermits(registry.Handle)}
+// New returns the parent of all reconcilers. Nodes is the actor that hears the agents. Queues lets jobs' tasks be
+// handed to nodes ahead of time, past the ballot.
+func New(registry registrar.Client, nodes *actor.PID, history reconcile.History, queues bool) kit.Actor {
+	return &services{config: config{registry, nodes, history, queues}, permits: newPermits(registry.Handle)}
 }
 
 type config struct {
 	registry registrar.Client
 	nodes    *actor.PID
 	history  reconcile.History
+	queues   bool
 }
 
 type services struct {

@@ -156,7 +156,7 @@ func (w *Writer) evict(evict *plumbing.Evict) {
 		if onDrainingNode && task.LiveAndWanted() && !w.live.ServiceView(task.Service).ReplacedOnDrain(task) {
 			w.stopTask(task, stop.Reason)
 			w.stopGangOf(task, stop.Reason)
-			stopped++
+			stopped += int(count(!task.Queued))
 		}
 	}
 	reason := reasonNodeSilent
@@ -166,7 +166,7 @@ func (w *Writer) evict(evict *plumbing.Evict) {
 	for _, ref := range evict.MarkLost {
 		if task := w.live.taskAt(ref); !node.Reachable && task.GetNode() == node.ID && task.Live() {
 			w.applyStatus(task, &messages.TaskStatus{State: taskLost, Reason: reason})
-			lost++
+			lost += int(count(!task.Queued))
 		}
 	}
 
@@ -259,7 +259,9 @@ func (w *Writer) stopViolators(node uint64, tasks []*messages.TaskRef) {
 		task := w.live.taskAt(violation.Task.Ref())
 		if task.LiveAndWanted() && listsTask(tasks, task.Id) {
 			w.stopTask(task, violation.Reason)
-			w.taskEvent("task.evicted", task, "is stopped: %s", violation.Reason)
+			if !task.Queued {
+				w.taskEvent("task.evicted", task, "is stopped: %s", violation.Reason)
+			}
 			w.stopGangOf(task, violation.Reason)
 		}
 	}

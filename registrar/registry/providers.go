@@ -40,7 +40,7 @@ func (w *Writer) removeProvider(provider *plumbing.Provider) {
 		// The loss of one task may have changed another.
 		if task := w.live.taskAt(task.Ref()); task.Live() && !w.live.Leased(task) {
 			w.applyStatus(task, &messages.TaskStatus{State: taskLost, Reason: reasonNodeRemoved})
-			lost++
+			lost += int(count(!task.Queued))
 		}
 	}
 	w.forgetGlobalSlots(provider.Id)

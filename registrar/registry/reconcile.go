@@ -62,6 +62,7 @@ func (w *Writer) reconcile(pass *plumbing.Reconcile) *messages.Failure {
 	if failure := w.create(w.live.ServiceView(service.Id), pass.Create); failure != nil {
 		return failure
 	}
+	w.queueAndRecall(pass)
 	if pass.EndProbation && w.live.ServiceView(service.Id).Complete() {
 		w.setProbation(service.Id, false)
 	}

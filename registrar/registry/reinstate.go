@@ -28,7 +28,7 @@ func (w *Writer) connectNode(connect *plumbing.ConnectNode, outcome *plumbing.Ou
 }
 
 func (w *Writer) reinstateOn(node uint64, connect *plumbing.ConnectNode) {
-	listed := setOf(connect.Tasks)
+	listed, ended := setOf(connect.Tasks), setOf(connect.EndedTasks)
 	survived := func(task *messages.Task) bool {
 		present := listed[task.Id] || connect.Unlisted && task.StartedAt != 0
 		return task.Node == node && present && task.State == taskLost && task.Reason == reasonNodeSilent
@@ -42,6 +42,7 @@ func (w *Writer) reinstateOn(node uint64, connect *plumbing.ConnectNode) {
 			continue
 		}
 		service := w.live.ServiceView(task.Service)
+		task = asReturned(task, ended[task.Id])
 		switch {
 		case !service.MayStartTasks() || service.Spec.Loaded:
 		case service.Spec.Gang:
@@ -68,7 +69,7 @@ func (v *ServiceView) mayReinstate(task *messages.Task) bool {
 		return false
 	case v.Spec.IsJob() && task.Iteration != v.Iteration:
 		return false
-	case v.Spec.Concurrency > 0 && v.All.Live >= int64(v.Spec.Concurrency):
+	case v.Spec.Concurrency > 0 && !task.Queued && v.All.Live >= int64(v.Spec.Concurrency):
 		return false
 	}
 	return !slices.ContainsFunc(s.slotTasks(v.Id, task.Slot), func(other *messages.Task) bool {
@@ -82,7 +83,7 @@ func (s *Snapshot) canHoldAgain(tasks ...*messages.Task) bool {
 	granted := make(map[string]uint64)
 	for _, task := range tasks {
 		spec := s.taskSpec(task)
-		if spec == nil || !resources.CanHoldAgain(task) || !s.keepsVolumes(task, spec) {
+		if spec == nil || !task.Queued && !resources.CanHoldAgain(task) || !s.keepsVolumes(task, spec) {
 			return false
 		}
 		resources.CountTask(task, 1)

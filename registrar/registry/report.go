@@ -101,6 +101,7 @@ func (w *Writer) applyStatus(old *messages.Task, status *messages.TaskStatus) {
 		if task.State != taskStopped || old.Desired != desireStop || old.Reason == "" {
 			task.Reason = reasonOf(status)
 		}
+		w.leaveQueue(task)
 	case task.State == taskRunning:
 		if old.State < taskRunning && task.LiveAndWanted() {
 			task.Reason = ""

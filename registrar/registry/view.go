@@ -133,7 +133,7 @@ func (v *ServiceView) ConcurrencyLeft() int64 {
 	if v.Spec.Concurrency == 0 {
 		return unlimited
 	}
-	return int64(v.Spec.Concurrency) - v.All.Active()
+	return int64(v.Spec.Concurrency) - v.All.Unplaced - v.All.Live
 }
 
 // AtConcurrency reports whether a task that is held on its node must wait for another of its job to end. That is
@@ -195,10 +195,12 @@ type TaskCounts struct {
 	Healthy int64
 	// Successors are unplaced tasks that are to replace others.
 	Successors int64
+	// Queued tasks are on nodes and hold no seat (ahead.go). They are not among the Live, but may be Running.
+	Queued int64
 }
 
 // Active is how many tasks hold a slot.
-func (t TaskCounts) Active() int64 { return t.Unplaced + t.Live }
+func (t TaskCounts) Active() int64 { return t.Unplaced + t.Live + t.Queued }
 
 // Plus adds two sets of counts.
 func (t TaskCounts) Plus(o TaskCounts) TaskCounts { return t.plus(o, 1) }
@@ -208,6 +210,7 @@ func (t TaskCounts) plus(o TaskCounts, sign int64) TaskCounts {
 		t.Unplaced + sign*o.Unplaced, t.HeldUnplaced + sign*o.HeldUnplaced, t.FirstInSlot + sign*o.FirstInSlot,
 		t.Live + sign*o.Live, t.Running + sign*o.Running, t.Stopping + sign*o.Stopping,
 		t.HeldOnNode + sign*o.HeldOnNode, t.Healthy + sign*o.Healthy, t.Successors + sign*o.Successors,
+		t.Queued + sign*o.Queued,
 	}
 }
 
@@ -221,6 +224,9 @@ func countsOf(task *messages.Task) (key, TaskCounts) {
 	case task.Node == 0:
 		first, successor := count(!task.Replacement), count(task.Handover != nil)
 		return at, TaskCounts{Unplaced: 1, HeldUnplaced: held, FirstInSlot: first, Successors: successor}
+	case task.Queued:
+		running := count(task.State == taskRunning && task.Desired != desireStop)
+		return at, TaskCounts{Queued: 1, Running: running, Healthy: running * count(task.Healthy())}
 	case task.Desired == desireStop:
 		return at, TaskCounts{Live: 1, Stopping: 1}
 	}

@@ -115,6 +115,8 @@ func Task(
 		return task.State, silent + "it is declared lost"
 	case task.Node != 0 && held:
 		return task.State, whyHeldOnNode(s, task)
+	case task.Ahead && task.State == messages.TaskState_TASK_STATE_ASSIGNED && task.Reason == "":
+		return task.State, awaitsTurn
 	case task.Node != 0:
 		return task.State, task.Reason
 	case held:

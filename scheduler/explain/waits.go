@@ -14,6 +14,8 @@ import (
 	"github.com/troupe/troupe/scheduler/place"
 )
 
+const awaitsTurn = "is queued on its node, and starts when another task of its job ends there"
+
 type waitList []*messages.Wait
 
 // add lists a reason if any slots wait for it.
@@ -105,8 +107,11 @@ func (w *waitList) addEarlierTasks(service *registry.ServiceView, slots int64, a
 // addTasksOnNodes accounts for the tasks that have their nodes, and are not yet known to work.
 func (w *waitList) addTasksOnNodes(service *registry.ServiceView, detailed bool) {
 	current := service.Current
-	if starting := current.Live - current.Running - current.Stopping - current.HeldOnNode; starting > 0 {
-		w.add(StageStarting, starting, firstProgress(service, detailed))
+	starting := current.Live + current.Queued - current.Running - current.Stopping - current.HeldOnNode
+	queued := min(starting, current.Queued)
+	w.add(StageStarting, queued, awaitsTurn)
+	if starting > queued {
+		w.add(StageStarting, starting-queued, firstProgress(service, detailed))
 	}
 	if unhealthy := current.Running - current.Healthy; unhealthy > 0 {
 		w.add(StageHealth, unhealthy, firstUnhealthy(service))

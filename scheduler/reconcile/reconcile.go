@@ -47,6 +47,8 @@ type Reconciler struct {
 	history   History
 	// dryRun has it wait for nothing, and replace tasks in large batches.
 	dryRun bool
+	// mayQueue lets it hand a job's tasks to nodes ahead of time.
+	mayQueue bool
 	// startedAt is the time of the first pass.
 	startedAt int64
 	inputs    inputs
@@ -63,6 +65,7 @@ type Reconciler struct {
 	prunable btree.Map[uint64, uint64]
 
 	rollout rollout
+	queues  queues
 	// nextTick is the first time of the schedule after lastTick.
 	lastTick int64
 	nextTick time.Time
@@ -116,7 +119,7 @@ type pass struct {
 func (p *pass) size() int {
 	c := p.changes
 	return len(c.Create) + len(c.Release) + len(c.Stop) + len(c.Refresh) + len(c.StopAndHold) + len(c.TakeOver) +
-		len(c.Prune) + len(c.Replace) + len(c.Overdue)
+		len(c.Prune) + len(c.Replace) + len(c.Overdue) + len(c.Queue) + len(c.Recall)
 }
 
 func (p *pass) wakeAt(at int64) { p.wake = deadline.Earlier(p.wake, time.Unix(0, at)) }
@@ -144,7 +147,9 @@ func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *
 		return changes, time.Time{}
 	}
 	if complete := p.examineAll(); complete {
-		p.createTasks()
+		queues := p.planQueues()
+		p.createTasks(queues.extra)
+		p.fillQueues(queues)
 		p.replaceTasks()
 		p.trimHistory()
 		p.endProbationAndRollout()
@@ -176,7 +181,7 @@ func (r *Reconciler) resetIfChanged(service *registry.ServiceView, now time.Time
 	current.updateHeld = service.All.Active() > service.Current.Active() && service.UpdateHeld()
 	if current != r.inputs {
 		*r = Reconciler{
-			serviceID: r.serviceID, history: r.history, dryRun: r.dryRun,
+			serviceID: r.serviceID, history: r.history, dryRun: r.dryRun, mayQueue: r.mayQueue,
 			startedAt: cmp.Or(r.startedAt, now.UnixNano()), inputs: current,
 			upstreamSerial: service.Snapshot().Meta().GetLastResult(),
 		}
@@ -249,7 +254,8 @@ func (p *pass) examineAll() bool {
 }
 
 // createTasks fills the lowest ready slots that need a task, as far as the concurrency and maxUnplaced allow.
-func (p *pass) createTasks() {
+// It takes so many extra slots for fillQueues.
+func (p *pass) createTasks(extra int64) {
 	service := p.service
 	if !p.inputs.mayStart {
 		return
@@ -260,7 +266,7 @@ func (p *pass) createTasks() {
 		}
 		return
 	}
-	budget := min(service.ConcurrencyLeft(), passLimit)
+	budget := min(service.ConcurrencyLeft()+extra, passLimit)
 	if !service.Spec.IsGlobal() {
 		// A global task that waits for its own node says nothing of the others.
 		budget = min(budget, maxUnplaced-(service.All.Unplaced-service.All.HeldUnplaced))

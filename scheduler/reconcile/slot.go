@@ -24,6 +24,7 @@ func (p *pass) examine(slot uint64) {
 		p.tasks = append(p.tasks, task)
 	}
 
+	p.notePace()
 	stops := len(p.changes.Stop)
 	for _, task := range p.tasks {
 		if !task.Ended() && task.Desired != messages.DesiredState_DESIRED_STATE_STOP {
@@ -62,7 +63,7 @@ func (p *pass) examine(slot uint64) {
 	}
 	for i, task := range ended {
 		switch age := len(ended) - i; {
-		case age > keep:
+		case age > keep || wasGivenBack(task):
 			p.prunable.Delete(task.Id)
 			p.changes.Prune = append(p.changes.Prune, task.Ref())
 		case age > 1 || !failed && !awaitsGang:
@@ -95,13 +96,18 @@ func (p *pass) examineTask(task *messages.Task) {
 		return
 	}
 	switch loaded := p.service.Spec.Loaded; {
+	case loaded && task.Queued:
+		p.stop(task, "its job was set to loaded")
 	case loaded && !held:
 		p.changes.StopAndHold = append(p.changes.StopAndHold, task.Ref())
 	case held && !loaded:
 		p.releaseOnNode(task)
 	}
 	if !p.service.UpToDate(task) && p.service.ReplaceReason(task) == "" {
-		p.changes.Refresh = append(p.changes.Refresh, task.Ref())
+		// A seat keeps its size while tasks are queued for it.
+		if p.service.All.Queued == 0 {
+			p.changes.Refresh = append(p.changes.Refresh, task.Ref())
+		}
 		// The others of this pass may take the room that it needs.
 		p.again = append(p.again, task.Slot)
 	}

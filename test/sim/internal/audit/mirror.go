@@ -65,10 +65,12 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 	for _, t := range a.changed {
 		a.checkNew(t)
 		a.checkPlacement(t)
+		a.checkQueued(t)
 		a.checkHealth(t)
 		a.checkStop(t)
 		a.checkParallelism(t)
 	}
+	a.checkAllSeats()
 	a.mirrorImageVolumes(put)
 	a.checkTicks(put)
 	for _, s := range a.services {

@@ -40,7 +40,7 @@ func (a *Audit) copyMayTakeOver(name string) bool {
 // started. That is so if no server had seen it start. A lease must hold even then.
 func (a *Audit) copyMayMistake(t *task) bool {
 	unseen := t.before.GetState() == messages.TaskState_TASK_STATE_ASSIGNED
-	if !unseen || t.record.State != messages.TaskState_TASK_STATE_STOPPED || t.spec.Template.Leased {
+	if !unseen || t.record.State != stopped || t.spec.Template.Leased {
 		return false
 	}
 	return slices.ContainsFunc(a.copies[t.node.name], func(life *trouble) bool {
@@ -114,7 +114,8 @@ func (a *Audit) checkReinstated(t *task) {
 	if t.service.job() && t.current() && t.service.slot(t.record.Slot).succeeded {
 		a.Fail(Slots, "%s is live again in a slot that has succeeded", t)
 	}
-	if excess := roomOn(t.node, filter(a.tasksOn(t.node), (*task).staying)).overcommitted(t); excess != "" {
+	holders := filter(a.tasksOn(t.node), func(other *task) bool { return other.staying() && other.seated() })
+	if excess := roomOn(t.node, holders).overcommitted(t); excess != "" && t.seated() {
 		a.Fail(Capacity, "%s is live again, with %s", t, excess)
 	}
 	a.checkGrants(t)

@@ -88,7 +88,6 @@ func TestALeaseExcusesOnlyAStopThatTroubleExplains(t *testing.T) {
 }
 
 func TestOnlyATasksOwnEndMaySpendAnAttempt(t *testing.T) {
-	const stopped = messages.TaskState_TASK_STATE_STOPPED
 	for state, allowed := range map[messages.TaskState]bool{failed: true, lost: false, stopped: false} {
 		l := newLeasedRun()
 		l.run.task.record.State = state

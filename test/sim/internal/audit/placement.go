@@ -101,10 +101,10 @@ func (a *Audit) checkPlacement(t *task) {
 // checkRoom checks a node's capacity twice, so that a victim and its successor are never counted together. The tasks
 // that may be running must fit, and so must those that are to stay.
 func (a *Audit) checkRoom(t *task) {
-	if t.node.changed == a.version {
+	if t.node.changed == a.version || !t.seated() {
 		return
 	}
-	there := a.tasksOn(t.node)
+	there := filter(a.tasksOn(t.node), (*task).seated)
 	sets := [][]*task{filter(there, (*task).staying)}
 	if t.released {
 		sets = append(sets, filter(there, func(other *task) bool { return other.released }))
@@ -216,7 +216,7 @@ func (a *Audit) checkRelease(t *task) {
 		a.Fail(Rules, "%s may start, although its service is loaded or stopped", t)
 	}
 	t.limit = s.spec.Concurrency
-	others := filter(a.tasksOf(s), func(other *task) bool { return other.released })
+	others := filter(a.tasksOf(s), func(other *task) bool { return other.released && other.seated() })
 	if t.limit > 0 && len(others) > int(t.limit) {
 		a.Fail(Concurrency, "%s has a concurrency of %d, and these may run: %v", s, t.limit, others)
 	}

@@ -72,6 +72,7 @@ func (a *Audit) Started(start Start) (ended func(result string, verdict messages
 	a.checkSecret(t, start.Secret)
 	a.checkNeighbours(r)
 	a.checkPeers(r)
+	a.checkSeats(t)
 	a.checkOverlap(r)
 	return func(result string, verdict messages.TaskState) {
 		r.result, r.condemned, r.ended = result, verdict == failed, a.Now()

@@ -3,6 +3,7 @@ package chaos
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -14,6 +15,8 @@ import (
 
 const (
 	maxPoolSize = 5
+	// shortTask is so short that a job's next tasks are queued on its nodes.
+	shortTask = 20 * time.Millisecond
 	// One release crashes as it starts, and the other after some seconds.
 	badRelease, lateRelease = "bad", "late"
 	// The cron schedule has only these ticks, so that a cluster can come to rest.
@@ -180,7 +183,10 @@ func (c *cluster) drawUpdate(spec *messages.ServiceSpec) {
 }
 
 func (c *cluster) drawJob(spec *messages.ServiceSpec) {
-	takes := oneOf(c, 20*time.Millisecond, 500*time.Millisecond, 2*time.Second, 6*time.Second)
+	takes := oneOf(c, shortTask, 500*time.Millisecond, 2*time.Second, 6*time.Second)
+	if c.uses("short") {
+		takes = shortTask
+	}
 	spec.Template.Shell += fmt.Sprint(" takes=", takes)
 	spec.Restart.MaxAttempts = proto.Uint32(oneOf[uint32](c, 1, 2, 3))
 	if c.uses("failures") {
@@ -205,11 +211,14 @@ func (c *cluster) drawSize(declared *messages.ServiceDeclaration) {
 	count := oneOf(c, 0, 1, 1, 2, 2, 3, 3, 5)
 	if spec.IsJob() && !spec.Gang {
 		count, spec.Concurrency = oneOf(c, 1, 3, 5, 8), oneOf[uint32](c, 0, 1, 2, 4)
+		if strings.Contains(spec.Template.Shell, fmt.Sprint("takes=", shortTask)) && c.oneIn(2) {
+			count = oneOf(c, 20, 40)
+		}
 	}
 	switch {
 	case spec.Itemised:
 		declared.Items = nil
-		for _, item := range c.random.Perm(10)[:max(count, 1)] {
+		for _, item := range c.random.Perm(max(count, 10))[:max(count, 1)] {
 			declared.Items = append(declared.Items, fmt.Sprint("item-", item))
 		}
 	case !spec.IsGlobal():
