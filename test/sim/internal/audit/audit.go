@@ -29,6 +29,7 @@ const (
 	Bounds       Check = "7 bounds"
 	Access       Check = "8 access"
 	Files        Check = "9 files"
+	Output       Check = "9 output"
 	Data         Check = "10 data"
 	Restores     Check = "restores"
 	Rules        Check = "placement rules"
@@ -91,6 +92,7 @@ type Audit struct {
 
 	running  []*run
 	machines map[string]*machine
+	damages  []damage
 	// These are keyed by machine. copies holds the periods in which a copy of the machine's agent ran.
 	shuttingDown map[string]bool
 	copies       map[string][]*trouble

@@ -23,6 +23,6 @@
 //   - placement.go, slots.go, stops.go, rollouts.go, nodes.go, cron.go, volumes.go, published.go and secrets.go check
 //     the decisions that are stored.
 //   - runs.go, overlap.go, health.go and data.go check the processes that really run.
-//   - clients.go checks the answers to clients.
+//   - clients.go checks the answers to clients, and output.go what is printed of a job's output.
 //   - settled.go says whether the cluster has finished its work.
 package audit

@@ -167,6 +167,8 @@ type task struct {
 	runs     []*run
 	// outputs is the tree that its node has stored for it, if any.
 	outputs []byte
+	// wrote is all its output so far.
+	wrote Text
 }
 
 func (t *task) String() string {

@@ -67,6 +67,7 @@ type cluster struct {
 	election        election
 	injector        injector
 	workload        workload
+	followers       []*follower
 	checkpointBytes int
 	// restores is set for a run that ends by going back to the backup.
 	restores bool
@@ -99,10 +100,10 @@ func Run(seed uint64, detail Detail) Result {
 	}
 	c.audit = audit.New(config)
 
-	phases := []func(){c.bootstrap, c.injectFaults, c.heal, c.converge, c.checkRelease}
+	phases := []func(){c.bootstrap, c.injectFaults, c.stopReading, c.heal, c.converge, c.finishReading, c.checkRelease}
 	c.restores = c.oneIn(6)
 	if c.restores {
-		phases = []func(){c.bootstrap, c.planBackup, c.injectFaults, c.heal, c.restore, c.recoverFromRestore}
+		phases = []func(){c.bootstrap, c.planBackup, c.injectFaults, c.stopReading, c.heal, c.restore, c.recoverFromRestore}
 	}
 	for _, phase := range phases {
 		if c.audit.Violation == nil {

@@ -47,6 +47,7 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 		"tasks of an earlier revision created",
 		"starts on data", "starts on data after a restore", "runs after a restore",
 		"successes with outputs", "transfers that failed",
+		"slots delivered", "readers killed", "tasks streamed", "pieces taken back", "output missing",
 	} {
 		if summary.Seen[situation] == 0 {
 			t.Errorf("no seed met the situation %q", situation)

@@ -26,6 +26,7 @@
 //
 //   - chaos.go and phases.go: the phases. wakeups.go and restore.go have the longer ones.
 //   - workload.go, specs.go, volumes.go and client.go: what the users ask for, and how they retry.
+//   - readers.go: the users who follow the output of jobs, with the product's own package delivery.
 //   - injector.go: when faults happen. faults.go lists the kinds, and nodes.go and copies.go have more of their code.
 //   - machine.go and process.go: a machine, and the server or agent process on it.
 //   - network.go, store.go, election.go and planning.go: the simulated parts and their delays.

@@ -14,6 +14,7 @@ import (
 
 const (
 	actorPanic = "actor panic"
+	nodeReboot = "node reboot"
 	crashAll   = "crash of all servers"
 	// flap is a partition that ends just as the leader gives up on a node.
 	flap = "flapping node"
@@ -32,7 +33,7 @@ var faults = []fault{
 	{"server crash", anyServer, (*machine).kill},
 	{crashAll, anyServer, everyServer((*machine).kill)},
 	{"agent crash", anyNode, (*machine).kill},
-	{"node reboot", anyNode, (*machine).reboot},
+	{nodeReboot, anyNode, (*machine).reboot},
 	{"orderly reboot", anyNode, (*machine).rebootInOrder},
 	{"reboot with the agent down", anyNode, (*machine).rebootWithoutAgent},
 	{"copied agent", anyNode, (*machine).copyAgent},

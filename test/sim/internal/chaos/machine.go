@@ -112,6 +112,10 @@ func (c *cluster) addNode() {
 	if c.workload.containers {
 		m.node.drivers = append(m.node.drivers, fakedriver.New(m, witness))
 	}
+	if c.workload.output {
+		writing := &fakedriver.Writing{Wrote: c.audit.Wrote, Await: c.world.Await}
+		m.node.eachDriver(func(d *fakedriver.Driver) { d.Writing = writing })
+	}
 	c.send("admit "+m.name, &plumbing.AdmitNodeRequest{Name: m.name, Key: m.name}, func(reply message) {
 		if admitted, ok := reply.(*plumbing.AdmitNodeResponse); ok {
 			m.peer = link.Peer{Role: messages.Role_ROLE_AGENT, Key: m.name, Node: admitted.Node}

@@ -33,6 +33,7 @@ func (c *cluster) bootstrap() {
 	c.election.hold(c)
 	c.registerServers()
 	c.workload.containers = c.oneIn(4) || c.restores && c.oneIn(2)
+	c.workload.output = c.result.Seed%3 == 1 && !c.workload.containers
 	for range 2 + c.random.IntN(3) {
 		c.addNode()
 	}

@@ -20,6 +20,8 @@ type workload struct {
 	nodesAsked int
 	// containers is set if the nodes have a second driver, for services with volumes.
 	containers bool
+	// output is set if the tasks of jobs write, and users follow them.
+	output bool
 }
 
 func nodeName(index int) string { return fmt.Sprint("n", index+1) }
@@ -33,6 +35,7 @@ func (c *cluster) drawWorkload() {
 	c.await("declare the pools", pools)
 	for _, name := range names {
 		c.workload.files[name] = c.drawService(name)
+		c.favourStreaming(c.workload.files[name].Spec)
 	}
 }
 
@@ -41,6 +44,9 @@ func (c *cluster) startClients() {
 	c.apply(names[:2+c.random.IntN(len(names)-1)]...)
 	c.every(oneOf(c, 2*time.Second, 4*time.Second, 8*time.Second), c.change)
 	c.every(4*time.Second, c.read)
+	if c.workload.output {
+		c.followJobs()
+	}
 	if c.workload.containers {
 		c.forgetVolumes()
 	}

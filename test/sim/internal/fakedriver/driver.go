@@ -42,12 +42,15 @@ type Driver struct {
 	Broken bool
 	// Name distinguishes this driver's instances from those of the driver of a copied data directory.
 	Name string
+	// Writing is nil if tasks write nothing.
+	Writing *Writing
 
 	clock   Clock
 	witness Witness
 	boots   int
 	held    map[uint64]*process
 	outputs map[uint64]*messages.TaskRef
+	kept    keptOutput
 	// lease is when the node's lease ends.
 	lease time.Time
 }
@@ -60,11 +63,15 @@ type process struct {
 	stop    *driver.Stop
 	expiry  *driver.Stop
 	lingers time.Duration
+	output  *writer
 }
 
 // New returns the driver of one node.
 func New(clock Clock, witness Witness) *Driver {
-	return &Driver{clock: clock, witness: witness, held: map[uint64]*process{}, outputs: map[uint64]*messages.TaskRef{}}
+	return &Driver{
+		clock: clock, witness: witness, held: map[uint64]*process{}, outputs: map[uint64]*messages.TaskRef{},
+		kept: keptOutput{chunks: map[uint64][]*messages.OutputChunk{}},
+	}
 }
 
 // Held counts the tasks that have not been forgotten.
@@ -140,6 +147,7 @@ func (d *Driver) start(p *process, launch driver.Launch) {
 		Task: launch.Task, State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: d.clock.Now().UnixNano(),
 	}
 	p.cancel = func() {}
+	p.output = d.beginOutput(launch)
 
 	if d.Broken {
 		p.cancel = d.clock.AfterFunc(time.Millisecond, func() { d.exit(p, 1) })
@@ -165,6 +173,7 @@ func (d *Driver) exit(p *process, code int32) {
 	p.status = &messages.TaskStatus{
 		Task: p.status.Task, State: messages.TaskState_TASK_STATE_SUCCEEDED,
 		StartedAt: p.status.StartedAt, EndedAt: d.clock.Now().UnixNano(), ExitCode: proto.Int32(code),
+		Result: p.output.end(),
 	}
 	result := "ok"
 	switch {

@@ -20,6 +20,7 @@ type Runner interface {
 	driver.Driver
 	driver.Execer
 	driver.Leaser
+	driver.OutputKeeper
 }
 
 // Images makes a driver wait for the volume of an image, as the driver of containers does. It forgets everything when
