@@ -258,7 +258,7 @@ func (d *Delivery) finishGroup(result *messages.SlotResult, gone error) {
 		}
 		d.endGroup()
 	}
-	if result.Attempt > 0 {
+	if result.Attempt > 1 {
 		d.outcome.Retried++
 	}
 	d.settle(result, gone)

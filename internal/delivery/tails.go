@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -128,8 +129,11 @@ func (d *Delivery) receiveTail(t *tail, askNext func(*messages.ReadOutputRespons
 
 	var tasks []*task
 	chunks := slices.DeleteFunc(reply.Chunks, func(chunk *messages.OutputChunk) bool {
-		known := len(chunk.Data) > 0 || chunk.End && d.position.Tasks[chunk.Task] != nil
-		if known && chunk.Iteration == d.Iteration && d.selected(chunk.Slot) {
+		switch {
+		case chunk.Iteration != d.Iteration || !d.selected(chunk.Slot):
+		case chunk.Stream == messages.LogStream_LOG_STREAM_NOTICE:
+			d.notify(fmt.Sprintf("slot %d: %s", chunk.Slot, chunk.Data))
+		case len(chunk.Data) > 0 || chunk.End && d.position.Tasks[chunk.Task] != nil:
 			tasks = append(tasks, d.taskOf(chunk.Task, chunk.Slot, t.node))
 			return false
 		}
@@ -160,7 +164,7 @@ func (d *Delivery) drainTails(p page, results []*messages.SlotResult) error {
 	everyNode := p.GetEnded() && !p.GetMore() || p.phase != Following && !p.GetMore()
 	awaited := map[uint64][]*messages.SlotResult{}
 	for _, result := range results {
-		everyNode = everyNode || result.Attempt > 0 && !p.More
+		everyNode = everyNode || result.Attempt > 1 && !p.More
 		if !d.hasAll(result) {
 			awaited[result.Node] = append(awaited[result.Node], result)
 		}
