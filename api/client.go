@@ -129,7 +129,8 @@ type replacedRequest struct {
 func (r replacedRequest) Any() any { return r.message }
 
 // Logs streams the output of a service's tasks. It returns once a server has found the service, and
-// the caller must close the stream. A stream that breaks ends with Unavailable, and is not reopened.
+// the caller must close the stream. Until the first Receive, its Msg has the slot of the request's item.
+// A stream that breaks ends with Unavailable, and is not reopened.
 func (c *Client) Logs(
 	ctx context.Context, request *messages.LogsRequest,
 ) (*connect.ServerStreamForClient[messages.LogsResponse], error) {

@@ -31,6 +31,7 @@ type logsCall struct {
 	gateway Gateway
 	query   *messages.LogQuery
 	send    func(*messages.LogsResponse) error
+	ofJob   bool
 	// filter is nil unless the request names a last iteration.
 	filter  *iterationFilter
 	readers sync.WaitGroup
@@ -43,21 +44,31 @@ type logsCall struct {
 func StreamLogs(
 	ctx context.Context, gateway Gateway, request *messages.LogsRequest, send func(*messages.LogsResponse) error,
 ) error {
-	query, err := logQuery(ctx, gateway, request)
+	service, err := serviceToRead(ctx, gateway, request)
 	if err != nil {
 		return err
 	}
-	located, err := guard.Call[*plumbing.LocateLogsResponse](ctx, gateway,
-		&plumbing.LocateLogsRequest{Service: query.Service, Slots: query.Slots, UntilEnded: request.UntilEnded})
+	// Sub saturates, where UnixNano would wrap around.
+	since := max(request.Since.AsTime().Sub(time.Unix(0, 0)), 0)
+	query := &messages.LogQuery{
+		Service: service.Id, Slots: request.Slots, Tasks: request.Tasks, Tail: request.Tail, Since: int64(since),
+	}
+	located, err := guard.Call[*plumbing.LocateLogsResponse](ctx, gateway, &plumbing.LocateLogsRequest{
+		Service: query.Service, Slots: query.Slots, Item: request.Item, UntilEnded: request.UntilEnded,
+	})
 	if err != nil {
 		return err
+	}
+	if located.Slot != nil {
+		query.Slots = []uint64{*located.Slot}
 	}
 	// This tells the client that its request is accepted, though there may be no output for a long time.
-	if err := send(&messages.LogsResponse{}); err != nil {
+	if err := send(&messages.LogsResponse{Slot: located.Slot}); err != nil {
 		return err
 	}
 
 	l := &logsCall{gateway: gateway, query: query, send: send}
+	l.ofJob = (&messages.ServiceSpec{Mode: service.Mode}).IsJob()
 	if request.LastIteration != nil {
 		l.filter = &iterationFilter{gateway: gateway, service: query.Service, iteration: *request.LastIteration}
 	}
@@ -71,7 +82,13 @@ func StreamLogs(
 	return l.merge(reading, located.Nodes)
 }
 
-func logQuery(ctx context.Context, gateway Gateway, request *messages.LogsRequest) (*messages.LogQuery, error) {
+// serviceToRead checks a request, and returns the service that it names.
+func serviceToRead(
+	ctx context.Context, gateway Gateway, request *messages.LogsRequest,
+) (*messages.ServiceStatus, error) {
+	if request.Item != "" && len(request.Slots) > 0 {
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "item: cannot go with slots")
+	}
 	if err := validate.Name(request.Name); err != nil {
 		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "name: %v", err)
 	}
@@ -91,12 +108,12 @@ func logQuery(ctx context.Context, gateway Gateway, request *messages.LogsReques
 		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND,
 			"there is no service or job named %q", request.Name)
 	}
-	// Sub saturates, where UnixNano would wrap around.
-	since := max(request.Since.AsTime().Sub(time.Unix(0, 0)), 0)
-	return &messages.LogQuery{
-		Service: listed.Services[0].Id, Slots: request.Slots, Tasks: request.Tasks, Tail: request.Tail,
-		Since: int64(since),
-	}, nil
+	service := listed.Services[0]
+	if willRunAgain := service.NextRun != nil; service.Expired && (!request.Follow || !willRunAgain) {
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND,
+			"the output of %s has expired: `keep` in its job file says for how long that is kept", service.Name)
+	}
+	return service, nil
 }
 
 // merge sends what the nodes have now. It keeps each node's order, and goes by time among them.
@@ -114,7 +131,7 @@ func (l *logsCall) merge(ctx context.Context, nodes map[uint64]string) error {
 		sources = append(sources, source)
 		l.readers.Go(func() {
 			defer close(source.batches)
-			newNodeReader(l.gateway, id, name, l.query, source.batches).run(ctx, notFollowing)
+			l.newNodeReader(id, name, l.query, source.batches).run(ctx, notFollowing)
 		})
 	}
 
@@ -179,7 +196,7 @@ func (l *logsCall) readAll(
 		for id, name := range nodes {
 			if !known[id] {
 				known[id] = true
-				reader := newNodeReader(l.gateway, id, name, query, batches)
+				reader := l.newNodeReader(id, name, query, batches)
 				readers.Go(func() { reader.run(ctx, following) })
 			}
 		}

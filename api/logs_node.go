@@ -34,6 +34,8 @@ type nodeReader struct {
 	name     string
 	position logPosition
 	batches  chan<- []*messages.LogLine
+	// ofJob is set if the output is a job's, which is kept whole.
+	ofJob bool
 
 	retries retries
 }
@@ -46,11 +48,11 @@ type retries struct {
 	reported   bool
 }
 
-func newNodeReader(
-	gateway Gateway, id uint64, name string, query *messages.LogQuery, batches chan<- []*messages.LogLine,
+func (l *logsCall) newNodeReader(
+	id uint64, name string, query *messages.LogQuery, batches chan<- []*messages.LogLine,
 ) *nodeReader {
 	position := logPosition{original: query, bookmark: logstream.NewBookmark()}
-	return &nodeReader{gateway: gateway, id: id, name: name, position: position, batches: batches}
+	return &nodeReader{gateway: l.gateway, id: id, name: name, position: position, batches: batches, ofJob: l.ofJob}
 }
 
 // run follows the node for as long as the following context lasts, and then reads what is left.
@@ -67,13 +69,16 @@ func (r *nodeReader) run(ctx, following context.Context) {
 		expired := opened && notFound(err)
 		switch {
 		case !expired && !failureOf(err).Retryable(), r.retries.final >= maxFinalTries:
-			r.notice(ctx, "output from node %s is missing: %v", r.name, err)
+			missing := logstream.NewNotice(time.Now(), fmt.Sprintf("output from node %s is missing: %v", r.name, err))
+			missing.Lost = r.ofJob
+			r.send(ctx, missing)
 			return
 		case r.retries.since.IsZero():
 			r.retries.since = time.Now()
 		case follow && !opened && !r.retries.reported && time.Since(r.retries.since) >= noticeDelay:
 			r.retries.reported = true
-			r.notice(ctx, "cannot read output from node %s, %s: %v", r.name, logstream.StillTrying, err)
+			text := fmt.Sprintf("cannot read output from node %s, %s: %v", r.name, logstream.StillTrying, err)
+			r.send(ctx, logstream.NewNotice(time.Now(), text))
 		}
 		if !retry.Wait(ctx, nodeReaderBackoff, r.retries.all) {
 			return
@@ -148,10 +153,6 @@ func (r *nodeReader) deliver(ctx context.Context, lines []*messages.LogLine) err
 		r.send(ctx, lines...)
 	}
 	return ctx.Err()
-}
-
-func (r *nodeReader) notice(ctx context.Context, format string, args ...any) {
-	r.send(ctx, logstream.NewNotice(time.Now(), fmt.Sprintf(format, args...)))
 }
 
 func (r *nodeReader) send(ctx context.Context, lines ...*messages.LogLine) {

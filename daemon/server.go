@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/actors/agent"
 	"github.com/troupe/troupe/actors/link/tlslink"
 	"github.com/troupe/troupe/daemon/internal/blobstore"
 	"github.com/troupe/troupe/daemon/internal/liveness"
@@ -48,6 +49,9 @@ type server struct {
 	// bucket is nil if the server keeps its blobs on its disk.
 	bucket *bucket.Location
 	blobs  *blobstore.Store
+
+	// archive is set if the server only reads what a local run has left, and has no agent to ask for output.
+	archive *agent.Archive
 
 	actors actorTree
 	// actorsReady is closed once the actors have a registry, or have failed to get one.

@@ -2,6 +2,8 @@ package gateway
 
 import (
 	"iter"
+	"maps"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -11,6 +13,17 @@ import (
 )
 
 func (g *gateway) locateLogs(c call, request *plumbing.LocateLogsRequest) {
+	var slotOfItem *uint64
+	if request.Item != "" {
+		slot, failure := findItem(g.Registry.Snapshot(), request.Service, request.Item)
+		if failure != nil {
+			c.answer(failure)
+			return
+		}
+		request = proto.CloneOf(request)
+		request.Slots = []uint64{slot}
+		slotOfItem = &slot
+	}
 	// A request that waits comes from a reader that has already begun, and its slots may have gone since.
 	if failure := checkSlots(g.Registry.Snapshot(), request); failure != nil && !request.Wait {
 		c.answer(failure)
@@ -34,12 +47,20 @@ func (g *gateway) locateLogs(c call, request *plumbing.LocateLogsRequest) {
 	}
 	g.await(c, maxWatch, hasNews, func() {
 		snapshot := g.Registry.Snapshot()
-		response := &plumbing.LocateLogsResponse{Nodes: make(map[uint64]string), Ended: ended(snapshot)}
-		for node := range nodesWithOutput(snapshot, request) {
-			response.Nodes[node] = nodeName(snapshot, node)
-		}
-		c.answer(response)
+		c.answer(&plumbing.LocateLogsResponse{
+			Nodes: maps.Collect(nodesWithOutput(snapshot, request)), Ended: ended(snapshot), Slot: slotOfItem,
+		})
 	})
+}
+
+// findItem returns the slot that has an item.
+func findItem(snapshot *registry.Snapshot, service uint64, item string) (uint64, *messages.Failure) {
+	slot, found := snapshot.SlotOfItem(service, item)
+	if !found {
+		return 0, messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND,
+			"%s has no item %.200q", snapshot.Service(service).GetName(), item)
+	}
+	return slot, nil
 }
 
 // checkSlots refuses a slot that the service does not have, unless a task of it is still kept.
@@ -57,28 +78,46 @@ func checkSlots(snapshot *registry.Snapshot, request *plumbing.LocateLogsRequest
 // maxLocatedSlots bounds the slots that are looked up at each change. For more, every node of the service is read.
 const maxLocatedSlots = 100
 
-// nodesWithOutput yields the nodes that have had the requested tasks, some of them more than once.
-func nodesWithOutput(snapshot *registry.Snapshot, request *plumbing.LocateLogsRequest) iter.Seq[uint64] {
-	return func(yield func(uint64) bool) {
-		if len(request.Slots) == 0 || len(request.Slots) > maxLocatedSlots {
-			for node := range snapshot.CountsByNode(request.Service) {
-				if !yield(node) {
-					return
-				}
-			}
-			return
+// nodesWithOutput yields the IDs and names of the nodes that may have had the requested tasks.
+func nodesWithOutput(snapshot *registry.Snapshot, request *plumbing.LocateLogsRequest) iter.Seq2[uint64, string] {
+	if len(request.Slots) == 0 || len(request.Slots) > maxLocatedSlots {
+		return snapshot.NodesOf(request.Service)
+	}
+	var wanted []uint64
+	for _, slot := range request.Slots {
+		nodes, complete := nodesOfSlot(snapshot, request.Service, slot)
+		if !complete {
+			return snapshot.NodesOf(request.Service)
 		}
-		for _, slot := range request.Slots {
-			for task := range snapshot.Tasks(request.Service, slot) {
-				if task.Slot != slot {
-					break
-				}
-				if task.Node != 0 && !yield(task.Node) {
-					return
-				}
+		wanted = append(wanted, nodes...)
+	}
+	return func(yield func(uint64, string) bool) {
+		for node, name := range snapshot.NodesOf(request.Service) {
+			if slices.Contains(wanted, node) && !yield(node, name) {
+				return
 			}
 		}
 	}
+}
+
+// nodesOfSlot returns the nodes of a slot's tasks, as far as their records and the slot's result tell. That is not
+// complete if the slot has had earlier tasks than those.
+func nodesOfSlot(snapshot *registry.Snapshot, service, slot uint64) (nodes []uint64, complete bool) {
+	for task := range snapshot.Tasks(service, slot) {
+		if task.Slot != slot {
+			break
+		}
+		if len(nodes) == 0 {
+			complete = task.Attempt <= 1 && task.Revision <= 1 && task.Iteration == 0
+		}
+		nodes = append(nodes, task.Node)
+	}
+	if len(nodes) > 0 {
+		return nodes, complete
+	}
+	result := snapshot.SlotResult(service, slot)
+	onlyOne := result.GetAttempt() <= 1 && snapshot.Service(service).GetIteration() == 0
+	return []uint64{result.GetNode()}, onlyOne
 }
 
 func (g *gateway) readLogs(c call, request *plumbing.ReadLogsRequest) {

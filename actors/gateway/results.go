@@ -70,9 +70,9 @@ func selectResults(
 	case request.Item == "":
 		return job, job.FinishedAfter(request.After), nil
 	}
-	slot, found := snapshot.SlotOfItem(job.Id, request.Item)
-	if !found {
-		return nil, nil, messages.Failf(notFound, "%s has no item %.200q", job.Name, request.Item)
+	slot, failure := findItem(snapshot, job.Id, request.Item)
+	if failure != nil {
+		return nil, nil, failure
 	}
 	var slots []uint64
 	if snapshot.SlotResult(job.Id, slot).GetSerial() > request.After {

@@ -338,7 +338,9 @@ type LocateLogsRequest struct {
 	// Has `ended` set for a job that has ended or a service that is stopped, and not only for one that is gone.
 	UntilEnded bool `protobuf:"varint,4,opt,name=until_ended,json=untilEnded,proto3" json:"until_ended,omitempty"`
 	// If any are given, only the nodes that have had a task of these slots.
-	Slots         []uint64 `protobuf:"varint,5,rep,packed,name=slots,proto3" json:"slots,omitempty"`
+	Slots []uint64 `protobuf:"varint,5,rep,packed,name=slots,proto3" json:"slots,omitempty"`
+	// If given, in place of `slots`: the slot that has this item.
+	Item          string `protobuf:"bytes,6,opt,name=item,proto3" json:"item,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -408,13 +410,22 @@ func (x *LocateLogsRequest) GetSlots() []uint64 {
 	return nil
 }
 
+func (x *LocateLogsRequest) GetItem() string {
+	if x != nil {
+		return x.Item
+	}
+	return ""
+}
+
 // LocateLogsResponse answers a LocateLogsRequest.
 type LocateLogsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Names by ID.
 	Nodes map[uint64]string `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// No more output is to come.
-	Ended         bool `protobuf:"varint,2,opt,name=ended,proto3" json:"ended,omitempty"`
+	Ended bool `protobuf:"varint,2,opt,name=ended,proto3" json:"ended,omitempty"`
+	// That of the request's item, if it has one.
+	Slot          *uint64 `protobuf:"varint,3,opt,name=slot,proto3,oneof" json:"slot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -461,6 +472,13 @@ func (x *LocateLogsResponse) GetEnded() bool {
 		return x.Ended
 	}
 	return false
+}
+
+func (x *LocateLogsResponse) GetSlot() uint64 {
+	if x != nil && x.Slot != nil {
+		return *x.Slot
+	}
+	return 0
 }
 
 // ReadLogsRequest passes a request to a node. It is answered with a LogReply, which for a control
@@ -818,21 +836,24 @@ const file_troupe_plumbing_v1_gateway_proto_rawDesc = "" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x14\n" +
 	"\x05retry\x18\x02 \x01(\bR\x05retry\x12,\n" +
 	"\arefusal\x18\x03 \x01(\v2\x12.troupe.v1.FailureR\arefusal\"\x10\n" +
-	"\x0eRefuseResponse\"\x8e\x01\n" +
+	"\x0eRefuseResponse\"\xa2\x01\n" +
 	"\x11LocateLogsRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\x12\x14\n" +
 	"\x05known\x18\x03 \x03(\x04R\x05known\x12\x1f\n" +
 	"\vuntil_ended\x18\x04 \x01(\bR\n" +
 	"untilEnded\x12\x14\n" +
-	"\x05slots\x18\x05 \x03(\x04R\x05slots\"\xad\x01\n" +
+	"\x05slots\x18\x05 \x03(\x04R\x05slots\x12\x12\n" +
+	"\x04item\x18\x06 \x01(\tR\x04item\"\xcf\x01\n" +
 	"\x12LocateLogsResponse\x12G\n" +
 	"\x05nodes\x18\x01 \x03(\v21.troupe.plumbing.v1.LocateLogsResponse.NodesEntryR\x05nodes\x12\x14\n" +
-	"\x05ended\x18\x02 \x01(\bR\x05ended\x1a8\n" +
+	"\x05ended\x18\x02 \x01(\bR\x05ended\x12\x17\n" +
+	"\x04slot\x18\x03 \x01(\x04H\x00R\x04slot\x88\x01\x01\x1a8\n" +
 	"\n" +
 	"NodesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"_\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
+	"\x05_slot\"_\n" +
 	"\x0fReadLogsRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x128\n" +
 	"\arequest\x18\x02 \x01(\v2\x1e.troupe.plumbing.v1.LogRequestR\arequest\"8\n" +
@@ -909,6 +930,7 @@ func file_troupe_plumbing_v1_gateway_proto_init() {
 	}
 	file_troupe_plumbing_v1_link_proto_init()
 	file_troupe_plumbing_v1_objects_proto_init()
+	file_troupe_plumbing_v1_gateway_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

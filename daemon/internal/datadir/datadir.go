@@ -28,6 +28,12 @@ const (
 	lockTimeout = 500 * time.Millisecond
 )
 
+// These are wrapped by the errors of Open.
+var (
+	ErrInUse   = errors.New("in use by another troupe")
+	ErrForeign = errors.New("not a Troupe data directory")
+)
+
 // Dir is a data directory.
 type Dir struct {
 	path string
@@ -118,8 +124,7 @@ func (d *Dir) inspect() (bool, error) {
 	found, err := strconv.Atoi(number)
 	switch {
 	case !ours || err != nil || found < 1:
-		return false, fmt.Errorf("%s is not empty and is not a Troupe data directory: "+
-			"give --data-dir a new or empty one", d.path)
+		return false, fmt.Errorf("%s is not empty and is %w: give --data-dir a new or empty one", d.path, ErrForeign)
 	case found > version:
 		return false, fmt.Errorf("the data directory %s has format %d, which is newer than this troupe reads (%d): "+
 			"upgrade troupe", d.path, found, version)
@@ -142,8 +147,7 @@ func (d *Dir) acquire() error {
 	_, err := lock.TryLockContext(ctx, 20*time.Millisecond)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("the data directory %s is in use by another troupe: "+
-			"stop that one, or give --data-dir another", d.path)
+		return fmt.Errorf("the data directory %s is %w: stop that one, or give --data-dir another", d.path, ErrInUse)
 	case err != nil:
 		return fmt.Errorf("lock the data directory: %w", err)
 	}

@@ -34,6 +34,7 @@ type app struct {
 	dialledDev bool
 
 	configFile    string
+	dataDir       string
 	namespace     string
 	allNamespaces bool
 	json          bool

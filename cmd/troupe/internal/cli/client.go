@@ -30,11 +30,11 @@ func (a *app) withClient(
 ) *cobra.Command {
 	a.configFlag(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
-		client, err := a.dial(retryTime)
+		client, closeClient, err := a.connect(command)
 		if err != nil {
 			return err
 		}
-		defer client.Close()
+		defer closeClient()
 		ctx, cancel := a.withTimeout(command.Context())
 		defer cancel()
 		args, err = a.trimUnitSuffixes(ctx, client, command, args)
@@ -44,6 +44,15 @@ func (a *app) withClient(
 		return body(ctx, client, args)
 	}
 	return command
+}
+
+// connect returns the client of a command, and a function that frees it.
+func (a *app) connect(command *cobra.Command) (*api.Client, func(), error) {
+	if a.dataDir != "" {
+		return a.openDataDir(command)
+	}
+	client, err := a.dial(retryTime)
+	return client, func() { client.Close() }, err
 }
 
 // dial returns a client of the cluster that the flags or the environment name.

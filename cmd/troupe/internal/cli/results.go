@@ -42,6 +42,7 @@ The exit status is 0 only if every slot has succeeded, and all its results are t
 	}
 	a.namespaceFlag(command)
 	a.timeoutFlag(command)
+	a.dataDirFlag(command)
 	return a.withClient(command, func(ctx context.Context, client *api.Client, args []string) error {
 		status, err := a.findService(ctx, client, args[0])
 		if err != nil {

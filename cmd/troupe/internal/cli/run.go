@@ -29,6 +29,7 @@ type runFlags struct {
 	// job describes the job that runs a command.
 	job                       commandJob
 	format                    formatFlags
+	input                     runInput
 	local, quiet, rerunFailed bool
 }
 
@@ -39,16 +40,21 @@ func (a *app) runCommand() *cobra.Command {
 		Short: "Run job files or a command, showing progress and output until the jobs end.",
 		Long: `Run job files or a command, showing progress and output until the jobs end. The exit status is 0 if
 all of them succeed. CMD runs without a shell; {} or ${TROUPE_ITEM} in it is the item.
+A command that runs once gets this one's standard input if that is a pipe or a file, or with -t its terminal.
 
 With --local the run brings its own cluster of one machine, and Ctrl-C stops the tasks. Without it,
 Ctrl-C detaches and they carry on.`,
 		Example: `  troupe run --local examples/pipeline.yaml
   troupe run --local --each files.txt --concurrency 8 -- gzip -k {}
+  troupe run -t --gpus 1 -- bash
   troupe run --local --data-dir state --rerun-failed render.yaml`,
 		Args: run.check,
 		RunE: func(command *cobra.Command, args []string) error {
 			work, err := a.readRunArguments(command, run, args)
 			if err != nil {
+				return err
+			}
+			if err := a.planInput(command, run, args, work); err != nil {
 				return err
 			}
 			if err := a.prepareFiles(&work, run.job.files.results, run.local, run.daemon.DataDir); err != nil {
@@ -62,6 +68,7 @@ Ctrl-C detaches and they carry on.`,
 	run.job.addFlags(flags)
 	flags.BoolVarP(&run.quiet, "quiet", "q", false, "show neither progress nor output, only what failed")
 	run.format.addFlags(flags)
+	run.input.addFlags(flags)
 	flags.BoolVar(&run.rerunFailed, "rerun-failed", false,
 		"give slots that failed in an earlier run their attempts again")
 	run.daemon.addNodeFlags(flags, "keep the state of a local run here, so that running it again resumes", hclog.Error)
@@ -202,6 +209,9 @@ func (a *app) applyAndFollow(
 	var reply *messages.ApplyResponse
 	err := a.sendFiles(ctx, client, work, !flags.quiet)
 	if err == nil {
+		err = flags.input.markAsNew(ctx, client)
+	}
+	if err == nil {
 		reply, err = work.apply(applying, client)
 	}
 	if err == nil && flags.rerunFailed {
@@ -217,7 +227,9 @@ func (a *app) applyAndFollow(
 	}
 
 	run.Client = client
-	err = followAndFetch(ctx, client, run, reply.Changes, flags.job.files.results)
+	err = a.withInput(ctx, client, &flags.input, run, reply.Changes, func() error {
+		return followAndFetch(ctx, client, run, reply.Changes, flags.job.files.results)
+	})
 	writeErr := a.Out.Failure()
 	switch {
 	case writeErr == nil:

@@ -44,7 +44,8 @@ func (r *runInput) addFlags(flags *pflag.FlagSet) {
 }
 
 // planInput gives the work's template an attachment, if its task is to have this terminal or a piped input.
-func (a *app) planInput(command *cobra.Command, r *runInput, flags *runFlags, args []string, work submission) error {
+func (a *app) planInput(command *cobra.Command, flags *runFlags, args []string, work submission) error {
+	r := &flags.input
 	changed := command.Flags().Changed
 	isCommand := command.ArgsLenAtDash() == 0
 	if r.terminal {

@@ -25,6 +25,7 @@ for each change. It goes on until Ctrl-C, or until NAME is removed.`,
 	}
 	watch := command.Flags().BoolP("watch", "w", false, "keep showing them as they change")
 	a.listingFlags(command)
+	a.dataDirFlag(command)
 	return a.withClient(command, func(ctx context.Context, client *api.Client, args []string) error {
 		if len(args) == 0 {
 			return a.listServices(ctx, client, *watch)
@@ -106,6 +107,7 @@ func (a *app) tasksCommand() *cobra.Command {
 	}
 	failed := command.Flags().Bool("failed", false, "list only the last task of each slot that has failed for good")
 	a.listingFlags(command)
+	a.dataDirFlag(command)
 	return a.withClient(command, func(ctx context.Context, client *api.Client, args []string) error {
 		tasks, err := query.Tasks(ctx, client, &messages.ListTasksRequest{
 			Namespace: a.namespace, AllNamespaces: a.allNamespaces, Name: first(args), FailedSlots: *failed,

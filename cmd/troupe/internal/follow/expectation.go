@@ -67,8 +67,8 @@ func (e *expectation) withoutReplaced(statuses []*messages.ServiceStatus) []*mes
 	return kept
 }
 
-// runsOnce reports whether a status is that of a job without a schedule, whose iteration only a user changes.
-func runsOnce(s *messages.ServiceStatus) bool {
+// RunsOnce reports whether a status is that of a job without a schedule, whose iteration only a user changes.
+func RunsOnce(s *messages.ServiceStatus) bool {
 	return view.IsJob(s) && s.NextRun == nil && s.LastRun == messages.ServiceState_SERVICE_STATE_UNSPECIFIED
 }
 
@@ -76,7 +76,7 @@ func runsOnce(s *messages.ServiceStatus) bool {
 func describeReplacement(initial, now *messages.ServiceStatus) string {
 	global := (&messages.ServiceSpec{Mode: now.Mode}).IsGlobal()
 	switch {
-	case !runsOnce(initial):
+	case !RunsOnce(initial):
 	case now.Iteration != initial.Iteration && now.Revision != initial.Revision:
 		return "was changed and begun again before it was seen to end; it was last applied by " +
 			cmp.Or(now.AppliedBy, "the API")

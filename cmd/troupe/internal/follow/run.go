@@ -169,7 +169,7 @@ func (r *Run) startOutputs(ctx context.Context, changes []*messages.Change) {
 	var streamed []*messages.ServiceStatus
 	// Every position is checked against standard output before anything is written to that.
 	for _, status := range r.initial {
-		if runsOnce(status) && !actors[status.Id] {
+		if RunsOnce(status) && !actors[status.Id] {
 			r.jobs[status.Id] = r.newJobOutput(ctx, status, created[status.Id])
 		} else {
 			streamed = append(streamed, status)
@@ -188,7 +188,7 @@ func (r *Run) startOutputs(ctx context.Context, changes []*messages.Change) {
 // actorJobs returns the IDs of the jobs of actors, which have no output to answer for.
 func (r *Run) actorJobs(ctx context.Context) map[uint64]bool {
 	actors := map[uint64]bool{}
-	jobs := filter(r.initial, runsOnce)
+	jobs := filter(r.initial, RunsOnce)
 	if r.Local != nil || len(jobs) == 0 {
 		return actors
 	}
@@ -218,7 +218,7 @@ func (r *Run) logsRequest(s *messages.ServiceStatus) *messages.LogsRequest {
 		request.Since = timestamppb.New(since)
 	}
 	// Nobody else writes to a local cluster.
-	if runsOnce(s) && r.Local == nil {
+	if RunsOnce(s) && r.Local == nil {
 		request.LastIteration = new(r.expected.initial[s.Id].Iteration)
 	}
 	return request

@@ -2,11 +2,14 @@ package query
 
 import (
 	"context"
+	"errors"
+	"math"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/internal/logstream"
 	"github.com/troupe/troupe/messages"
 )
@@ -77,4 +80,37 @@ func (r *LogReader) stream(
 		}
 	}
 	return true, stream.Err()
+}
+
+// SlotOfItem returns the slot of a service that has an item, which is given in its stored form.
+func SlotOfItem(ctx context.Context, client *api.Client, service *messages.ServiceStatus, item string) (uint64, error) {
+	first, err := acceptLogs(ctx, client, service, &messages.LogsRequest{Item: item})
+	if err == nil && first.Slot == nil {
+		return 0, errors.New("the server is too old to find a slot by its item: upgrade it, or give --slot")
+	}
+	return first.GetSlot(), err
+}
+
+// CheckSlots fails if a service lacks any of the slots.
+func CheckSlots(ctx context.Context, client *api.Client, service *messages.ServiceStatus, slots []uint64) error {
+	_, err := acceptLogs(ctx, client, service, &messages.LogsRequest{Slots: slots})
+	return err
+}
+
+// acceptLogs returns the response with which a server accepts a request for logs, and reads no further.
+func acceptLogs(
+	ctx context.Context, client *api.Client, service *messages.ServiceStatus, request *messages.LogsRequest,
+) (*messages.LogsResponse, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	request.Namespace, request.Name, request.Id = service.Namespace, service.Name, service.Id
+	// No line is as late as that, so the nodes have nothing to read.
+	request.Since = timestamppb.New(time.Unix(0, math.MaxInt64))
+	stream, err := client.Logs(ctx, request)
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	defer stream.Close()
+	defer cancel()
+	return stream.Msg(), nil
 }
