@@ -1701,7 +1701,9 @@ type ServiceStatus struct {
 	// Those of the failed slots that did not run, because a slot that they need has failed.
 	Blocked uint64 `protobuf:"varint,44,opt,name=blocked,proto3" json:"blocked,omitempty"`
 	// The job's output and results have expired.
-	Expired       bool `protobuf:"varint,45,opt,name=expired,proto3" json:"expired,omitempty"`
+	Expired bool `protobuf:"varint,45,opt,name=expired,proto3" json:"expired,omitempty"`
+	// The upstream job that has reached its max_failures, if all the slots that are left need items that it did not run.
+	AbandonedBy   string `protobuf:"bytes,46,opt,name=abandoned_by,json=abandonedBy,proto3" json:"abandoned_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1993,6 +1995,13 @@ func (x *ServiceStatus) GetExpired() bool {
 		return x.Expired
 	}
 	return false
+}
+
+func (x *ServiceStatus) GetAbandonedBy() string {
+	if x != nil {
+		return x.AbandonedBy
+	}
+	return ""
 }
 
 // Wait is one reason why slots have no running task.
@@ -3849,7 +3858,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x14ListServicesResponse\x124\n" +
 	"\bservices\x18\x01 \x03(\v2\x18.troupe.v1.ServiceStatusR\bservices\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xc2\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xe5\n" +
 	"\n" +
 	"\rServiceStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
@@ -3892,7 +3901,8 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x0elimit_problems\x18* \x03(\tR\rlimitProblems\x12#\n" +
 	"\ritems_removed\x18+ \x01(\x04R\fitemsRemoved\x12\x18\n" +
 	"\ablocked\x18, \x01(\x04R\ablocked\x12\x18\n" +
-	"\aexpired\x18- \x01(\bR\aexpired\"i\n" +
+	"\aexpired\x18- \x01(\bR\aexpired\x12!\n" +
+	"\fabandoned_by\x18. \x01(\tR\vabandonedBy\"i\n" +
 	"\x04Wait\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +

@@ -146,7 +146,7 @@ func statusOf(
 		AppliedBy: service.AppliedBy, Source: service.Source, UpdatedAt: timestamp(service.UpdatedAt),
 		StartedAt: timestamp(service.StartedAt), EndedAt: timestamp(service.EndedAt),
 		Rebalancing: service.Rebalancing, RebalanceShortfall: service.RebalanceShortfall,
-		Blocked: uint64(service.Blocked), Expired: service.Expired,
+		Blocked: uint64(service.Blocked), Expired: service.Expired, AbandonedBy: service.GaveUpUpstream(),
 	}
 	if !service.Spec.IsJob() {
 		// Until it is replaced, a task of the last rollout serves as well as one of this.

@@ -90,7 +90,7 @@ func (w *Writer) passOn(was, job, dependent *ServiceView) {
 	switch {
 	case !dependent.needs(job):
 		runsAgain := job.Outcome != succeeded && (was == nil || was.Outcome == succeeded)
-		if runsAgain && dependent.StaleAfter == "" && dependent.Spec.Schedule == nil && dependent.hasBegun() {
+		if runsAgain && !dependent.IsStale() && dependent.Spec.Schedule == nil && dependent.hasRun() {
 			w.updateService(dependent.Id, func(service *plumbing.Service) { service.StaleAfter = job.Name })
 		}
 	case dependent.SharesItemsWith(job):
@@ -109,13 +109,16 @@ func (w *Writer) passOn(was, job, dependent *ServiceView) {
 	}
 }
 
-// hasBegun reports whether a job has done anything in its present iteration.
-func (v *ServiceView) hasBegun() bool {
-	if v.Outcome == succeeded || v.Succeeded+v.Failed > v.Blocked || v.Current.Active() > 0 {
+// hasBegun reports whether a job has done anything in its present iteration, if only to create a task.
+func (v *ServiceView) hasBegun() bool { return v.Current.Active() > 0 || v.hasRun() }
+
+// hasRun reports whether a job's present iteration has got further than tasks that wait for a node.
+func (v *ServiceView) hasRun() bool {
+	if v.Outcome == succeeded || v.Succeeded+v.Failed > v.Blocked || v.Current.Live > 0 {
 		return true
 	}
 	for task := range v.snapshot.Tasks(v.Id, 0) {
-		if task.Iteration == v.Iteration {
+		if task.Iteration == v.Iteration && task.Ended() {
 			return true
 		}
 	}
@@ -238,11 +241,11 @@ func (w *Writer) renewExpiredInputs(id uint64) {
 			continue
 		}
 		bySlot := job.SharesItemsWith(other)
-		reopened := w.rerunSlots(other, func(slot uint64) bool {
+		slots := other.chooseFinished(func(slot uint64) bool {
 			expired := w.live.serialOf(other.Id, slot) == 0 && w.live.SlotOutcome(other.Id, slot) == succeeded
 			return expired && (!bySlot || job.IsOpen(slot))
-		}, "their outputs have expired, and "+job.Name+" needs them")
-		if reopened {
+		})
+		if w.rerunSlots(other, slots, "their outputs have expired, and "+job.Name+" needs them") {
 			w.settle(other, other.Id)
 		}
 	}

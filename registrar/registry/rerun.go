@@ -13,12 +13,15 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// rerunSlots opens the chosen ones of a job's finished slots, and reports whether there were any. A gang runs only as
-// a whole, and so begins again.
-func (w *Writer) rerunSlots(job *ServiceView, chosen func(slot uint64) bool, because string) bool {
-	slots := slices.DeleteFunc(slices.Collect(job.FinishedSlots(0)), func(slot uint64) bool {
-		return w.live.IsBlocked(job.Id, slot) || !chosen(slot)
-	})
+// chooseFinished returns the chosen ones of a job's finished slots. It offers them in order.
+func (v *ServiceView) chooseFinished(chosen func(slot uint64) bool) []uint64 {
+	return slices.DeleteFunc(slices.Collect(v.FinishedSlots(0)), func(slot uint64) bool { return !chosen(slot) })
+}
+
+// rerunSlots opens those of some finished slots that have run, and reports whether there were any. A gang runs only
+// as a whole, and so begins again.
+func (w *Writer) rerunSlots(job *ServiceView, slots []uint64, because string) bool {
+	slots = slices.DeleteFunc(slots, func(slot uint64) bool { return w.live.IsBlocked(job.Id, slot) })
 	switch {
 	case len(slots) == 0:
 		return false
@@ -48,11 +51,21 @@ func (w *Writer) rerunNamedSlots(job *ServiceView, action *messages.Action) (*me
 	if failure = cmp.Or(w.live.NeedCurrentLevel("some slots of "+job.Name+" are to run again"), failure); failure != nil {
 		return nil, failure
 	}
-	done := "unchanged"
-	if w.rerunSlots(job, chosen, "a user asked for it") {
-		done = "rerun"
+	slots := job.chooseFinished(chosen)
+	if len(slots) == 0 {
+		return changeOf(job.Service, job.Spec, "unchanged"), nil
 	}
-	return changeOf(w.live.Service(job.Id), job.Spec, done), nil
+	first := w.live.SlotResult(job.Id, slots[0])
+	if !w.rerunSlots(job, slots, "a user asked for it") {
+		return nil, messages.Failf(conflict, "slot %d of %s was %s: `troupe rerun %[2]s --failed` tries both again",
+			first.Slot, job.Name, cmp.Or(first.Reason, "not run, because a slot that it needs has failed"))
+	}
+	// The slots would lose their results, and get no others.
+	if w.live.ServiceView(job.Id).reachedMaxFailures() {
+		return nil, messages.Failf(conflict, "%s has reached max_failures, and starts no more tasks: "+
+			"`troupe rerun %[1]s --failed` has it go on", job.Name)
+	}
+	return changeOf(w.live.Service(job.Id), job.Spec, "rerun"), nil
 }
 
 // chooseByNumber refuses a range that has none of the job's slots. Items that were removed may leave gaps in one.

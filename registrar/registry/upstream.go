@@ -138,7 +138,7 @@ func (s *Snapshot) succeededInAll(jobs []*ServiceView, page uint64) pageBits {
 }
 
 // AbandonedBy returns an upstream job that has given up without running its slots, if all the job's open slots need
-// such slots. Otherwise it returns nil.
+// such slots. Otherwise it returns nil. That job may have been abandoned in turn.
 func (v *ServiceView) AbandonedBy() *ServiceView {
 	if v.ItemsFrom == 0 || v.OpenSlotCount() == 0 {
 		return nil
@@ -150,6 +150,17 @@ func (v *ServiceView) AbandonedBy() *ServiceView {
 		return nil
 	}
 	return gaveUp[0]
+}
+
+// GaveUpUpstream names the job whose max_failures has left this one with nothing to do, or returns nothing.
+func (v *ServiceView) GaveUpUpstream() (name string) {
+	for job := v; !job.reachedMaxFailures(); name = job.Name {
+		job = job.AbandonedBy()
+		if job == nil {
+			break
+		}
+	}
+	return name
 }
 
 // UpstreamBlocker returns the upstream job that the job's slots wait for, or nil. It is permanent only once the job

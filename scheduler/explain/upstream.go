@@ -26,9 +26,9 @@ func failedSlots(job *registry.ServiceView) string {
 	if job.Blocked > 0 {
 		text += fmt.Sprintf(", %d of them upstream", job.Blocked)
 	}
-	switch open, upstream := job.OpenSlotCount(), job.AbandonedBy(); {
-	case upstream != nil:
-		text += fmt.Sprintf(", and %d did not run because %s gave up", open, upstream.Name)
+	switch open, upstream := job.OpenSlotCount(), job.GaveUpUpstream(); {
+	case upstream != "":
+		text += fmt.Sprintf(", and %d did not run because %s gave up", open, upstream)
 	case open > 0:
 		text += fmt.Sprintf(", so it gave up (max_failures) with %d not run", open)
 	}

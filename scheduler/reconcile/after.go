@@ -47,8 +47,8 @@ func (x *AfterIndex) Set(service uint64, spec *messages.ServiceSpec) {
 	}
 }
 
-// Affected returns, in order, the services that come after one that the effects change. A change to a node
-// changes every global service, whose slots are the nodes.
+// Affected returns, in order, the services that come after one that the effects change, and those whose
+// slots they may have blocked. A change to a node changes every global service, whose slots are the nodes.
 func (x *AfterIndex) Affected(snapshot *registry.Snapshot, effects *plumbing.Effects) []uint64 {
 	if len(x.waiting) == 0 {
 		return nil
@@ -63,6 +63,12 @@ func (x *AfterIndex) Affected(snapshot *registry.Snapshot, effects *plumbing.Eff
 	for _, tasks := range [][]*messages.Task{effects.Put.Tasks, effects.Deleted.Tasks} {
 		for service := range messages.ByService(tasks) {
 			changed(snapshot.Service(service))
+		}
+	}
+	// A failure upstream may finish a job's last slots, and changes none of its tasks.
+	for _, page := range effects.Put.ProgressPages {
+		if len(page.Blocked) > 0 {
+			affected[page.Service] = true
 		}
 	}
 	if len(effects.Put.Providers)+len(effects.Deleted.Providers) > 0 {

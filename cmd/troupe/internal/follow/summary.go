@@ -97,9 +97,9 @@ func (r *Run) reportFailedSoFar(ctx context.Context) {
 		return true
 	})
 	for _, status := range statuses {
-		if status.Failed > 0 {
+		if failed := status.Failed - status.Blocked; failed > 0 {
 			slots := units.Count(status.Desired, "slot")
-			r.Console.Err.Linef("%s: %d of %s failed so far", name(status), status.Failed, slots)
+			r.Console.Err.Linef("%s: %d of %s failed so far", name(status), failed, slots)
 			r.listFailed(ctx, status)
 		}
 	}
@@ -146,8 +146,8 @@ func (r *Run) listFailed(ctx context.Context, status *messages.ServiceStatus) {
 			to.Line(console.Faint.Text("    | "), console.Plain.Text(console.Clip(text, summaryColumns)))
 		}
 	}
-	if shown := uint64(len(tasks)); shown > 0 && status.Failed > shown {
-		to.Linef("  and %d more: %s", status.Failed-shown, r.howToList(status))
+	if failed, shown := status.Failed-status.Blocked, uint64(len(tasks)); shown > 0 && failed > shown {
+		to.Linef("  and %d more: %s", failed-shown, r.howToList(status))
 	}
 }
 

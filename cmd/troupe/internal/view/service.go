@@ -46,8 +46,14 @@ type Service struct {
 	PortProblems []string    `json:"port_problems"`
 	// LimitProblems says where its limits are not enforced, and why.
 	LimitProblems []string `json:"limit_problems"`
+	// Blocked counts those of the failed slots that did not run, because their items have failed upstream.
+	Blocked uint64 `json:"blocked"`
+	// Expired is set once a job's output and results have been dropped.
+	Expired bool `json:"expired"`
 
 	job bool
+	// abandonedBy names an upstream job that gave up before it had run the items of the slots that are left.
+	abandonedBy string
 }
 
 // Wait is one reason why slots have no running task.
@@ -72,6 +78,7 @@ func NewService(s *messages.ServiceStatus) Service {
 		UpdatedAt: optionalTime(s.UpdatedAt), StartedAt: optionalTime(s.StartedAt), EndedAt: optionalTime(s.EndedAt),
 		Published: Map(s.Published, newPublished), PortProblems: append([]string{}, s.PortProblems...),
 		LimitProblems: append([]string{}, s.LimitProblems...), job: IsJob(s),
+		Blocked: s.Blocked, Expired: s.Expired, abandonedBy: s.AbandonedBy,
 	}
 }
 
@@ -120,6 +127,9 @@ func (s Service) Describe(out *console.Stream) {
 	add("Reason", plain(s.Reason))
 	slots := fmt.Sprintf("%d desired, %d running, %d waiting, %d succeeded, %d failed",
 		s.Desired, s.Running, s.Waiting, s.Succeeded, s.Failed)
+	if s.Blocked > 0 {
+		slots += fmt.Sprintf(" (%d of them upstream)", s.Blocked)
+	}
 	if s.Loaded > 0 {
 		slots += fmt.Sprintf(", %d loaded", s.Loaded)
 	}
@@ -145,6 +155,9 @@ func (s Service) Describe(out *console.Stream) {
 		add("Iteration", number(s.Iteration))
 		add("Time", plain(elapsed(s.StartedAt, s.EndedAt)))
 	}
+	if s.Expired {
+		add("Results", plain("expired"))
+	}
 	add("Updated", plain(localTime(s.UpdatedAt)))
 	add("Applied by", plain(s.AppliedBy))
 	add("Source", plain(s.Source))
@@ -168,8 +181,11 @@ func (s Service) Headline() []console.Span {
 	} else if s.Loaded > 0 {
 		detail += fmt.Sprintf(", %d loaded", s.Loaded)
 	}
-	if s.Failed > 0 {
-		detail += fmt.Sprintf(", %d failed", s.Failed)
+	if s.Failed > s.Blocked {
+		detail += fmt.Sprintf(", %d failed", s.Failed-s.Blocked)
+	}
+	if s.Blocked > 0 {
+		detail += fmt.Sprintf(", %d failed upstream", s.Blocked)
 	}
 	if s.job && s.Running > 0 {
 		detail += fmt.Sprintf(", %d running", s.Running)
@@ -202,7 +218,8 @@ func (s Service) Explain(out *console.Stream) {
 	if s.State == "failed" || s.State == "stopped" {
 		reason = explain.WithoutSummary(reason)
 		if unrun := s.Desired - s.Succeeded - s.Failed; s.State == "failed" && unrun > 0 {
-			out.Linef("  it reached max_failures and gave up, with %s not run", units.Count(unrun, "slot"))
+			out.Linef("  %s reached max_failures and gave up, with %s not run", cmp.Or(s.abandonedBy, "it"),
+				units.Count(unrun, "slot"))
 		}
 	}
 	if reason != "" && !slices.ContainsFunc(s.Waits, func(w Wait) bool { return strings.Contains(reason, w.Reason) }) {
@@ -213,9 +230,9 @@ func (s Service) Explain(out *console.Stream) {
 	}
 }
 
-// ExplainBeforeSlots is Explain for a caller that goes on to list the failed slots.
+// ExplainBeforeSlots is Explain for a caller that goes on to list the slots whose tasks have failed.
 func (s Service) ExplainBeforeSlots(out *console.Stream) {
-	if s.State == "failed" {
+	if s.State == "failed" && s.Failed > s.Blocked {
 		s.Reason = ""
 	}
 	s.Explain(out)

@@ -54,8 +54,8 @@ func (w Why) Describe(out *console.Stream) {
 	for _, task := range w.FailedSlots {
 		out.Line(plain("  "), console.Red.Text(task.EndSummary()))
 	}
-	if shown := uint64(len(w.FailedSlots)); w.Failed > shown {
-		out.Linef("  and %d more: `troupe tasks %s --failed` lists them", w.Failed-shown, NameArgs(w.Namespace, w.Name))
+	if failed, shown := w.Failed-w.Blocked, uint64(len(w.FailedSlots)); failed > shown {
+		out.Linef("  and %d more: `troupe tasks %s --failed` lists them", failed-shown, NameArgs(w.Namespace, w.Name))
 	}
 	waiting := len(w.Waits) > 0 || w.State == "waiting"
 	if !waiting {
