@@ -2,149 +2,171 @@ package tasklog
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/units"
 )
 
-const (
-	rotatedNotice = "earlier output is gone: a task's log keeps its latest 4 to 8 MiB, " +
-		"in which each line takes 15 bytes more than its text"
-	prunedNotice  = "output is gone: the task was pruned before all of it was read"
-	damagedNotice = "output is gone: part of the log is damaged"
-)
+// gap is a part of a log that cannot be read.
+type gap struct {
+	text string
+	// rotated is set if a service's segments are gone, as they do in time. It is then of the output before this time,
+	// if that is known.
+	rotated bool
+	before  int64
+}
 
-// cursor is a place in one task's log.
+func (g *gap) Error() string { return g.text }
+
+// cursor reads the records of a log in the order in which they were written. It lasts for one batch.
 type cursor struct {
-	key layout.Key
-	// attempt is for notices: that of the last record loaded, or else the first that was heard of.
-	attempt uint32
-	// What is left to read is from pos up to end.
-	pos, end int64
-	// ahead holds what follows pos. Lines point into it, so it is never written to.
-	ahead []byte
-	// notice, if set, is returned before the next record.
-	notice string
-	// at is the time of whatever comes next.
-	at int64
-	// queued is set while the cursor has something to read, and so is in one of its merge's queues.
-	queued bool
+	view  *view
+	files listing
+	// at is the position of the next record.
+	at       position
+	readSize int64
+	// skip, if set, says which segments have nothing to read.
+	skip func(*summary) bool
+
+	file *segment
+	// end is where the open segment ends. It is negative for the last, which may still grow.
+	end int64
 }
 
-// load reads about size bytes ahead, or more if the next record is known to need it. It reports
-// whether there is anything to return.
-func (c *cursor) load(dir layout.Dir, size int) (bool, error) {
-	if len(c.ahead) >= recordHeader {
-		size = max(size, parseHeader(c.ahead).size())
+func (v *view) newCursor(at position, readSize int64) (*cursor, error) {
+	files, err := v.list()
+	if first := (position{segment: max(files.expired.belowSegment, 1)}); at.before(first) {
+		at = first
 	}
-	c.ahead = nil
-	for c.pos < c.end && c.ahead == nil {
-		file, err := openAt(dir, c.key, c.pos)
-		if err != nil {
-			return false, err
-		}
-		if file == nil {
-			c.pos, c.notice = c.end, prunedNotice
-			break
-		}
-		err = c.read(file, size)
-		file.Close()
-		if err != nil {
-			return false, err
-		}
-	}
-	if c.ahead == nil {
-		c.at = time.Now().UnixNano()
-	}
-	return c.ahead != nil || c.notice != "", nil
+	return &cursor{view: v, files: files, at: at, readSize: readSize}, err
 }
 
-// read fills ahead from a file, or else moves pos or end towards the other.
-func (c *cursor) read(file *segment, size int) error {
-	if file.base > c.pos {
-		c.pos, c.notice = file.base, rotatedNotice
+func (c *cursor) close() {
+	c.file.close()
+	c.file = nil
+}
+
+// next moves past the next record of a task, and returns it. At the present end it returns io.EOF. It moves past a gap
+// too, and returns that as a *gap.
+func (c *cursor) next() (record, error) {
+	for {
+		if c.file == nil {
+			if err := c.openSegment(); err != nil {
+				return record{}, err
+			}
+			continue
+		}
+		if c.end >= 0 && c.at.offset >= c.end {
+			c.nextSegment(c.at.segment + 1)
+			continue
+		}
+		r, err := c.file.recordAt(c.at.offset)
+		if err != nil {
+			return record{}, c.explain(err)
+		}
+		c.at.offset += r.size()
+		if r.kind != kindSummary && r.task >= c.files.expired.belowTask {
+			return r, nil
+		}
 	}
-	left := min(c.end, file.end) - c.pos
-	data := make([]byte, max(0, min(left, int64(size))))
-	n, err := file.ReadAt(data, int64(fileHeader)+c.pos-file.base)
-	if err != nil && !errors.Is(err, io.EOF) {
+}
+
+// data returns the data of the record that next has just returned, or a *gap if that is damaged.
+func (c *cursor) data(r *record) ([]byte, error) {
+	data, err := c.file.data(r)
+	if errors.Is(err, errDamaged) {
+		return nil, &gap{text: c.view.dir.describeDamage(r)}
+	}
+	return data, err
+}
+
+func (c *cursor) nextSegment(number uint64) {
+	c.close()
+	c.at = position{segment: number}
+}
+
+// openSegment opens the cursor's segment, or moves on to another.
+func (c *cursor) openSegment() (err error) {
+	number := c.at.segment
+	later := c.files.from(number + 1)
+	if number > c.files.last() {
+		return io.EOF
+	}
+	if c.file, err = c.view.dir.open(number, c.readSize); err != nil {
 		return err
 	}
-	if n >= recordHeader {
-		h := parseHeader(data)
-		if !h.valid() {
-			c.pos, c.notice = file.end, damagedNotice
-			return nil
-		}
-		if int64(h.size()) <= left {
-			c.ahead, c.at, c.attempt = data[:n], h.at, h.attempt
-			return nil
-		}
+	switch c.end = -1; {
+	case c.file == nil && len(later) == 0:
+		return io.EOF
+	case c.file == nil:
+		c.nextSegment(later[0])
+		return c.missing(number, later[0])
+	case len(later) == 0:
+		return nil
 	}
-	// The record is still being written, and there will be a notification when it is whole.
-	c.end = c.pos
+	s, err := c.view.summary(number)
+	if err != nil {
+		c.close()
+		return err
+	}
+	c.end = s.size
+	if c.skip != nil && c.skip(s) {
+		c.nextSegment(number + 1)
+	}
 	return nil
 }
 
-// skip passes over the next record, which must be whole, and returns its text.
-func (c *cursor) skip(h header) []byte {
-	text := c.ahead[recordHeader:h.size():h.size()]
-	c.ahead, c.pos = c.ahead[h.size():], c.pos+int64(h.size())
-	return text
+// missing describes the segments from one up to another, which do not exist.
+func (c *cursor) missing(from, to uint64) error {
+	last := c.view.dir.storedSummary(to - 1)
+	if c.files.job {
+		if to == from+1 && last != nil && c.skip != nil && c.skip(last) {
+			return nil
+		}
+		text := "output is gone: the node no longer has " + c.view.dir.segment(from)
+		if to > from+1 {
+			text += " and the " + units.Count(to-from-1, "file") + " after it"
+		}
+		return &gap{text: text}
+	}
+	g := &gap{text: "earlier output", rotated: true}
+	if last != nil && last.lastAt > 0 {
+		g.before = last.lastAt + 1
+		g.text = "output up to " + time.Unix(0, last.lastAt).UTC().Format(time.RFC3339)
+	}
+	g.text += fmt.Sprintf(" was rotated away: a node keeps about %s of a service's output, for %s, and its first crashes",
+		units.Bytes(serviceSegmentCount*serviceSegments.size), units.Duration(serviceAge))
+	return g
 }
 
-// NextTime implements [logstream.Cursor].
-func (c *cursor) NextTime() int64 { return c.at }
-
-// Take implements [logstream.Cursor]. The line is nil if only its beginning has been loaded.
-func (c *cursor) Take() (line *messages.LogLine, more bool) {
-	line = &messages.LogLine{Task: c.key.ID, Slot: c.key.Slot, Attempt: c.attempt, At: c.at}
-	if c.notice != "" {
-		line.Stream, line.Text = messages.LogStream_LOG_STREAM_NOTICE, []byte(c.notice)
-		c.notice = ""
-	} else if h, ok := wholeRecord(c.ahead); ok {
-		line.Attempt, line.Stream, line.Partial = h.attempt, h.stream, h.partial
-		line.Text = c.skip(h)
-	} else {
-		return nil, false
-	}
-	next, more := wholeRecord(c.ahead)
-	c.at = next.at
-	return line, more
-}
-
-// seekTail moves a new cursor to the last lines of those written up to a time. If there are fewer it
-// stays at the start, and so gives notice of any that rotation took.
-func (c *cursor) seekTail(dir layout.Dir, lines int, until int64) error {
-	var starts []int64 // of the latest lines
-	scan := *c
-	inLine := false
-	for {
-		h, ok := wholeRecord(scan.ahead)
-		if !ok {
-			if _, err := scan.load(dir, maxAhead); err != nil {
-				return err
-			}
-			if scan.ahead != nil {
-				continue
-			}
-		}
-		if !ok || h.at > until {
-			break
-		}
-		if !inLine {
-			starts = append(starts[max(0, len(starts)-lines):], scan.pos)
-		}
-		inLine = h.continues()
-		scan.skip(h)
-	}
+// explain moves past whatever kept a record from being read, and returns the error for next.
+func (c *cursor) explain(err error) error {
+	from, path := c.at.offset, c.view.dir.segment(c.at.segment)
 	switch {
-	case lines == 0:
-		c.pos = scan.pos
-	case len(starts) >= lines:
-		c.pos = starts[len(starts)-lines]
+	case errors.Is(err, io.EOF) && c.end >= 0:
+		c.at.offset = c.end
+		return &gap{text: fmt.Sprintf("output is gone: %s lacks its last %s", path, units.Bytes(c.end-from))}
+	case errors.Is(err, errDamaged):
+		to, err := c.file.skipDamage(from)
+		if err != nil {
+			return err
+		}
+		c.at.offset = to
+		return &gap{text: fmt.Sprintf("output is gone: bytes %d to %d of %s are damaged", from, to, path)}
 	}
-	return nil
+	return err
+}
+
+func (d logDir) describeDamage(r *record) string {
+	what := "a notice is"
+	if r.kind.isOutput() {
+		what = describeBytes(r.kind, r.before[r.kind], r.after()[r.kind]) + " are"
+	}
+	return fmt.Sprintf("output is gone: %s damaged in %s", what, d.segment(r.position.segment))
+}
+
+func describeBytes(stream kind, from, to int64) string {
+	return fmt.Sprintf("bytes %d to %d of standard %s", from, to, [...]string{"output", "error"}[stream])
 }

@@ -1,17 +1,16 @@
-// Package tasklog stores the output of tasks: the keeper or the docker driver writes it, and the agent reads it.
+// Package oldlog reads the output that earlier releases stored, and that a keeper of theirs still stores.
 //
-// A task's log is a sequence of records, addressed by their position in bytes since its first. The
-// latest are in two files, each of which begins by saying at which position it starts. So a reader
+// Each task has its own log, which is a sequence of records, one for each line, addressed by their position in bytes
+// since its first. The latest are in two files, each of which begins by saying at which position it starts. So a reader
 // needs no lock and keeps no file open, and knows exactly when it has missed something.
-//
-// [Writer] stores one task's output, and [Readers] opens readers that merge the logs of a service's tasks.
-package tasklog
+package oldlog
 
 import (
 	"encoding/binary"
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"time"
 
@@ -20,8 +19,6 @@ import (
 )
 
 const (
-	// maxFile bounds each of a task's two files.
-	maxFile = 4 << 20
 	// maxText bounds a record. A longer line is split.
 	maxText = 16 << 10
 
@@ -55,15 +52,6 @@ func (h header) valid() bool {
 		h.stream >= messages.LogStream_LOG_STREAM_STDOUT && h.stream <= messages.LogStream_LOG_STREAM_NOTICE
 }
 
-func (h header) appendTo(b []byte) []byte {
-	flags := byte(h.stream)
-	if h.partial {
-		flags |= partialFlag
-	}
-	b = append(order.AppendUint16(order.AppendUint64(b, uint64(h.at)), uint16(h.length)), flags)
-	return order.AppendUint32(b, h.attempt)
-}
-
 func parseHeader(b []byte) header {
 	return header{
 		at:      int64(order.Uint64(b)),
@@ -81,10 +69,6 @@ func wholeRecord(data []byte) (header, bool) {
 	}
 	h := parseHeader(data)
 	return h, h.valid() && h.size() <= len(data)
-}
-
-func newFileHeader(attempt uint32, base int64) []byte {
-	return order.AppendUint64(order.AppendUint32([]byte(magic), attempt), uint64(base))
 }
 
 // segment is an open log file, which holds the positions from base up to end.
@@ -140,4 +124,24 @@ func openAt(dir layout.Dir, key layout.Key, position int64) (*segment, error) {
 		old.Close()
 	}
 	return latest, nil
+}
+
+// LatestTimes returns the time of each stream's last record in a task's latest file, for a writer that copies from
+// another log and has to find its place there again.
+func LatestTimes(dir layout.Dir, key layout.Key) (map[messages.LogStream]time.Time, error) {
+	file, err := openAt(dir, key, math.MaxInt64)
+	if file == nil {
+		return nil, err
+	}
+	defer file.Close()
+	rest := make([]byte, file.end-file.base)
+	if _, err := file.ReadAt(rest, int64(fileHeader)); err != nil {
+		return nil, err
+	}
+	times := map[messages.LogStream]time.Time{}
+	for h, ok := wholeRecord(rest); ok; h, ok = wholeRecord(rest) {
+		times[h.stream] = time.Unix(0, h.at)
+		rest = rest[h.size():]
+	}
+	return times, nil
 }
