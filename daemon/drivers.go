@@ -45,7 +45,9 @@ func (n *node) openProcessDriver(ctx context.Context) error {
 	}
 	config := process.Config{
 		Dir: n.path(tasksDir), Volumes: n.path(volumesDir), ParentDirs: []string{n.root},
-		Env: n.config.Node.Env, Lossless: n.config.Node.Lossless, User: n.config.Node.User,
+		Env: n.config.Node.Env, User: n.config.Node.User,
+		OutputBudget: n.config.Node.OutputBudget, BudgetSharedWith: []string{n.path(containersDir)},
+		ReleaseOutput: n.config.Node.ReleaseOutput,
 		KeeperCommand: []string{program, keeperCommand}, Logger: n.log.Named("process"),
 	}
 	if n.dir == nil {
@@ -81,6 +83,8 @@ func (n *node) openContainerDrivers() (map[string]driver.Driver, error) {
 	containers, err := docker.New(docker.Config{
 		Dir: n.path(containersDir), Sockets: n.config.Node.Engines, Network: n.forwarder, Logger: n.log.Named("docker"),
 		MonitorCommand: []string{program, monitorCommand}, Ephemeral: n.dir == nil,
+		OutputBudget: n.config.Node.OutputBudget, BudgetSharedWith: []string{n.path(tasksDir)},
+		ReleaseOutput: n.config.Node.ReleaseOutput,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("start the docker driver: %w", err)

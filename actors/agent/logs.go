@@ -9,7 +9,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/agent/driver"
-	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -127,9 +126,6 @@ func (l *logsActor) open(c *kit.Context, request *plumbing.LogRequest) {
 }
 
 func (l *logsActor) extendExpiry(c *kit.Context, s *logStream) {
-	if reader, ok := s.reader.(builtin.LosslessReader); ok && reader.Lossless() {
-		return
-	}
 	s.expiry.Cancel()
 	s.expiry = c.After(logIdleTimeout, func() { l.close(s) })
 }

@@ -44,9 +44,7 @@ func (t *task) newContainer(image *engine.Image, launch *driver.Launch, network 
 		StopTimeout: int(math.Ceil(template.Stop.GetGrace().AsDuration().Seconds())),
 		HostConfig:  engine.HostConfig{Limits: t.initialLimits()},
 	}
-	// The engine's copy of the output needs to last only until the agent is back.
-	c.HostConfig.LogConfig.Type = "json-file"
-	c.HostConfig.LogConfig.Config = map[string]string{"max-size": "8m", "max-file": "2"}
+	setEngineLog(c, launch.Spec.IsJob(), t.engine.Podman())
 	if path.IsAbs(template.Workdir) {
 		c.WorkingDir = template.Workdir
 	}

@@ -47,6 +47,12 @@ type Config struct {
 	MonitorCommand []string
 	// Ephemeral says that no driver will follow this one, so the monitor removes the containers.
 	Ephemeral bool
+	// OutputBudget, unless it is zero, is how many bytes of jobs' output may be kept before their tasks wait. What the
+	// drivers with the directories in BudgetSharedWith keep counts too.
+	OutputBudget     int64
+	BudgetSharedWith []string
+	// ReleaseOutput lets a reader have the output that it has read deleted. It is for a node that has no other reader.
+	ReleaseOutput bool
 	// Logger may be nil.
 	Logger hclog.Logger
 
@@ -78,8 +84,9 @@ type Driver struct {
 	gcMu sync.Mutex
 
 	mu sync.Mutex
-	// store is set by the first Open.
+	// store and logs are set by the first Open.
 	store *store
+	logs  *tasklog.Store
 	held  map[layout.Key]*task
 	// active holds the tasks that may have a container, even if they have been forgotten.
 	active map[*task]struct{}
@@ -101,6 +108,7 @@ var _ interface {
 	driver.Driver
 	driver.Execer
 	driver.Prober
+	driver.OutputKeeper
 	driver.CaveatReporter
 	builtin.VolumeLister
 } = (*Driver)(nil)
@@ -124,6 +132,9 @@ func New(config Config) (*Driver, error) {
 		config: config, dir: layout.Dir(dir), engine: engine.New(slices.Clone(config.Sockets)),
 		readers: tasklog.NewReaders(layout.Dir(dir)), starting: make(chan struct{}, maxStarting),
 		held: map[layout.Key]*task{}, active: map[*task]struct{}{}, ownVolumes: map[string]bool{},
+	}
+	if config.ReleaseOutput {
+		d.readers.SetReleaser(d.releaseOutput)
 	}
 	d.driverCtx, d.endCtx = context.WithCancel(context.Background())
 	return d, nil
@@ -152,6 +163,9 @@ func (d *Driver) Open(ctx context.Context) ([]driver.Known, error) {
 			return nil, fmt.Errorf("cannot read the docker driver's files: %w", err)
 		}
 		d.store = store
+		d.logs = tasklog.NewStore(d.dir, d.readers.NotifyGrowth)
+		budget := tasklog.Budget{Bytes: d.config.OutputBudget, SharedWith: d.config.BudgetSharedWith}
+		d.logs.Configure(budget, d.config.Ephemeral)
 		d.hasGarbage = !store.isNew
 		for _, record := range records {
 			d.hold(record, nil)
@@ -183,7 +197,8 @@ func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messa
 	}
 	fresh := record{
 		Key: layout.KeyOf(launch.Task), Attempt: launch.Attempt, Namespace: launch.Spec.GetNamespace(),
-		Confidential: len(launch.Secrets) > 0,
+		Confidential: len(launch.Secrets) > 0, Job: launch.Spec.IsJob(), Iteration: launch.Record.GetIteration(),
+		Terminal: launch.Spec.GetTemplate().GetAttachment().GetTerminal() != nil,
 	}
 	t := d.held[fresh.Key]
 	switch {
@@ -287,9 +302,6 @@ func (d *Driver) Prune(ctx context.Context, refs []*messages.TaskRef) error {
 	return err
 }
 
-// Logs implements [driver.Driver]. Readers stop following when the driver is closed.
-func (d *Driver) Logs(query *messages.LogQuery) driver.LogReader { return d.readers.Open(query) }
-
 // Probe implements [driver.Prober]. When the engine answers, it also begins any garbage collection that is due.
 func (d *Driver) Probe(ctx context.Context) error {
 	if _, err := d.engineInfo(ctx); err != nil {
@@ -340,5 +352,8 @@ func (d *Driver) Shutdown(ctx context.Context) (err error) {
 func (d *Driver) stopWork() {
 	d.locked(d.endCtx)
 	d.work.Wait()
+	if d.logs != nil {
+		d.logs.Close()
+	}
 	d.readers.Finish()
 }

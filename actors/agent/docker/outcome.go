@@ -17,6 +17,7 @@ func (t *task) outcome(found *engine.Inspection, engineWasAway bool, lastError s
 	end := &result{
 		State: messages.TaskState_TASK_STATE_FAILED, Reason: fmt.Sprintf("exit code %d", state.ExitCode),
 		ExitCode: &state.ExitCode, StartedAt: state.StartedAt.UnixNano(), ImageVolumes: anonymousVolumes(found),
+		Details: t.used.Result(),
 	}
 	end.EndedAt = end.StartedAt
 	if state.FinishedAt.After(state.StartedAt) {
@@ -28,6 +29,7 @@ func (t *task) outcome(found *engine.Inspection, engineWasAway bool, lastError s
 	}
 	if state.OOMKilled || record.OutOfMemory || state.ExitCode != 0 && lastError == killedForMemory {
 		end.Reason = memoryReason(record.Limits)
+		end.Details.OutOfMemory = record.Limits.Memory != 0 && record.Limits.Memory != allMemory
 		return end
 	}
 	interruption := t.interruption(t.ctx, found, engineWasAway)

@@ -42,6 +42,11 @@ type record struct {
 	Namespace string
 	// Confidential is set for a task with secrets, whose reason must quote none of its output.
 	Confidential bool
+	// Job is set if its output is kept whole, and Iteration is then the job's run. Terminal is set if its output goes
+	// to a client's terminal, and is not kept.
+	Job       bool   `json:",omitempty"`
+	Iteration uint32 `json:",omitempty"`
+	Terminal  bool   `json:",omitempty"`
 	// Container is the ID of one that the engine has been, or is about to be, asked to start in that Boot.
 	Container, Boot string
 	// Engine names the run of the engine in which the container was last known to be running.
@@ -77,6 +82,8 @@ type result struct {
 	// MayStillRun is set for a task that was lost with the record of its container.
 	MayStillRun  bool          `json:",omitempty"`
 	ImageVolumes []imageVolume `json:",omitempty"`
+	// Details says what the task used, and how much it wrote.
+	Details *messages.TaskResult `json:",omitempty"`
 }
 
 // imageVolume is a volume that an image declares. It has a Name if the engine has made it already.

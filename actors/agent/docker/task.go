@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/internal/usage"
 	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
@@ -36,6 +37,7 @@ type task struct {
 	// limitsChanged and volumesChanged wake its goroutines when Run has brought other limits or volumes.
 	limitsChanged, volumesChanged chan struct{}
 
+	used usage.Meter
 	// ownMounts are its mounts of the driver's ownVolumes. Only its own goroutine changes them, under the driver's mu.
 	ownMounts []engine.Mount
 
@@ -143,7 +145,7 @@ func (t *task) reportLatest() {
 		t.report(&messages.TaskStatus{
 			Task: t.key.Ref(), State: r.State, Reason: units.Truncate(r.Reason, maxReason), ExitCode: r.ExitCode,
 			StartedAt: r.StartedAt, EndedAt: r.EndedAt, MayStillRun: r.MayStillRun,
-			ImageVolumes: t.unknownVolumes(r.ImageVolumes), Result: t.withInputNoted(r, nil),
+			ImageVolumes: t.unknownVolumes(r.ImageVolumes), Result: t.withInputNoted(r, r.Details),
 		})
 	}
 }
@@ -174,11 +176,14 @@ func notify(changed chan<- struct{}) {
 func (t *task) run(launch *driver.Launch) {
 	defer t.cancel(nil)
 	adopted := launch == nil
-	out := t.newOutput(adopted)
+	out, err := t.newOutput(adopted)
 	var end *result
-	if adopted {
+	switch {
+	case err != nil:
+		end = failed("cannot start: " + err.Error())
+	case adopted:
 		t.failIfDetached()
-	} else {
+	default:
 		end = t.start(launch, out)
 	}
 	if end == nil {
@@ -189,7 +194,7 @@ func (t *task) run(launch *driver.Launch) {
 		close(t.done)
 		return
 	}
-	out.close()
+	out.close(end)
 
 	// A container that was not seen to exit may still run. It is marked as garbage before its end is reported, so that
 	// it is removed before another container gets its ports or volumes.

@@ -45,15 +45,23 @@ func (t *task) watch(out *output, adopted bool) *result {
 			continue
 		case !found.State.Running:
 			stopHelpers()
-			out.copy(t.ctx, id, false)
+			if t.snapshot().record.Job {
+				// It counts as running until its output is stored, which may have to wait for room.
+				t.publishRunning(&found, false)
+			}
+			out.finish(t.ctx, id)
 			return t.outcome(&found, engineWasAway, out.log.LastError())
 		case !running:
 			running = true
 			started <- found.Config.StopSignal
 			t.publishRunning(&found, adopted)
+			helpers.Go(func() { t.measure(ctx, found.State.Pid) })
 			helpers.Go(func() {
+				if found.State.Paused && t.snapshot().record.Job {
+					t.setPaused(false) // An earlier driver had no room for its output.
+				}
 				for ctx.Err() == nil {
-					out.copy(ctx, id, true)
+					out.follow(ctx, id)
 					retry.Sleep(ctx, time.Second)
 				}
 			})

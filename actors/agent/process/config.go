@@ -33,9 +33,12 @@ type Config struct {
 	// Close or Shutdown, the keeper kills every task, removes that directory and exits. Volumes
 	// that hold data stay.
 	Ephemeral string
-	// Lossless makes tasks wait for their readers, as on a pipe: no output is dropped or pruned before
-	// every open reader has had it. A service that has had no follower yet waits a while for one.
-	Lossless bool
+	// OutputBudget, unless it is zero, is how many bytes of jobs' output may be kept before their tasks wait. What the
+	// drivers with the directories in BudgetSharedWith keep counts too.
+	OutputBudget     int64
+	BudgetSharedWith []string
+	// ReleaseOutput lets a reader have the output that it has read deleted. It is for a node that has no other reader.
+	ReleaseOutput bool
 	// User is the user that tasks run as if their spec names none. Empty is this process's own.
 	User string
 	// ParentDirs are private directories above Dir, which others are allowed to pass through, though not to list,
@@ -55,6 +58,10 @@ func (c Config) resolved() (Config, error) {
 	c.ParentDirs = slices.Clone(c.ParentDirs)
 	c.Volumes = cmp.Or(c.Volumes, filepath.Join(c.Dir, "volumes"))
 	paths := []*string{&c.Dir, &c.Volumes, &c.KeeperList, &c.Ephemeral}
+	c.BudgetSharedWith = slices.Clone(c.BudgetSharedWith)
+	for i := range c.BudgetSharedWith {
+		paths = append(paths, &c.BudgetSharedWith[i])
+	}
 	for i := range c.ParentDirs {
 		paths = append(paths, &c.ParentDirs[i])
 	}

@@ -11,8 +11,8 @@
 // If the keeper is killed, the next one kills the tasks that were running and runs their post_stop hooks,
 // and only then reports them as lost. Tasks that had ended are still reported with their own results.
 //
-// A task's log is bounded, and by default a reader that falls behind misses output and is told so.
-// With [Config.Lossless] the task waits instead, unless it is being stopped or the driver is gone.
+// A job's output is kept whole until it expires, and its tasks wait as on a pipe while the node has no room for it.
+// A service's log is bounded, and a reader that falls behind misses output and is told so.
 //
 // The keeper enforces the lease, so it holds when the agent is dead or frozen. A new keeper has none.
 // On Linux, the kernel kills the process groups of leased tasks when the keeper dies. Descendants that

@@ -15,11 +15,12 @@ import (
 	"github.com/troupe/troupe/actors/agent/internal/keeper/client"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/internal/tasklog"
 	"github.com/troupe/troupe/messages"
 )
 
 // Driver runs tasks as processes, through a keeper. It is a [driver.Driver], a [driver.Leaser], a [driver.Execer], a
-// [driver.Prober] and a [driver.CaveatReporter].
+// [driver.Prober], a [driver.OutputKeeper] and a [driver.CaveatReporter].
 //
 // Close() disconnects from the keeper and leaves the tasks running. Shutdown(ctx) kills them and ends the keeper.
 type Driver struct {
@@ -32,6 +33,7 @@ var _ interface {
 	driver.Leaser
 	driver.Execer
 	driver.Prober
+	driver.OutputKeeper
 	driver.CaveatReporter
 	builtin.TaskDirProvider
 	builtin.VolumeLister
@@ -47,7 +49,9 @@ func New(config Config) (*Driver, error) {
 	c, err := client.New(client.Config{
 		Driver: messages.ProcessDriver, Dir: layout.Dir(config.Dir),
 		KeeperCommand: config.KeeperCommand, KeeperList: config.KeeperList,
-		Volumes: config.Volumes, Ephemeral: config.Ephemeral, Lossless: config.Lossless, Logger: config.Logger,
+		Volumes: config.Volumes, Ephemeral: config.Ephemeral, Logger: config.Logger,
+		Output:        tasklog.Budget{Bytes: config.OutputBudget, SharedWith: config.BudgetSharedWith},
+		ReleaseOutput: config.ReleaseOutput,
 	})
 	if err != nil {
 		return nil, err

@@ -25,12 +25,6 @@ type HealthChecker interface {
 	Check(ctx context.Context, task *messages.TaskRef) error
 }
 
-// LosslessReader is a reader of output that tasks may wait for.
-type LosslessReader interface {
-	// Lossless reports whether they do. If so, it must not be closed merely because it is idle.
-	Lossless() bool
-}
-
 // VolumeLister is a driver whose tasks can mount volumes that Troupe did not make. It is also a driver.Prober.
 type VolumeLister interface {
 	// ExternalVolumes returns their names. The agent asks after each probe that has passed.

@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/internal/tasklog"
 	"github.com/troupe/troupe/internal/remove"
 )
 
@@ -34,6 +35,11 @@ type keeper struct {
 	// maxLive is how many tasks the limit on open files allows.
 	maxLive int
 	buffers bufferPool
+	// store has the output of tasks. It tells listener, the latest client, of each write without the keeper's lock.
+	store    *tasklog.Store
+	listener atomic.Pointer[clientConn]
+	// expiring is held while expired output is deleted.
+	expiring sync.Mutex
 	// cgroups finds the keeper's cgroups on its first call. hasGroups is set once any task has had a cgroup.
 	cgroups   func() (*cgroup.Tree, error)
 	hasGroups atomic.Bool
@@ -48,7 +54,7 @@ type keeper struct {
 	mu    sync.Mutex
 	state *stateFile
 	held  map[layout.Key]*task
-	// live counts the tasks that have not ended, and pruning the prune requests that are in progress.
+	// live counts the tasks that have not ended, and pruning the requests that are removing files.
 	live, pruning int
 	// queue has the tasks that wait to start, and forkJobs the other processes that do. queued wakes a fork thread.
 	queue    []*task
@@ -139,6 +145,7 @@ func newKeeper(dir layout.Dir) (*keeper, error) {
 		overLimit: map[*task]struct{}{}, terminating: make(chan struct{}),
 		lease: lease{holders: map[*task]stopRequest{}, overdue: map[*task]time.Duration{}},
 	}
+	k.store = tasklog.NewStore(dir, func(service uint64) { k.listener.Load().sendGrowth(service) })
 	k.queued = sync.NewCond(&k.mu)
 	k.self, _ = host.Find(os.Getpid())
 	if err := host.AdoptOrphans(); err != nil {
@@ -246,6 +253,7 @@ func (k *keeper) exitIfDone() {
 }
 
 func (k *keeper) exit() error {
+	k.store.Close()
 	k.mu.Lock()
 	client, ephemeral, volumes := k.client, k.ephemeral, k.volumes
 	k.client = nil

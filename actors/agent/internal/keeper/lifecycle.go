@@ -62,6 +62,9 @@ func (l *lifecycle) run() {
 	l.launch.Files = nil // they are written, and may be large
 	k.locked(func() {
 		t.sandbox = l.box
+		if t.stop != nil {
+			t.stopWaitingForRoom()
+		}
 		t.cleanup = cleanupOf(l.launch, l.box)
 		k.publishState(t, messages.TaskState_TASK_STATE_STARTING, startedAt)
 		k.applyLimits(t)

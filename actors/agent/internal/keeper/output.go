@@ -1,6 +1,8 @@
 package keeper
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"os"
 	"sync"
@@ -16,13 +18,6 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-const (
-	bufferSize = 64 << 10
-	// maxRetained bounds the latest log file of a task that can no longer be made to wait for its readers.
-	// It has room for two full pipes of empty lines.
-	maxRetained = 64 << 20
-)
-
 // bufferPool lends buffers for one read at a time, first come first served. So an idle task has none, a task with much
 // output takes turns with the rest, and few threads wait for the disk.
 type bufferPool chan []byte
@@ -30,45 +25,43 @@ type bufferPool chan []byte
 func newBufferPool() bufferPool {
 	pool := make(bufferPool, 3)
 	for range cap(pool) {
-		pool <- make([]byte, bufferSize)
+		pool <- make([]byte, tasklog.MaxChunk)
 	}
 	return pool
 }
 
 // output copies a task's standard output and error from two pipes into its log.
 type output struct {
-	k       *keeper
-	key     layout.Key
-	attempt uint32
+	buffers bufferPool
+	log     *tasklog.Writer
 	pipes   [2]pipe
-	// stopWaiting closes noWait, after which the task is not made to wait for the readers of its log.
-	stopWaiting func()
-	noWait      chan struct{}
 	// lastLine, if it is set before close, is added to standard error after all else.
 	lastLine string
-
-	// mu guards the fields below. It is taken before the keeper's lock.
-	mu  sync.Mutex
-	log *tasklog.Writer
-	// announced is the end of the log that the client was last told of.
-	announced int64
-	closed    bool
-	// askedToDrop is the last position that was passed to clientConn.askToDrop, and mayDrop is what that returned.
-	askedToDrop int64
-	mayDrop     <-chan struct{}
 }
 
 type pipe struct {
 	stream         messages.LogStream
 	reader, writer *os.File
+
+	// mu is held from a read until its data is stored, which may take as long as the node has no room. It is taken
+	// before the keeper's lock.
+	mu     sync.Mutex
+	closed bool
 }
 
-// newOutput makes the pipes and begins to read them. Waiting is left to Go's poller, and takes no thread.
-func (k *keeper) newOutput(key layout.Key, attempt uint32) (*output, error) {
-	o := &output{k: k, key: key, attempt: attempt, noWait: make(chan struct{})}
-	o.stopWaiting = sync.OnceFunc(func() { close(o.noWait) })
-	o.log = tasklog.NewWriter(k.dir, key, attempt)
-	o.log.Retain = o.mustRetain
+// openOutput makes the pipes and begins to read them. Waiting is left to Go's poller, and takes no thread.
+func (k *keeper) openOutput(key layout.Key, launch *wire.Launch) (*output, error) {
+	log, err := k.store.NewWriter(tasklog.Task{
+		Key: key, Attempt: launch.Attempt, Iteration: launch.Iteration, Job: launch.Job,
+		OnWait: func(reason string) { k.locked(func() { k.publishWait(k.held[key], reason) }) },
+	})
+	if err == nil && launch.ContinuesOutput {
+		_, err = log.Resume()
+	}
+	if err != nil {
+		return nil, err
+	}
+	o := &output{buffers: k.buffers, log: log}
 	o.pipes[0].stream = messages.LogStream_LOG_STREAM_STDOUT
 	o.pipes[1].stream = messages.LogStream_LOG_STREAM_STDERR
 	for i := range o.pipes {
@@ -93,89 +86,45 @@ func (o *output) closeWriters() {
 	}
 }
 
-// follow copies a pipe until it ends or is closed. The read deadline is the time to flush an unfinished line.
+// follow copies a pipe until it ends or is closed.
 func (o *output) follow(p *pipe) {
 	raw, err := p.reader.SyscallConn()
 	if err != nil {
 		return
 	}
-	for {
-		err := raw.Read(func(fd uintptr) bool { return o.copyAvailable(p, fd) })
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			return
+	_ = raw.Read(func(fd uintptr) bool { // it fails once the pipe is closed
+		for {
+			if n, err := o.copyOnce(p, fd); n <= 0 {
+				return !errors.Is(err, syscall.EAGAIN)
+			}
 		}
-		o.mu.Lock()
-		o.log.Flush(p.stream, time.Now())
-		o.announce(p)
-		o.mu.Unlock()
-	}
-}
-
-// copyAvailable reads until the pipe is empty, and reports whether it has ended.
-func (o *output) copyAvailable(p *pipe, fd uintptr) bool {
-	for {
-		o.awaitReaders()
-		n, err := o.copyOnce(p, fd)
-		if n <= 0 {
-			return !errors.Is(err, syscall.EAGAIN)
-		}
-	}
-}
-
-// mustRetain reports whether the output before a position must be kept for now. The log calls it, under mu.
-func (o *output) mustRetain(position int64) bool {
-	if position > o.askedToDrop {
-		o.askedToDrop = position
-		o.k.locked(func() { o.mayDrop = o.k.client.askToDrop(o.key, position) })
-	}
-	return o.mayDrop != nil && !closed(o.mayDrop) && o.log.End()-position < maxRetained
-}
-
-// awaitReaders holds no lock and no buffer while it waits, so only this task is held up.
-func (o *output) awaitReaders() {
-	o.mu.Lock()
-	mayDrop := o.mayDrop
-	o.mu.Unlock()
-	if mayDrop != nil {
-		select {
-		case <-mayDrop:
-		case <-o.noWait:
-		}
-	}
+	})
 }
 
 // copyOnce returns 0 at the end of the stream.
 func (o *output) copyOnce(p *pipe, fd uintptr) (int, error) {
-	buffer := <-o.k.buffers
-	defer func() { o.k.buffers <- buffer }()
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.closed {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
 		return 0, nil
 	}
+	buffer := <-o.buffers
 	n, err := unix.Read(int(fd), buffer)
-	if n > 0 {
-		o.log.Write(p.stream, buffer[:n], time.Now())
-		o.announce(p)
-	} else if n == 0 {
-		o.log.EndStream(p.stream, time.Now())
-		o.announce(p)
+	if n <= 0 || o.log.TryWrite(p.stream, buffer[:n], time.Now()) {
+		o.buffers <- buffer
+		return n, err
 	}
-	return n, err
+	// A task that waits for room holds no buffer, so no other is held up.
+	data := bytes.Clone(buffer[:n])
+	o.buffers <- buffer
+	o.log.Write(context.Background(), p.stream, data, time.Time{})
+	return n, nil
 }
 
-// announce is called after each change to the log, under mu.
-func (o *output) announce(p *pipe) {
-	_ = p.reader.SetReadDeadline(o.log.FlushDeadline(p.stream)) // fails once it is closed
-	if end := o.log.End(); end > o.announced {
-		o.announced = end
-		o.k.locked(func() { o.k.client.sendLogEnd(o.key, o.attempt, end) })
-	}
-}
-
-// drain copies what a pipe holds. It takes no more than a pipe can hold, since an orphan may go on writing.
+// drain copies what a pipe holds, and closes it. It takes no more than a pipe can hold, since an orphan may go on
+// writing.
 func (o *output) drain(p *pipe) {
-	raw, _ := p.reader.SyscallConn() // only close closes the pipe, after this
+	raw, _ := p.reader.SyscallConn() // only this closes the pipe
 	_ = raw.Control(func(fd uintptr) {
 		for total := 0; total < host.MaxPipe; {
 			n, _ := o.copyOnce(p, fd)
@@ -185,45 +134,84 @@ func (o *output) drain(p *pipe) {
 			total += n
 		}
 	})
+	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
+	p.reader.Close()
 }
 
 // close stores what the pipes hold, without waiting for whoever else has them open. It returns the last line of
 // standard error.
 func (o *output) close() string {
-	o.stopWaiting()
 	for i := range o.pipes {
 		o.drain(&o.pipes[i])
 	}
-	o.mu.Lock()
-	o.closed = true
-	for i := range o.pipes {
-		o.log.EndStream(o.pipes[i].stream, time.Now())
-		o.announce(&o.pipes[i])
-	}
 	lastError := o.log.LastError()
 	if o.lastLine != "" {
-		stderr := &o.pipes[1]
-		o.log.Write(stderr.stream, []byte(o.lastLine), time.Now())
-		o.announce(stderr)
+		o.log.Write(context.Background(), messages.LogStream_LOG_STREAM_STDERR, []byte(o.lastLine), time.Time{})
 	}
-	o.mu.Unlock()
-	for _, p := range o.pipes {
-		p.reader.Close()
-	}
+	o.log.Close(time.Now())
 	return lastError
-}
-
-// openOutput makes the pipes and begins to read them.
-func (k *keeper) openOutput(key layout.Key, launch *wire.Launch) (*output, error) {
-	return k.newOutput(key, launch.Attempt)
 }
 
 // stopWaitingForRoom lets a task that is to stop end, even if its output cannot be stored.
 func (t *task) stopWaitingForRoom() {
 	if t.sandbox != nil {
-		t.sandbox.output.stopWaiting()
+		t.sandbox.output.log.StopWaiting()
 	}
 }
 
+// publishWait gives a live task the reason why its output waits for room, or takes that away.
+func (k *keeper) publishWait(t *task, reason string) {
+	if t == nil || t.status == nil || t.ended() || t.status.Reason == reason {
+		return
+	}
+	k.publish(t, &messages.TaskStatus{
+		Task: t.status.Task, State: t.status.State, StartedAt: t.status.StartedAt, Reason: reason,
+	})
+}
+
 // noteOutput adds to a task's last status what is kept of its output.
-func (t *task) noteOutput(*messages.TaskStatus) {}
+func (t *task) noteOutput(status *messages.TaskStatus) {
+	if t.sandbox != nil {
+		t.sandbox.output.log.Conclude(status)
+	}
+}
+
+// configureOutput takes on what a new client says of the node's output.
+func (k *keeper) configureOutput(c *clientConn, hello *wire.Hello) {
+	k.listener.Store(c)
+	budget := tasklog.Budget{Bytes: hello.OutputBudget, SharedWith: wire.Strings(hello.BudgetSharedWith)}
+	k.store.Configure(budget, len(hello.Ephemeral) > 0)
+}
+
+// removeInBackground runs work that removes files, without the lock, and answers with its error. The keeper does not
+// exit meanwhile.
+func (k *keeper) removeInBackground(remove func() error, answer func(error)) {
+	k.pruning++
+	go func() {
+		answer(remove())
+		k.locked(func() {
+			k.pruning--
+			k.exitIfDone()
+		})
+	}()
+}
+
+// expireOutput deletes output that has expired, and the directories of its tasks.
+func (k *keeper) expireOutput(request *wire.Expire, answer func(error)) {
+	k.removeInBackground(func() error {
+		k.expiring.Lock()
+		defer k.expiring.Unlock()
+		return k.store.Expire(request.Service, request.BelowTask)
+	}, answer)
+}
+
+func (k *keeper) releaseOutput(request *wire.Release, answer func(error)) {
+	k.removeInBackground(func() error {
+		k.store.Release(tasklog.Release{
+			Service: request.Service, Segments: request.Segments, LastAllowed: request.LastAllowed,
+		})
+		return nil
+	}, answer)
+}

@@ -21,6 +21,7 @@ func cleanupOf(launch *wire.Launch, box *sandbox) *wire.Cleanup {
 		Attempt: launch.Attempt, Argv: [][]byte{[]byte("post_stop")}, Dir: []byte(box.workDir), User: launch.User,
 		Limits: launch.Limits, Policy: launch.Policy, Confidential: launch.Confidential, SecretEnv: launch.SecretEnv,
 		Lifecycle: &wire.Lifecycle{Policy: launch.Lifecycle.Policy},
+		Job:       launch.Job, Iteration: launch.Iteration, ContinuesOutput: true,
 	}}
 	if launch.SecretEnv {
 		return cleanup

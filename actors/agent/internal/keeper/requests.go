@@ -73,6 +73,7 @@ func (k *keeper) greet(conn *wire.Conn) (c *clientConn, isExec bool) {
 		}
 		c = newClientConn(conn, hello)
 		k.client = c
+		k.configureOutput(c, hello)
 		go c.sendLoop(welcome)
 		k.restoreLimits()
 	})
@@ -84,17 +85,24 @@ func (k *keeper) greet(conn *wire.Conn) (c *clientConn, isExec bool) {
 
 func (k *keeper) handle(c *clientConn, request *wire.Request) {
 	reply := &wire.Reply{Id: request.Id}
+	answerRemoval := func(err error) {
+		if err != nil {
+			reply.Problem = wire.Text(err.Error(), wire.MaxText)
+		}
+		c.sendReply(reply)
+	}
 	switch kind := request.Kind.(type) {
 	case *wire.Request_Run:
 		k.run(kind.Run, func() { c.sendReply(reply) })
 		return
 	case *wire.Request_Prune:
-		k.prune(kind.Prune.Tasks, func(err error) {
-			if err != nil {
-				reply.Problem = wire.Text(err.Error(), wire.MaxText)
-			}
-			c.sendReply(reply)
-		})
+		k.prune(kind.Prune.Tasks, answerRemoval)
+		return
+	case *wire.Request_Expire:
+		k.expireOutput(kind.Expire, answerRemoval)
+		return
+	case *wire.Request_Release:
+		k.releaseOutput(kind.Release, answerRemoval)
 		return
 	case *wire.Request_Attach:
 		for _, ref := range kind.Attach.Tasks {
@@ -106,8 +114,6 @@ func (k *keeper) handle(c *clientConn, request *wire.Request) {
 		}
 	case *wire.Request_Renew:
 		k.renew(time.Duration(kind.Renew.Until))
-	case *wire.Request_Resume:
-		c.permitDrop(layout.KeyOf(kind.Resume.Task), kind.Resume.Position)
 	case *wire.Request_Forget:
 		k.forget(kind.Forget.Tasks)
 	case *wire.Request_List:
@@ -192,22 +198,16 @@ func (k *keeper) prune(refs []*messages.TaskRef, answer func(error)) {
 			k.killTask(t, "the task was removed")
 		}
 	}
-	k.pruning++
-	go func() {
+	k.removeInBackground(func() (err error) {
 		for _, end := range ends {
 			<-end
 		}
 		k.locked(func() { k.forget(refs) })
-		var err error
 		k.removers <- struct{}{}
+		defer func() { <-k.removers }()
 		for _, ref := range refs {
 			err = errors.Join(err, k.dir.RemoveTask(layout.KeyOf(ref)))
 		}
-		<-k.removers
-		answer(err)
-		k.locked(func() {
-			k.pruning--
-			k.exitIfDone()
-		})
-	}()
+		return err
+	}, answer)
 }

@@ -172,15 +172,19 @@ func (k *keeper) beginEnding(t *task) {
 // finish closes a task's sandbox, which stores the last of its output, and then reports its end.
 func (k *keeper) finish(t *task, box *sandbox) {
 	outOfMemory, lastError := k.closeSandbox(box)
+	var status *messages.TaskStatus
 	k.locked(func() {
 		k.confirmExit(t)
-		status := t.result(lastError)
+		status = t.result(lastError)
 		if outOfMemory {
 			t.reportOutOfMemory(status, box.limits.MemoryBytes)
 		}
 		k.endAttached(status)
 		k.end(t, status)
 	})
+	if status.State == messages.TaskState_TASK_STATE_FAILED {
+		box.output.log.NoteCrash()
+	}
 }
 
 func describeExit(exit syscall.WaitStatus) (code int32, text string) {

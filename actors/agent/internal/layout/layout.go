@@ -1,20 +1,23 @@
 // Package layout names the files in a driver's directory. A driver that has no keeper uses it for its logs.
 //
 //	keeper.sock, keeper.lock, keeper.log, keeper.state
+//	output/<service>/                     the log of a job or service, which package tasklog describes
 //	tasks/<service>/<slot>-<task>/        the task's own directory
-//	tasks/<service>/<slot>-<task>.log     its latest output
+//	tasks/<service>/<slot>-<task>.log     its latest output, if an earlier release stored that
 //	tasks/<service>/<slot>-<task>.old     the output before that
 package layout
 
 import (
 	"cmp"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/remove"
@@ -64,7 +67,7 @@ func (d Dir) Task(k Key) string {
 	return d.service(k.Service) + "/" + strconv.FormatUint(k.Slot, 10) + "-" + strconv.FormatUint(k.ID, 10)
 }
 
-// Log holds a task's latest output.
+// Log holds a task's latest output, in the format of earlier releases.
 func (d Dir) Log(k Key) string { return d.Task(k) + ".log" }
 
 // OldLog holds the output before that.
@@ -76,12 +79,7 @@ func (d Dir) MakeTask(k Key) error {
 	err := os.Mkdir(path, 0o700)
 	// The service's directory can vanish again, with its last other task.
 	for try := 0; try < 10 && errors.Is(err, fs.ErrNotExist); try++ {
-		for _, dir := range []string{d.tasks(), d.service(k.Service), path} {
-			err = os.Mkdir(dir, 0o700)
-			if err != nil && !errors.Is(err, fs.ErrExist) {
-				break
-			}
-		}
+		err = makeEach(d.tasks(), d.service(k.Service), path)
 	}
 	if errors.Is(err, fs.ErrExist) {
 		return nil
@@ -89,31 +87,47 @@ func (d Dir) MakeTask(k Key) error {
 	return err
 }
 
-// RemoveTask removes a task's files, and its service's directory if that leaves it empty.
+// makeEach creates those of some directories that are missing, in order.
+func makeEach(dirs ...string) error {
+	for _, dir := range dirs {
+		if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// RemoveTask removes a task's files, and its service's directory if that leaves it empty. What a job's task has left
+// in its directory stays, for as long as its output does.
 func (d Dir) RemoveTask(k Key) error {
-	err := errors.Join(remove.All(d.OldLog(k)), remove.All(d.Log(k)), remove.All(d.Task(k)))
-	_ = os.Remove(d.service(k.Service)) // fails while it has other tasks
+	err := d.removeOldLogs(k)
+	if gone := syscall.Rmdir(d.Task(k)); gone != nil && !errors.Is(gone, fs.ErrNotExist) && !d.IsJob(k.Service) {
+		err = errors.Join(err, remove.All(d.Task(k)))
+	}
+	_ = syscall.Rmdir(d.service(k.Service)) // fails while it has other tasks
 	return err
 }
 
-// Known lists the tasks that are held or have files, in the order of their IDs, as a driver's Open does.
+func (d Dir) removeOldLogs(k Key) error {
+	return errors.Join(remove.All(d.OldLog(k)), remove.All(d.Log(k)))
+}
+
+// Known lists the tasks that are held or have files for RemoveTask, in the order of their IDs, as a driver's Open does.
 func (d Dir) Known(held []Key) (known []driver.Known, _ error) {
-	services, err := names(d.tasks())
+	services, err := d.Services()
 	if err != nil {
 		return nil, err
 	}
 	isHeld := map[Key]bool{}
-	for _, name := range services {
-		service, err := strconv.ParseUint(name, 10, 64)
-		if err != nil {
-			continue
-		}
-		tasks, err := d.Tasks(service)
+	for _, service := range services {
+		isJob := d.IsJob(service)
+		err := d.eachTask(service, func(key Key, isLog bool) {
+			if isLog || !isJob {
+				isHeld[key] = false
+			}
+		})
 		if err != nil {
 			return nil, err
-		}
-		for key := range tasks {
-			isHeld[key] = false
 		}
 	}
 	for _, key := range held {
@@ -126,34 +140,46 @@ func (d Dir) Known(held []Key) (known []driver.Known, _ error) {
 	return known, nil
 }
 
-// Tasks lists the tasks of a service that have files, and says of each whether it has output.
-func (d Dir) Tasks(service uint64) (map[Key]bool, error) {
-	entries, err := names(d.service(service))
+// TasksWithLogs returns the tasks of a service that have output in the format of earlier releases.
+func (d Dir) TasksWithLogs(service uint64) (map[Key]bool, error) {
 	tasks := map[Key]bool{}
-	for _, name := range entries {
+	err := d.eachTask(service, func(key Key, isLog bool) {
+		if isLog {
+			tasks[key] = true
+		}
+	})
+	return tasks, err
+}
+
+// eachTask visits each directory and each log file of a service's tasks.
+func (d Dir) eachTask(service uint64, visit func(key Key, isLog bool)) error {
+	return EachName(d.service(service), func(name string) {
 		stem, suffix, _ := strings.Cut(name, ".")
 		first, second, _ := strings.Cut(stem, "-")
 		slot, slotErr := strconv.ParseUint(first, 10, 64)
 		id, idErr := strconv.ParseUint(second, 10, 64)
 		isLog := suffix == "log" || suffix == "old"
 		if slotErr == nil && idErr == nil && (isLog || name == stem) {
-			key := Key{service, slot, id}
-			tasks[key] = tasks[key] || isLog
+			visit(Key{service, slot, id}, isLog)
 		}
-	}
-	return tasks, err
+	})
 }
 
-// names lists a directory, unsorted. One that is missing is empty.
-func names(path string) ([]string, error) {
-	var entries []string
+// EachName visits the names in a directory, unsorted, and holds few of them at once. One that is missing is empty.
+func EachName(path string, visit func(name string)) error {
 	dir, err := os.Open(path)
 	if err == nil {
 		defer dir.Close()
-		entries, err = dir.Readdirnames(0)
 	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+	for err == nil {
+		var names []string
+		names, err = dir.Readdirnames(1024)
+		for _, name := range names {
+			visit(name)
+		}
 	}
-	return entries, err
+	if errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }

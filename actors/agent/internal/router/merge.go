@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/actors/agent/driver"
-	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/internal/logstream"
 	"github.com/troupe/troupe/messages"
 )
@@ -77,11 +76,4 @@ func (m *mergedLogs) Close() {
 	for _, s := range m.sources {
 		s.Close()
 	}
-}
-
-func (m *mergedLogs) Lossless() bool {
-	return slices.ContainsFunc(m.sources, func(s *logSource) bool {
-		reader, ok := s.LogReader.(builtin.LosslessReader)
-		return ok && reader.Lossless()
-	})
 }

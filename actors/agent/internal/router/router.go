@@ -33,6 +33,7 @@ var _ interface {
 	driver.Driver
 	driver.Leaser
 	driver.Execer
+	driver.OutputKeeper
 	builtin.TaskDirProvider
 	builtin.HealthChecker
 	builtin.ExecTimer

@@ -65,7 +65,12 @@ func (rs *Readers) applyRelease(request *messages.ReadOutputRequest) (*releases,
 	if r.before.before(before) {
 		r.before = before
 	}
-	if err := r.learnNeeds(rs.viewOf(request.Service)); err != nil {
+	v := rs.viewOf(request.Service)
+	files, err := v.list()
+	if err != nil || len(files.segments) == 0 {
+		return r, err // the job's tasks may all be another driver's
+	}
+	if err := r.learnNeeds(v.dir, files); err != nil {
 		return nil, err
 	}
 	for _, released := range request.Release.Tasks {
@@ -86,18 +91,14 @@ func (rs *Readers) applyRelease(request *messages.ReadOutputRequest) (*releases,
 }
 
 // learnNeeds adds the segments that have become complete.
-func (r *releases) learnNeeds(v *view) error {
-	files, err := v.list()
-	if err != nil {
-		return err
-	}
+func (r *releases) learnNeeds(dir logDir, files listing) error {
 	for _, number := range files.from(r.next) {
 		if number == files.last() {
 			break
 		}
 		needs := map[uint64]sizes{}
 		var ended []uint64
-		_, err := v.dir.scan(position{segment: number}, func(next *record) {
+		_, err := dir.scan(position{segment: number}, func(next *record) {
 			if next.kind.isOutput() && !r.tasks[next.task].covers(sizesWith(next)) {
 				need := needs[next.task]
 				need[next.kind] = next.after()[next.kind]

@@ -1,6 +1,7 @@
 package tasklog
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -32,7 +33,7 @@ type Budget struct {
 	// Bytes is zero if only the disk bounds it.
 	Bytes int64
 	// SharedWith holds the directories of the node's other drivers, whose output counts too.
-	SharedWith []layout.Dir
+	SharedWith []string
 }
 
 // space decides whether there is room to write. It measures now and then, and counts down in between.
@@ -95,7 +96,7 @@ func (s *space) measure(urgent bool) (room int64, shortage error) {
 		block := uint64(disk.Bsize)
 		reserve := min(int64(disk.Blocks*block)/10, maxReserve)
 		if urgent {
-			return int64(disk.Bavail*block) - reserve/2, fmt.Errorf("the node's disk is full")
+			return int64(disk.Bavail*block) - reserve/2, errors.New("the node's disk is full")
 		}
 		room = int64(disk.Bavail*block) - reserve
 		shortage = fmt.Errorf("the node's disk has less than %s free; free some, or %s",
@@ -106,7 +107,7 @@ func (s *space) measure(urgent bool) (room int64, shortage error) {
 	}
 	left := s.budget.Bytes - jobBytes(s.dir)
 	for _, dir := range s.budget.SharedWith {
-		left -= jobBytes(dir)
+		left -= jobBytes(layout.Dir(dir))
 	}
 	if left < room {
 		return left, fmt.Errorf("the output of jobs fills the node's budget of %s; raise its agent's --output-budget, or %s",

@@ -2,6 +2,8 @@ package tasklog
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +11,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/internal/oldlog"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -45,6 +48,8 @@ type Writer struct {
 	// dropped counts the bytes that could not be stored since the last that could, and cause is why.
 	dropped int64
 	cause   error
+	// short says why some of the task's output is not stored, if any is not.
+	short string
 	// segments are the last two that the task has output in.
 	segments  [2]uint64
 	lastError lastLine
@@ -70,11 +75,13 @@ func (w *Writer) Resume() (latest map[messages.LogStream]time.Time, _ error) {
 	if err != nil {
 		return nil, err
 	}
+	var found bool
 	for _, number := range slices.Backward(files.segments) {
 		if s := dir.storedSummary(number); s != nil && !s.mayHave(w.task.Key.Slot) {
 			continue
 		}
-		var found bool
+		// One segment more is read for the time of a stream that has been quiet since just before the last began.
+		enough := found
 		_, err := dir.scan(position{segment: number}, func(r *record) {
 			if r.task != w.task.Key.ID || r.attempt != w.task.Attempt || r.kind == kindSummary {
 				return
@@ -85,15 +92,19 @@ func (w *Writer) Resume() (latest map[messages.LogStream]time.Time, _ error) {
 				latest[r.kind.stream()] = at
 			}
 		})
-		if err != nil {
-			return nil, err
-		}
-		// A stream that was quiet in the last segment has written nothing since the other's last time.
-		if found {
-			break
+		if err != nil || enough {
+			return latest, err
 		}
 	}
-	return latest, nil
+	if w.written != (sizes{}) {
+		return latest, nil
+	}
+	latest, err = oldlog.LatestTimes(w.log.store.dir, w.task.Key)
+	if len(latest) > 0 {
+		// An earlier release has stored the beginning, and what follows must not pass for it.
+		w.written = sizes{1, 1}
+	}
+	return latest, err
 }
 
 // TryWrite stores up to MaxChunk bytes, unless the task would have to wait. It does not keep the data.
@@ -101,14 +112,33 @@ func (w *Writer) TryWrite(stream messages.LogStream, data []byte, at time.Time) 
 	return w.write(kindOf(stream), data, at) == nil
 }
 
-// Write is TryWrite that waits for as long as a job's task has no room, or until StopWaiting.
-func (w *Writer) Write(stream messages.LogStream, data []byte, at time.Time) {
+// Write stores any amount, and waits for as long as a job's task has no room, or until StopWaiting. A zero time stands
+// for the moment at which the data is stored. If ctx ends first it reports false, and Sizes says how far it has got.
+func (w *Writer) Write(ctx context.Context, stream messages.LogStream, data []byte, at time.Time) bool {
+	for chunk := range slices.Chunk(data, MaxChunk) {
+		if !w.writeOrWait(ctx, stream, chunk, at) {
+			return false
+		}
+	}
+	return true
+}
+
+func (w *Writer) writeOrWait(ctx context.Context, stream messages.LogStream, data []byte, at time.Time) bool {
+	write := func() error { return w.write(kindOf(stream), data, cmp.Or(at, time.Now())) }
+	if write() == nil {
+		return true
+	}
 	var reported bool
+	defer func() {
+		if reported {
+			w.task.OnWait("")
+		}
+	}()
 	for began := time.Now(); ; {
 		retry := w.log.store.nextRetry()
-		err := w.write(kindOf(stream), data, at)
+		err := write()
 		if err == nil {
-			break
+			return true
 		}
 		// A wait that is over at once, or is for a reader, is no news.
 		if w.task.OnWait != nil && time.Since(began) >= retryInterval && !errors.Is(err, errAhead) {
@@ -118,10 +148,9 @@ func (w *Writer) Write(stream messages.LogStream, data []byte, at time.Time) {
 		select {
 		case <-retry:
 		case <-w.stopped:
+		case <-ctx.Done():
+			return false
 		}
-	}
-	if reported {
-		w.task.OnWait("")
 	}
 }
 
@@ -183,6 +212,7 @@ func (w *Writer) reportDropped(at time.Time) {
 
 func (w *Writer) storeLoss(at time.Time) {
 	text := fmt.Sprintf("%s of output could not be stored: %s", units.Bytes(w.dropped), describeError(w.cause))
+	w.short = text
 	if err := w.append(kindLoss, []byte(text), at, true); err == nil {
 		w.dropped = 0
 	}
@@ -202,6 +232,7 @@ func (w *Writer) NoteMissing(text string, at time.Time) {
 	defer w.mu.Unlock()
 	_ = w.append(kindLoss, []byte(units.Truncate(text, maxLine)), at, true) // the sizes tell in any case
 	w.written[kindStdout]++
+	w.short = text
 }
 
 // Close marks the end of the task's output.
@@ -213,6 +244,24 @@ func (w *Writer) Close(at time.Time) {
 	}
 	if w.task.Job || w.written != (sizes{}) {
 		_ = w.append(kindEnd, nil, at, true) // the task's result says as much
+	}
+}
+
+// Conclude adds the sizes of a job's output to its task's last status, after Close. A task whose output is not all
+// stored has not succeeded.
+func (w *Writer) Conclude(status *messages.TaskStatus) {
+	if !w.task.Job {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if status.Result == nil {
+		status.Result = &messages.TaskResult{}
+	}
+	status.Result.OutputKept = true
+	status.Result.StdoutBytes, status.Result.StderrBytes = w.written[kindStdout], w.written[kindStderr]
+	if w.short != "" && status.State == messages.TaskState_TASK_STATE_SUCCEEDED {
+		status.State, status.Reason = messages.TaskState_TASK_STATE_FAILED, w.short
 	}
 }
 

@@ -85,11 +85,11 @@ type DeviceRequest struct {
 // Inspection is what the engine knows of a container.
 type Inspection struct {
 	State struct {
-		Status                string
-		Running, OOMKilled    bool
-		ExitCode              int32
-		Pid                   int
-		StartedAt, FinishedAt time.Time
+		Status                     string
+		Running, Paused, OOMKilled bool
+		ExitCode                   int32
+		Pid                        int
+		StartedAt, FinishedAt      time.Time
 	}
 	Config struct{ User, WorkingDir, StopSignal string }
 	Mounts []MountPoint
@@ -143,6 +143,15 @@ func (c *Client) Wait(ctx context.Context, id string) error {
 // Signal sends a signal, by name or number, to a container's first process.
 func (c *Client) Signal(ctx context.Context, id, signal string) error {
 	return c.do(ctx, post("/containers/"+id+"/kill", url.Values{"signal": {signal}}, nil), nil)
+}
+
+// SetPaused freezes a container's processes, or lets them go on.
+func (c *Client) SetPaused(ctx context.Context, id string, paused bool) error {
+	action := "/unpause"
+	if paused {
+		action = "/pause"
+	}
+	return c.do(ctx, post("/containers/"+id+action, nil, nil), nil)
 }
 
 // Update changes the limits of a container that runs, and returns the engine's warnings.

@@ -72,6 +72,17 @@ func (c *Client) Logs(ctx context.Context, id string, since time.Time, follow bo
 	})
 }
 
+// Output is Logs without times, from the beginning.
+func (c *Client) Output(ctx context.Context, id string, follow bool, visit func(stderr bool, data []byte)) error {
+	query := url.Values{"stdout": {"1"}, "stderr": {"1"}, "follow": {strconv.FormatBool(follow)}}
+	return c.stream(ctx, request{path: "/containers/" + id + "/logs", query: query}, func(r *http.Response) error {
+		return readFrames(bufio.NewReader(r.Body), func(stderr bool, data []byte) error {
+			visit(stderr, data)
+			return ctx.Err()
+		})
+	})
+}
+
 // Exec is a command to run in a container.
 type Exec struct {
 	Cmd, Env                                     []string

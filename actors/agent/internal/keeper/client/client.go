@@ -1,5 +1,5 @@
 // Package client is a driver's side of a keeper. It finds or starts the keeper, replaces one that dies, and implements
-// all of driver.Driver but Run, as well as driver.Leaser, driver.Execer and driver.Prober.
+// all of driver.Driver but Run, as well as driver.Leaser, driver.Execer, driver.Prober and driver.OutputKeeper.
 //
 // A driver embeds a [Client]. Its Run converts the launch with [NewLaunch], adds what is particular to the driver, and
 // calls [Client.Start].
@@ -32,9 +32,6 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// firstFollowerWait is how long a lossless client keeps a service's output for its first follower.
-const firstFollowerWait = 15 * time.Second
-
 var (
 	errNotOpen  = errors.New("is not open")
 	errClosed   = errors.New("is closed")
@@ -49,7 +46,8 @@ type Config struct {
 	Dir                            layout.Dir
 	KeeperCommand                  []string
 	Volumes, KeeperList, Ephemeral string
-	Lossless                       bool
+	Output                         tasklog.Budget
+	ReleaseOutput                  bool
 	Logger                         hclog.Logger
 }
 
@@ -74,7 +72,9 @@ type Client struct {
 
 type watcher struct {
 	report func(*messages.TaskStatus)
-	last   messages.TaskState
+	// last and lastReason are those of the latest report. A live task has a reason while its output waits for room.
+	last       messages.TaskState
+	lastReason string
 	// instance is the keeper that the task was given to.
 	instance string
 	// refusal, if set, replaces the reason of the task's failure: see refuseUnsupported.
@@ -93,14 +93,14 @@ func New(config Config) (*Client, error) {
 			return nil, fmt.Errorf("cannot make the directory for tasks: %w", err)
 		}
 	}
-	readers := tasklog.NewReaders(config.Dir)
-	if config.Lossless {
-		readers = tasklog.NewLosslessReaders(config.Dir, firstFollowerWait)
-	}
-	return &Client{
-		config: config, readers: readers, foundOutdated: keeper.IsOutdated(config.Dir),
+	c := &Client{
+		config: config, readers: tasklog.NewReaders(config.Dir), foundOutdated: keeper.IsOutdated(config.Dir),
 		unusable: fmt.Errorf("the %s driver %w", config.Driver, errNotOpen), watchers: map[layout.Key]*watcher{},
-	}, nil
+	}
+	if config.ReleaseOutput {
+		c.readers.SetReleaser(c.release)
+	}
+	return c, nil
 }
 
 // Open connects to the keeper, taking it from any other client or starting one. It lists the tasks that are held or
@@ -176,46 +176,8 @@ func (c *Client) Forget(ctx context.Context, tasks []*messages.TaskRef) error {
 	return err
 }
 
-// Prune implements [driver.Driver]. It returns when the files are gone, and holds up no other call. A lossless client
-// does not wait for that: it removes an ended task's files once they have been read.
+// Prune implements [driver.Driver]. It returns when the files are gone, and holds up no other call.
 func (c *Client) Prune(ctx context.Context, tasks []*messages.TaskRef) error {
-	if !c.config.Lossless {
-		return c.prune(ctx, tasks)
-	}
-	var live, ended []*messages.TaskRef
-	c.mu.Lock()
-	for _, task := range tasks {
-		if c.watchers[layout.KeyOf(task)] != nil {
-			live = append(live, task)
-		} else {
-			ended = append(ended, task)
-		}
-	}
-	c.mu.Unlock()
-	if len(live) > 0 {
-		if err := c.prune(ctx, live); err != nil {
-			return err
-		}
-	}
-	if err := c.Forget(ctx, ended); err != nil {
-		return err
-	}
-	go c.pruneWhenRead(ended)
-	return nil
-}
-
-func (c *Client) pruneWhenRead(tasks []*messages.TaskRef) {
-	reads := make([]<-chan struct{}, len(tasks))
-	for i, task := range tasks {
-		reads[i] = c.readers.WhenRead(layout.KeyOf(task), math.MaxInt64)
-	}
-	for _, read := range reads {
-		<-read
-	}
-	_ = c.prune(context.Background(), tasks) // the next Open lists what is left
-}
-
-func (c *Client) prune(ctx context.Context, tasks []*messages.TaskRef) error {
 	s, err := c.connect(ctx)
 	if err == nil && isOutdated(s.welcome) {
 		tasks, err = c.removeFiles(ctx, tasks)
@@ -226,21 +188,14 @@ func (c *Client) prune(ctx context.Context, tasks []*messages.TaskRef) error {
 	return err
 }
 
-// Logs implements [driver.Driver]. Readers stop following when the client is closed.
-func (c *Client) Logs(query *messages.LogQuery) driver.LogReader { return c.readers.Open(query) }
-
 // deliver passes on an update. Output comes first, so that a reader can have all of a task's by the time its end is
 // reported.
-func (c *Client) deliver(from *session, update *wire.Update) {
+func (c *Client) deliver(update *wire.Update) {
 	for _, output := range update.Outputs {
-		c.readers.NotifyGrowth(layout.KeyOf(output.Task), output.Attempt, output.End)
+		c.readers.NotifyOldGrowth(output.Task.GetService())
 	}
-	for _, stall := range update.Stalls {
-		read := c.readers.WhenRead(layout.KeyOf(stall.Task), stall.Position)
-		go func() {
-			<-read
-			from.send(&wire.Request{Kind: &wire.Request_Resume{Resume: stall}})
-		}()
+	for _, service := range update.Grown {
+		c.readers.NotifyGrowth(service)
 	}
 	for _, status := range update.Statuses {
 		key := layout.KeyOf(status.Task)
@@ -249,9 +204,9 @@ func (c *Client) deliver(from *session, update *wire.Update) {
 		if status.State.Ended() {
 			delete(c.watchers, key)
 		}
-		isNew := w != nil && status.State > w.last
+		isNew := w != nil && (status.State > w.last || status.State == w.last && status.Reason != w.lastReason)
 		if isNew {
-			w.last = status.State
+			w.last, w.lastReason = status.State, status.Reason
 		}
 		c.mu.Unlock()
 		if !isNew {

@@ -43,7 +43,8 @@ func (c Config) dial() (*session, error) {
 
 func (c Config) dialOnce(deadline time.Time) (*session, error) {
 	hello := &wire.Hello{
-		Version: wire.Version, Lossless: c.Lossless, Ephemeral: []byte(c.Ephemeral), Volumes: []byte(c.Volumes),
+		Version: wire.Version, Ephemeral: []byte(c.Ephemeral), Volumes: []byte(c.Volumes),
+		OutputBudget: c.Output.Bytes, BudgetSharedWith: wire.Bytes(c.Output.SharedWith),
 	}
 	conn, err := wire.Dial(c.Dir.Socket())
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {

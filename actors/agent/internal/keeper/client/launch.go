@@ -18,8 +18,9 @@ func NewLaunch(launch driver.Launch) *wire.Launch {
 	out := &wire.Launch{
 		Task: launch.Task, Attempt: launch.Attempt, Instance: wire.Text(launch.Instance, wire.MaxText),
 		Argv: wire.Bytes(launch.Argv), Env: wire.Bytes(launch.Env), Dir: []byte(launch.Dir), User: template.GetUser(),
-		Lifecycle:    toLifecycle(launch, policy),
-		Attachment:   template.GetAttachment(),
+		Lifecycle:  toLifecycle(launch, policy),
+		Attachment: template.GetAttachment(),
+		Job:        launch.Spec.IsJob(), Iteration: launch.Record.GetIteration(),
 		Confidential: len(launch.Secrets) > 0, SecretEnv: len(template.GetSecretEnv()) > 0,
 	}
 	if template.GetStop().GetGrace() != nil {

@@ -71,13 +71,13 @@ func (s *session) writeLoop() {
 
 // receive passes each update to deliver, and then its replies to their callers, until the connection ends.
 // It reports whether that was because another client took the keeper.
-func (s *session) receive(deliver func(*session, *wire.Update)) (replaced bool) {
+func (s *session) receive(deliver func(*wire.Update)) (replaced bool) {
 	for !replaced {
 		update := &wire.Update{}
 		if err := s.conn.Receive(update); err != nil {
 			return false
 		}
-		deliver(s, update)
+		deliver(update)
 		s.mu.Lock()
 		for _, reply := range update.Replies {
 			if caller := s.waiting[reply.Id]; caller != nil {

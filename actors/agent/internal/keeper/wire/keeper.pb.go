@@ -28,15 +28,16 @@ type Hello struct {
 	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// A directory to remove, with every task killed, if the connection drops without Leave or Shutdown.
 	Ephemeral []byte `protobuf:"bytes,2,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
-	// While this connection lasts, the keeper asks before it drops output: see Update.stalls.
-	Lossless bool `protobuf:"varint,3,opt,name=lossless,proto3" json:"lossless,omitempty"`
 	// The connection is for one Exec, and replaces no driver. After the Welcome come a byte that carries
 	// the command's three standard files, the Exec, and its Exit. Hanging up ends the command.
 	Exec bool `protobuf:"varint,4,opt,name=exec,proto3" json:"exec,omitempty"`
 	// The directory of volumes. Those that hold data stay when the ephemeral directory is removed.
-	Volumes       []byte `protobuf:"bytes,5,opt,name=volumes,proto3" json:"volumes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Volumes []byte `protobuf:"bytes,5,opt,name=volumes,proto3" json:"volumes,omitempty"`
+	// The most bytes of jobs' output to keep, with those in the directories of the node's other drivers. Zero is no limit.
+	OutputBudget     int64    `protobuf:"varint,6,opt,name=output_budget,json=outputBudget,proto3" json:"output_budget,omitempty"`
+	BudgetSharedWith [][]byte `protobuf:"bytes,7,rep,name=budget_shared_with,json=budgetSharedWith,proto3" json:"budget_shared_with,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Hello) Reset() {
@@ -83,13 +84,6 @@ func (x *Hello) GetEphemeral() []byte {
 	return nil
 }
 
-func (x *Hello) GetLossless() bool {
-	if x != nil {
-		return x.Lossless
-	}
-	return false
-}
-
 func (x *Hello) GetExec() bool {
 	if x != nil {
 		return x.Exec
@@ -100,6 +94,20 @@ func (x *Hello) GetExec() bool {
 func (x *Hello) GetVolumes() []byte {
 	if x != nil {
 		return x.Volumes
+	}
+	return nil
+}
+
+func (x *Hello) GetOutputBudget() int64 {
+	if x != nil {
+		return x.OutputBudget
+	}
+	return 0
+}
+
+func (x *Hello) GetBudgetSharedWith() [][]byte {
+	if x != nil {
+		return x.BudgetSharedWith
 	}
 	return nil
 }
@@ -260,7 +268,8 @@ type Request struct {
 	//	*Request_Leave
 	//	*Request_Shutdown
 	//	*Request_Renew
-	//	*Request_Resume
+	//	*Request_Expire
+	//	*Request_Release
 	Kind          isRequest_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -391,10 +400,19 @@ func (x *Request) GetRenew() *Renew {
 	return nil
 }
 
-func (x *Request) GetResume() *Stall {
+func (x *Request) GetExpire() *Expire {
 	if x != nil {
-		if x, ok := x.Kind.(*Request_Resume); ok {
-			return x.Resume
+		if x, ok := x.Kind.(*Request_Expire); ok {
+			return x.Expire
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetRelease() *Release {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_Release); ok {
+			return x.Release
 		}
 	}
 	return nil
@@ -443,9 +461,13 @@ type Request_Renew struct {
 	Renew *Renew `protobuf:"bytes,10,opt,name=renew,proto3,oneof"`
 }
 
-type Request_Resume struct {
-	// Answers a stall: the output may be dropped.
-	Resume *Stall `protobuf:"bytes,11,opt,name=resume,proto3,oneof"`
+type Request_Expire struct {
+	// These two are answered once the files are gone.
+	Expire *Expire `protobuf:"bytes,12,opt,name=expire,proto3,oneof"`
+}
+
+type Request_Release struct {
+	Release *Release `protobuf:"bytes,13,opt,name=release,proto3,oneof"`
 }
 
 func (*Request_Run) isRequest_Kind() {}
@@ -466,7 +488,9 @@ func (*Request_Shutdown) isRequest_Kind() {}
 
 func (*Request_Renew) isRequest_Kind() {}
 
-func (*Request_Resume) isRequest_Kind() {}
+func (*Request_Expire) isRequest_Kind() {}
+
+func (*Request_Release) isRequest_Kind() {}
 
 // Launch is a task to run. Arguments, variables and paths need not be UTF-8.
 type Launch struct {
@@ -1473,9 +1497,11 @@ func (*Shutdown) Descriptor() ([]byte, []int) {
 
 // Update is what has happened since the last one. Its fields are handled in the order in which they are declared.
 type Update struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Outputs  []*Output              `protobuf:"bytes,1,rep,name=outputs,proto3" json:"outputs,omitempty"`
-	Stalls   []*Stall               `protobuf:"bytes,5,rep,name=stalls,proto3" json:"stalls,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only a keeper from before revision 2 sends these.
+	Outputs []*Output `protobuf:"bytes,1,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	// The jobs and services whose logs have grown.
+	Grown    []uint64               `protobuf:"varint,6,rep,packed,name=grown,proto3" json:"grown,omitempty"`
 	Statuses []*messages.TaskStatus `protobuf:"bytes,2,rep,name=statuses,proto3" json:"statuses,omitempty"`
 	Replies  []*Reply               `protobuf:"bytes,3,rep,name=replies,proto3" json:"replies,omitempty"`
 	// Another driver has connected, and nothing follows.
@@ -1521,9 +1547,9 @@ func (x *Update) GetOutputs() []*Output {
 	return nil
 }
 
-func (x *Update) GetStalls() []*Stall {
+func (x *Update) GetGrown() []uint64 {
 	if x != nil {
-		return x.Stalls
+		return x.Grown
 	}
 	return nil
 }
@@ -1611,30 +1637,29 @@ func (x *Output) GetEnd() int64 {
 	return 0
 }
 
-// Stall says that a task's pipes are not being read, because its log is full.
-type Stall struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Task  *messages.TaskRef      `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
-	// The output before this position would have to be dropped.
-	Position      int64 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
+// Expire deletes the output and the directories of a service's tasks whose IDs are below a bound.
+type Expire struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	BelowTask     uint64                 `protobuf:"varint,2,opt,name=below_task,json=belowTask,proto3" json:"below_task,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Stall) Reset() {
-	*x = Stall{}
+func (x *Expire) Reset() {
+	*x = Expire{}
 	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Stall) String() string {
+func (x *Expire) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Stall) ProtoMessage() {}
+func (*Expire) ProtoMessage() {}
 
-func (x *Stall) ProtoReflect() protoreflect.Message {
+func (x *Expire) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1646,21 +1671,82 @@ func (x *Stall) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Stall.ProtoReflect.Descriptor instead.
-func (*Stall) Descriptor() ([]byte, []int) {
+// Deprecated: Use Expire.ProtoReflect.Descriptor instead.
+func (*Expire) Descriptor() ([]byte, []int) {
 	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{20}
 }
 
-func (x *Stall) GetTask() *messages.TaskRef {
+func (x *Expire) GetService() uint64 {
 	if x != nil {
-		return x.Task
+		return x.Service
+	}
+	return 0
+}
+
+func (x *Expire) GetBelowTask() uint64 {
+	if x != nil {
+		return x.BelowTask
+	}
+	return 0
+}
+
+// Release is what the only reader of a job's output asks: see tasklog.Release.
+type Release struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	Segments      []uint64               `protobuf:"varint,2,rep,packed,name=segments,proto3" json:"segments,omitempty"`
+	LastAllowed   uint64                 `protobuf:"varint,3,opt,name=last_allowed,json=lastAllowed,proto3" json:"last_allowed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Release) Reset() {
+	*x = Release{}
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Release) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Release) ProtoMessage() {}
+
+func (x *Release) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Release.ProtoReflect.Descriptor instead.
+func (*Release) Descriptor() ([]byte, []int) {
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Release) GetService() uint64 {
+	if x != nil {
+		return x.Service
+	}
+	return 0
+}
+
+func (x *Release) GetSegments() []uint64 {
+	if x != nil {
+		return x.Segments
 	}
 	return nil
 }
 
-func (x *Stall) GetPosition() int64 {
+func (x *Release) GetLastAllowed() uint64 {
 	if x != nil {
-		return x.Position
+		return x.LastAllowed
 	}
 	return 0
 }
@@ -1681,7 +1767,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1693,7 +1779,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1706,7 +1792,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{21}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -1753,7 +1839,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1765,7 +1851,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1778,7 +1864,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{22}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Record) GetKind() isRecord_Kind {
@@ -1872,7 +1958,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1884,7 +1970,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1897,7 +1983,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{23}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Owner) GetVersion() uint32 {
@@ -1965,7 +2051,7 @@ type Held struct {
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[24]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1977,7 +2063,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[24]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1990,7 +2076,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{24}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Held) GetStatus() *messages.TaskStatus {
@@ -2034,7 +2120,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[25]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2046,7 +2132,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[25]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2059,7 +2145,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{25}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Cleanup) GetLaunch() *Launch {
@@ -2080,13 +2166,14 @@ var File_troupe_keeper_v1_keeper_proto protoreflect.FileDescriptor
 
 const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtroupe/keeper/v1/keeper.proto\x12\x10troupe.keeper.v1\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/objects.proto\"\x89\x01\n" +
+	"\x1dtroupe/keeper/v1/keeper.proto\x12\x10troupe.keeper.v1\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/objects.proto\"\xc6\x01\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1c\n" +
-	"\tephemeral\x18\x02 \x01(\fR\tephemeral\x12\x1a\n" +
-	"\blossless\x18\x03 \x01(\bR\blossless\x12\x12\n" +
+	"\tephemeral\x18\x02 \x01(\fR\tephemeral\x12\x12\n" +
 	"\x04exec\x18\x04 \x01(\bR\x04exec\x12\x18\n" +
-	"\avolumes\x18\x05 \x01(\fR\avolumes\"\xba\x01\n" +
+	"\avolumes\x18\x05 \x01(\fR\avolumes\x12#\n" +
+	"\routput_budget\x18\x06 \x01(\x03R\foutputBudget\x12,\n" +
+	"\x12budget_shared_with\x18\a \x03(\fR\x10budgetSharedWithJ\x04\b\x03\x10\x04\"\xba\x01\n" +
 	"\aWelcome\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x12\n" +
 	"\x04busy\x18\x02 \x01(\bR\x04busy\x12\x1a\n" +
@@ -2096,7 +2183,7 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x06caveat\x18\x06 \x01(\tR\x06caveat\"1\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x03R\x03pid\x12\x14\n" +
-	"\x05start\x18\x02 \x01(\x04R\x05start\"\x91\x04\n" +
+	"\x05start\x18\x02 \x01(\x04R\x05start\"\xcf\x04\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\x03run\x18\x02 \x01(\v2\x18.troupe.keeper.v1.LaunchH\x00R\x03run\x121\n" +
@@ -2108,9 +2195,10 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x05leave\x18\b \x01(\v2\x17.troupe.keeper.v1.LeaveH\x00R\x05leave\x128\n" +
 	"\bshutdown\x18\t \x01(\v2\x1a.troupe.keeper.v1.ShutdownH\x00R\bshutdown\x12/\n" +
 	"\x05renew\x18\n" +
-	" \x01(\v2\x17.troupe.keeper.v1.RenewH\x00R\x05renew\x121\n" +
-	"\x06resume\x18\v \x01(\v2\x17.troupe.keeper.v1.StallH\x00R\x06resumeB\x06\n" +
-	"\x04kind\"\xd9\x05\n" +
+	" \x01(\v2\x17.troupe.keeper.v1.RenewH\x00R\x05renew\x122\n" +
+	"\x06expire\x18\f \x01(\v2\x18.troupe.keeper.v1.ExpireH\x00R\x06expire\x125\n" +
+	"\arelease\x18\r \x01(\v2\x19.troupe.keeper.v1.ReleaseH\x00R\areleaseB\x06\n" +
+	"\x04kindJ\x04\b\v\x10\f\"\xd9\x05\n" +
 	"\x06Launch\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1a\n" +
@@ -2191,20 +2279,25 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x04List\"\a\n" +
 	"\x05Leave\"\n" +
 	"\n" +
-	"\bShutdown\"\xef\x01\n" +
+	"\bShutdown\"\xda\x01\n" +
 	"\x06Update\x122\n" +
-	"\aoutputs\x18\x01 \x03(\v2\x18.troupe.keeper.v1.OutputR\aoutputs\x12/\n" +
-	"\x06stalls\x18\x05 \x03(\v2\x17.troupe.keeper.v1.StallR\x06stalls\x121\n" +
+	"\aoutputs\x18\x01 \x03(\v2\x18.troupe.keeper.v1.OutputR\aoutputs\x12\x14\n" +
+	"\x05grown\x18\x06 \x03(\x04R\x05grown\x121\n" +
 	"\bstatuses\x18\x02 \x03(\v2\x15.troupe.v1.TaskStatusR\bstatuses\x121\n" +
 	"\areplies\x18\x03 \x03(\v2\x17.troupe.keeper.v1.ReplyR\areplies\x12\x1a\n" +
-	"\breplaced\x18\x04 \x01(\bR\breplaced\"\\\n" +
+	"\breplaced\x18\x04 \x01(\bR\breplacedJ\x04\b\x05\x10\x06\"\\\n" +
 	"\x06Output\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x10\n" +
-	"\x03end\x18\x03 \x01(\x03R\x03end\"K\n" +
-	"\x05Stall\x12&\n" +
-	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x1a\n" +
-	"\bposition\x18\x02 \x01(\x03R\bposition\"s\n" +
+	"\x03end\x18\x03 \x01(\x03R\x03end\"A\n" +
+	"\x06Expire\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1d\n" +
+	"\n" +
+	"below_task\x18\x02 \x01(\x04R\tbelowTask\"b\n" +
+	"\aRelease\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1a\n" +
+	"\bsegments\x18\x02 \x03(\x04R\bsegments\x12!\n" +
+	"\flast_allowed\x18\x03 \x01(\x04R\vlastAllowed\"s\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12&\n" +
 	"\x04held\x18\x02 \x03(\v2\x12.troupe.v1.TaskRefR\x04held\x12\x18\n" +
@@ -2245,7 +2338,7 @@ func file_troupe_keeper_v1_keeper_proto_rawDescGZIP() []byte {
 	return file_troupe_keeper_v1_keeper_proto_rawDescData
 }
 
-var file_troupe_keeper_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_troupe_keeper_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_troupe_keeper_v1_keeper_proto_goTypes = []any{
 	(*Hello)(nil),               // 0: troupe.keeper.v1.Hello
 	(*Welcome)(nil),             // 1: troupe.keeper.v1.Welcome
@@ -2267,16 +2360,17 @@ var file_troupe_keeper_v1_keeper_proto_goTypes = []any{
 	(*Shutdown)(nil),            // 17: troupe.keeper.v1.Shutdown
 	(*Update)(nil),              // 18: troupe.keeper.v1.Update
 	(*Output)(nil),              // 19: troupe.keeper.v1.Output
-	(*Stall)(nil),               // 20: troupe.keeper.v1.Stall
-	(*Reply)(nil),               // 21: troupe.keeper.v1.Reply
-	(*Record)(nil),              // 22: troupe.keeper.v1.Record
-	(*Owner)(nil),               // 23: troupe.keeper.v1.Owner
-	(*Held)(nil),                // 24: troupe.keeper.v1.Held
-	(*Cleanup)(nil),             // 25: troupe.keeper.v1.Cleanup
-	(*messages.TaskRef)(nil),    // 26: troupe.v1.TaskRef
-	(*messages.Attachment)(nil), // 27: troupe.v1.Attachment
-	(messages.TaskState)(0),     // 28: troupe.v1.TaskState
-	(*messages.TaskStatus)(nil), // 29: troupe.v1.TaskStatus
+	(*Expire)(nil),              // 20: troupe.keeper.v1.Expire
+	(*Release)(nil),             // 21: troupe.keeper.v1.Release
+	(*Reply)(nil),               // 22: troupe.keeper.v1.Reply
+	(*Record)(nil),              // 23: troupe.keeper.v1.Record
+	(*Owner)(nil),               // 24: troupe.keeper.v1.Owner
+	(*Held)(nil),                // 25: troupe.keeper.v1.Held
+	(*Cleanup)(nil),             // 26: troupe.keeper.v1.Cleanup
+	(*messages.TaskRef)(nil),    // 27: troupe.v1.TaskRef
+	(*messages.Attachment)(nil), // 28: troupe.v1.Attachment
+	(messages.TaskState)(0),     // 29: troupe.v1.TaskState
+	(*messages.TaskStatus)(nil), // 30: troupe.v1.TaskStatus
 }
 var file_troupe_keeper_v1_keeper_proto_depIdxs = []int32{
 	2,  // 0: troupe.keeper.v1.Welcome.keeper:type_name -> troupe.keeper.v1.Process
@@ -2289,46 +2383,45 @@ var file_troupe_keeper_v1_keeper_proto_depIdxs = []int32{
 	16, // 7: troupe.keeper.v1.Request.leave:type_name -> troupe.keeper.v1.Leave
 	17, // 8: troupe.keeper.v1.Request.shutdown:type_name -> troupe.keeper.v1.Shutdown
 	12, // 9: troupe.keeper.v1.Request.renew:type_name -> troupe.keeper.v1.Renew
-	20, // 10: troupe.keeper.v1.Request.resume:type_name -> troupe.keeper.v1.Stall
-	26, // 11: troupe.keeper.v1.Launch.task:type_name -> troupe.v1.TaskRef
-	14, // 12: troupe.keeper.v1.Launch.on_expiry:type_name -> troupe.keeper.v1.Stop
-	6,  // 13: troupe.keeper.v1.Launch.limits:type_name -> troupe.keeper.v1.Limits
-	7,  // 14: troupe.keeper.v1.Launch.files:type_name -> troupe.keeper.v1.File
-	8,  // 15: troupe.keeper.v1.Launch.lifecycle:type_name -> troupe.keeper.v1.Lifecycle
-	14, // 16: troupe.keeper.v1.Launch.policy:type_name -> troupe.keeper.v1.Stop
-	5,  // 17: troupe.keeper.v1.Launch.mounts:type_name -> troupe.keeper.v1.Mount
-	27, // 18: troupe.keeper.v1.Launch.attachment:type_name -> troupe.v1.Attachment
-	9,  // 19: troupe.keeper.v1.Lifecycle.pre_start:type_name -> troupe.keeper.v1.Command
-	9,  // 20: troupe.keeper.v1.Lifecycle.post_start:type_name -> troupe.keeper.v1.Command
-	9,  // 21: troupe.keeper.v1.Lifecycle.stop:type_name -> troupe.keeper.v1.Command
-	9,  // 22: troupe.keeper.v1.Lifecycle.post_stop:type_name -> troupe.keeper.v1.Command
-	9,  // 23: troupe.keeper.v1.Lifecycle.sidecars:type_name -> troupe.keeper.v1.Command
-	14, // 24: troupe.keeper.v1.Lifecycle.policy:type_name -> troupe.keeper.v1.Stop
-	26, // 25: troupe.keeper.v1.Exec.task:type_name -> troupe.v1.TaskRef
-	9,  // 26: troupe.keeper.v1.Exec.command:type_name -> troupe.keeper.v1.Command
-	26, // 27: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
-	26, // 28: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
-	28, // 29: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
-	19, // 30: troupe.keeper.v1.Update.outputs:type_name -> troupe.keeper.v1.Output
-	20, // 31: troupe.keeper.v1.Update.stalls:type_name -> troupe.keeper.v1.Stall
-	29, // 32: troupe.keeper.v1.Update.statuses:type_name -> troupe.v1.TaskStatus
-	21, // 33: troupe.keeper.v1.Update.replies:type_name -> troupe.keeper.v1.Reply
-	26, // 34: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
-	26, // 35: troupe.keeper.v1.Stall.task:type_name -> troupe.v1.TaskRef
-	26, // 36: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
-	23, // 37: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
-	24, // 38: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
-	13, // 39: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
-	2,  // 40: troupe.keeper.v1.Owner.keeper:type_name -> troupe.keeper.v1.Process
-	29, // 41: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
-	2,  // 42: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
-	25, // 43: troupe.keeper.v1.Held.cleanup:type_name -> troupe.keeper.v1.Cleanup
-	4,  // 44: troupe.keeper.v1.Cleanup.launch:type_name -> troupe.keeper.v1.Launch
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	20, // 10: troupe.keeper.v1.Request.expire:type_name -> troupe.keeper.v1.Expire
+	21, // 11: troupe.keeper.v1.Request.release:type_name -> troupe.keeper.v1.Release
+	27, // 12: troupe.keeper.v1.Launch.task:type_name -> troupe.v1.TaskRef
+	14, // 13: troupe.keeper.v1.Launch.on_expiry:type_name -> troupe.keeper.v1.Stop
+	6,  // 14: troupe.keeper.v1.Launch.limits:type_name -> troupe.keeper.v1.Limits
+	7,  // 15: troupe.keeper.v1.Launch.files:type_name -> troupe.keeper.v1.File
+	8,  // 16: troupe.keeper.v1.Launch.lifecycle:type_name -> troupe.keeper.v1.Lifecycle
+	14, // 17: troupe.keeper.v1.Launch.policy:type_name -> troupe.keeper.v1.Stop
+	5,  // 18: troupe.keeper.v1.Launch.mounts:type_name -> troupe.keeper.v1.Mount
+	28, // 19: troupe.keeper.v1.Launch.attachment:type_name -> troupe.v1.Attachment
+	9,  // 20: troupe.keeper.v1.Lifecycle.pre_start:type_name -> troupe.keeper.v1.Command
+	9,  // 21: troupe.keeper.v1.Lifecycle.post_start:type_name -> troupe.keeper.v1.Command
+	9,  // 22: troupe.keeper.v1.Lifecycle.stop:type_name -> troupe.keeper.v1.Command
+	9,  // 23: troupe.keeper.v1.Lifecycle.post_stop:type_name -> troupe.keeper.v1.Command
+	9,  // 24: troupe.keeper.v1.Lifecycle.sidecars:type_name -> troupe.keeper.v1.Command
+	14, // 25: troupe.keeper.v1.Lifecycle.policy:type_name -> troupe.keeper.v1.Stop
+	27, // 26: troupe.keeper.v1.Exec.task:type_name -> troupe.v1.TaskRef
+	9,  // 27: troupe.keeper.v1.Exec.command:type_name -> troupe.keeper.v1.Command
+	27, // 28: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
+	27, // 29: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
+	29, // 30: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
+	19, // 31: troupe.keeper.v1.Update.outputs:type_name -> troupe.keeper.v1.Output
+	30, // 32: troupe.keeper.v1.Update.statuses:type_name -> troupe.v1.TaskStatus
+	22, // 33: troupe.keeper.v1.Update.replies:type_name -> troupe.keeper.v1.Reply
+	27, // 34: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
+	27, // 35: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
+	24, // 36: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
+	25, // 37: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
+	13, // 38: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
+	2,  // 39: troupe.keeper.v1.Owner.keeper:type_name -> troupe.keeper.v1.Process
+	30, // 40: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
+	2,  // 41: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
+	26, // 42: troupe.keeper.v1.Held.cleanup:type_name -> troupe.keeper.v1.Cleanup
+	4,  // 43: troupe.keeper.v1.Cleanup.launch:type_name -> troupe.keeper.v1.Launch
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_troupe_keeper_v1_keeper_proto_init() }
@@ -2346,9 +2439,10 @@ func file_troupe_keeper_v1_keeper_proto_init() {
 		(*Request_Leave)(nil),
 		(*Request_Shutdown)(nil),
 		(*Request_Renew)(nil),
-		(*Request_Resume)(nil),
+		(*Request_Expire)(nil),
+		(*Request_Release)(nil),
 	}
-	file_troupe_keeper_v1_keeper_proto_msgTypes[22].OneofWrappers = []any{
+	file_troupe_keeper_v1_keeper_proto_msgTypes[23].OneofWrappers = []any{
 		(*Record_Owner)(nil),
 		(*Record_Held)(nil),
 		(*Record_Released)(nil),
@@ -2360,7 +2454,7 @@ func file_troupe_keeper_v1_keeper_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_keeper_v1_keeper_proto_rawDesc), len(file_troupe_keeper_v1_keeper_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

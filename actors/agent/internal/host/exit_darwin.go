@@ -1,0 +1,6 @@
+package host
+
+import "context"
+
+// WhenExited returns a channel that is never closed: only Linux tells of the exit of a process that is no child.
+func WhenExited(context.Context, int) <-chan struct{} { return nil }
