@@ -64,8 +64,10 @@ type Node struct {
 	User string
 	// Engines are the sockets at which to look for a container engine. With none, the node runs no containers.
 	Engines []string
-	// Lossless makes tasks wait for the readers of their output.
-	Lossless bool
+	// OutputBudget is how many bytes of jobs' output the node keeps before their tasks wait. Zero is what its disk holds.
+	OutputBudget int64
+	// ReleaseOutput lets a reader have the output that it has read deleted. It is for a node that has no other reader.
+	ReleaseOutput bool
 	// CacheBytes is the room for the inputs that tasks have had. Zero is the default.
 	CacheBytes int64
 	// DropOutputs removes outputs from a task's directory once they are stored, if there is no data directory.

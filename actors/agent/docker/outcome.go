@@ -29,7 +29,7 @@ func (t *task) outcome(found *engine.Inspection, engineWasAway bool, lastError s
 	}
 	if state.OOMKilled || record.OutOfMemory || state.ExitCode != 0 && lastError == killedForMemory {
 		end.Reason = memoryReason(record.Limits)
-		end.Details.OutOfMemory = record.Limits.Memory != 0 && record.Limits.Memory != allMemory
+		end.Details.OutOfMemory = true
 		return end
 	}
 	interruption := t.interruption(t.ctx, found, engineWasAway)

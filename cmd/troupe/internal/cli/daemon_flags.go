@@ -57,6 +57,8 @@ func (d *daemonFlags) addNodeFlags(flags *pflag.FlagSet, dataDirUsage string, lo
 		"user, or user:group, for the processes whose spec names none (default: this one)")
 	flags.Var(flagOf(&d.node.CacheBytes, "SIZE", parseSize), "cache-size",
 		"room for the inputs that tasks have had (default: 10GiB, or a tenth of the disk if that is less)")
+	flags.Var(flagOf(&d.node.OutputBudget, "SIZE", parseSize), "output-budget",
+		"room for the output of jobs, beyond which their tasks wait (default: what the disk holds)")
 	flags.Var((*settings.Pairs)(&d.node.Labels), "label", "label of the node; can be repeated")
 	flags.Var(flagOf(&d.logLevel, "LEVEL", parseLogLevel), "log-level",
 		fmt.Sprintf("trace, debug, info, warn, error or off (default: %s)", logLevel))

@@ -168,7 +168,7 @@ func (a *app) runLocally(ctx, forced context.Context, run *follow.Run, flags *ru
 	config.BeforeCreate = work.checkPoolsDeclared
 	config.Notify = func(notice string) { a.Err.Linef("%s", notice) }
 	config.Node.Env = os.Environ()
-	config.Node.Lossless = !flags.quiet
+	config.Node.ReleaseOutput = config.DataDir == ""
 	config.Node.DropOutputs = true
 	cluster, err := daemon.Start(forced, config)
 	if err != nil {
