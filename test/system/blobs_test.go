@@ -51,6 +51,31 @@ func TestFilesLeaveRoomForTheRegistryOnAServersDisk(t *testing.T) {
 	}
 }
 
+func TestResultsThatWentWithANodeAreNamedAndItsOutputsStillArrive(t *testing.T) {
+	l := lab.New(t)
+	l.Servers("s1")
+	agent := l.Agent("a1")
+	l.Run(0, "run", "--name", "job", "--collect", "made", "--", "sh", "-c", "echo stored >made; echo printed")
+	agent.PowerOff()
+	l.Run(0, "node", "rm", "a1")
+
+	l.Run(1, "results", "job", "out").Says("job slot 0", "its output is missing", "out/job/0.incomplete")
+	if _, err := os.Stat(l.Path("out/job/0")); err == nil {
+		t.Error("a slot that is not whole has its usual name")
+	}
+	if got := l.Lines("out/job/0.incomplete/files/made"); !slices.Equal(got, []string{"stored"}) {
+		t.Errorf("the output came back as %q", got)
+	}
+
+	l.Agent("a2")
+	l.Run(0, "rerun", "job")
+	l.Run(0, "wait", "job")
+	l.Run(0, "results", "job", "out")
+	if left, _ := filepath.Glob(l.Path("out/job/*")); len(left) != 1 || len(l.Lines("out/job/0/stdout")) != 1 {
+		t.Errorf("the results are %q", left)
+	}
+}
+
 // The parts share one bucket, which takes long to start.
 func TestABucketHoldsTheFiles(t *testing.T) {
 	l := lab.New(t)
@@ -85,11 +110,22 @@ func TestABucketHoldsTheFiles(t *testing.T) {
 	relaunch(s1, "--blobs", b.URL+"/elsewhere").Exits(2).Says("would leave files behind", b.URL)
 	relaunch(s1).Says("ready at")
 
+	// An outage holds up inputs and outputs, and other work goes on.
 	b.Daemon.Signal(syscall.SIGSTOP)
 	sending := showFile(l, "third", "sent during an outage")
-	l.Run(0, "run", "--", "sleep", "1.5")
+	storing := l.Command(l.Program, "run", "--name", "fourth", "--collect", "made", "--results", "out", "--",
+		"sh", "-c", "echo stored during an outage >made; echo done >$0", l.Path("fourth.done")).Start()
+	l.Await("the task to write its output", func() bool { return len(l.Lines("fourth.done")) > 0 })
+	l.Run(0, "run", "--", "true")
+	if status := lab.Look[lab.Status](l, "status", "fourth"); status.Succeeded > 0 || !sending.Running() {
+		t.Errorf("files were stored while the bucket was frozen: %+v\n%s", status, sending)
+	}
 	b.Daemon.Signal(syscall.SIGCONT)
 	sending.Exits(0).Prints("sent during an outage")
+	storing.Exits(0)
+	if got := l.Lines("out/fourth/0/files/made"); !slices.Equal(got, []string{"stored during an outage"}) {
+		t.Errorf("the output came back as %q", got)
+	}
 
 	l.Run(0, "backup", "file.backup")
 	s1.Kill()
