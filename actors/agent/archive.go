@@ -36,7 +36,7 @@ func NewArchive(dirs map[string]string) *Archive {
 func (a *Archive) ReadOutput(
 	ctx context.Context, request *messages.ReadOutputRequest,
 ) (*messages.ReadOutputResponse, error) {
-	return nil, messages.Failf(conflict, "its drivers keep no exact output")
+	return a.drivers.ReadOutput(ctx, request)
 }
 
 // ReadLogs opens a stream of lines, goes on with one, or closes it.
@@ -102,3 +102,9 @@ type storedOutput struct {
 }
 
 func (s storedOutput) Logs(query *messages.LogQuery) driver.LogReader { return s.readers.Open(query) }
+
+func (s storedOutput) ReadOutput(
+	ctx context.Context, request *messages.ReadOutputRequest,
+) (*messages.ReadOutputResponse, error) {
+	return s.readers.ReadOutput(ctx, request)
+}
