@@ -15,7 +15,10 @@ func Withdrawn(task *messages.Task) bool {
 
 // SameSeat reports whether two tasks that have been placed can run on the same resources, one after the other.
 func SameSeat(a, b *messages.Task) bool {
-	if a.Service != b.Service || a.Node != b.Node || a.Revision != b.Revision || len(a.Devices) != len(b.Devices) {
+	if a.Service != b.Service || a.Node != b.Node || a.Revision != b.Revision {
+		return false
+	}
+	if a.MemoryBytes != b.MemoryBytes || len(a.Devices) != len(b.Devices) {
 		return false
 	}
 	for i, device := range a.Devices {

@@ -64,6 +64,10 @@ func (v *ServiceView) MayQueueBehind(task *messages.Task) bool {
 	if task == nil || !task.Live() || task.Desired != desireRun || task.Recalled || !v.UpToDate(task) {
 		return false
 	}
+	// The seat of a retry with more memory is for that task alone.
+	if task.MemoryBytes != v.Spec.Template.Resources.GetMemoryBytes() {
+		return false
+	}
 	node := v.snapshot.NodeResources(task.Node)
 	driver := node.Driver(v.Spec.Template.Driver())
 	return node.Schedulable && driver.GetQueues() && driver.Problem == "" &&
@@ -100,12 +104,12 @@ func (w *Writer) queueAndRecall(pass *plumbing.Reconcile) {
 	}
 }
 
-// queueBehind skips the slots that have finished or found a node since the pass was made.
+// queueBehind skips the slots that have ceased to be ready, or have found a node, since the pass was made.
 func (w *Writer) queueBehind(job *ServiceView, behind *messages.Task, slots []uint64) {
 	need := fit.NeedOf(job.Spec.Template)
 	seat := &plumbing.TaskPlacement{Node: behind.Node, Devices: behind.Devices}
 	for _, slot := range slots {
-		if !job.IsOpen(slot) || !job.MayQueueSlot(slot, w.now) {
+		if !job.IsReady(slot) || !job.MayQueueSlot(slot, w.now) {
 			continue
 		}
 		var task *messages.Task
@@ -191,13 +195,37 @@ func (w *Writer) deleteUnplacedAfter(withdrawn *messages.Task) {
 	taskTable.DeleteAll(w.tx, slices.Values(later))
 }
 
-// asReturned returns a lost task as it would be reinstated. One that was handed ahead needs no seat if it has ended on
-// its node, where many may have run in each. Any other needs a seat of its own.
-func asReturned(lost *messages.Task, hasEnded bool) *messages.Task {
-	if !lost.Ahead {
-		return lost
+// reinstateQueued gives a node that returns its lost tasks that held no seat, once the others have had their turn.
+// It returns how many.
+//
+// Any of them may be running, in a seat of one of the others. So for each seat that has not come back, one of them
+// must take a seat of its own before the rest may follow. One that has ended on the node needs none.
+func (w *Writer) reinstateQueued(node uint64, survived func(*messages.Task) bool, ended map[uint64]bool) (count int) {
+	var queued, lostSeats []*messages.Task
+	for task := range w.live.TasksOn(node) {
+		if task.State == taskLost && !task.Queued {
+			lostSeats = append(lostSeats, task)
+		}
+		if survived(task) && (task.Queued || task.Ahead && ended[task.Id]) {
+			queued = append(queued, task)
+		}
 	}
-	task := lost.ShallowCopy()
-	task.Queued = hasEnded
-	return task
+	for _, lost := range queued {
+		lostTogether := func(seat *messages.Task) bool {
+			return plumbing.SameSeat(seat, lost) && seat.EndedAt == lost.EndedAt
+		}
+		missing := slices.IndexFunc(lostSeats, lostTogether)
+		task := lost.ShallowCopy()
+		task.Queued = ended[task.Id] || missing < 0
+		job := w.live.ServiceView(task.Service)
+		if !job.MayStartTasks() || job.Spec.Loaded || !job.mayReinstate(task) || !w.live.canHoldAgain(task) {
+			continue
+		}
+		w.reinstate(job, task)
+		count++
+		if !task.Queued {
+			lostSeats = slices.Delete(lostSeats, missing, missing+1)
+		}
+	}
+	return count
 }

@@ -28,7 +28,7 @@ func (w *Writer) connectNode(connect *plumbing.ConnectNode, outcome *plumbing.Ou
 }
 
 func (w *Writer) reinstateOn(node uint64, connect *plumbing.ConnectNode) {
-	listed, ended := setOf(connect.Tasks), setOf(connect.EndedTasks)
+	listed := setOf(connect.Tasks)
 	survived := func(task *messages.Task) bool {
 		present := listed[task.Id] || connect.Unlisted && task.StartedAt != 0
 		return task.Node == node && present && task.State == taskLost && task.Reason == reasonNodeSilent
@@ -38,11 +38,10 @@ func (w *Writer) reinstateOn(node uint64, connect *plumbing.ConnectNode) {
 	gangs := make(map[uint64]bool)
 	// The newest go first, since an older task may be left from an earlier absence, and have given them its room.
 	for _, task := range slices.Backward(slices.Collect(w.live.TasksOn(node))) {
-		if !survived(task) || gangs[task.Service] {
+		if !survived(task) || task.Queued || gangs[task.Service] {
 			continue
 		}
 		service := w.live.ServiceView(task.Service)
-		task = asReturned(task, ended[task.Id])
 		switch {
 		case !service.MayStartTasks() || service.Spec.Loaded:
 		case service.Spec.Gang:
@@ -53,6 +52,7 @@ func (w *Writer) reinstateOn(node uint64, connect *plumbing.ConnectNode) {
 			reinstated++
 		}
 	}
+	reinstated += w.reinstateQueued(node, survived, setOf(connect.EndedTasks))
 	if reinstated > 0 {
 		kept := units.Count(reinstated, "lost task")
 		w.event("node.reinstated", "", w.live.Provider(node).Name, "it keeps %s that nothing had replaced", kept)
