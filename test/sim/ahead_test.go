@@ -117,6 +117,7 @@ func TestAnIdleNodeGetsWhatIsQueuedBehindLongTasks(t *testing.T) {
 		c.addNode(1)
 		c.startQueues(slowFrom(shortSlots - 4))
 		c.until("the first long task starts", func() bool { return len(c.runLog.runs) == shortSlots-3 })
+		c.world.Advance(200 * time.Millisecond)
 		expect(t, "tasks queued behind it", c.queued(), 3)
 		expectText(t, fmt.Sprint(c.status("short").Waits), "is queued on its node")
 		c.addNode(4)
