@@ -87,20 +87,20 @@ func (f fakeDriver) TaskDirs() (layout.Dir, string) { return f.dir, "" }
 // node is a stager with its store.
 type node struct {
 	*Stager
-	t      *testing.T
+	t      testing.TB
 	store  *watchedStore
 	dir    layout.Dir
 	config Config
 	tasks  uint64
 }
 
-func newNode(t *testing.T, changes ...func(*Config)) *node {
+func newNode(t testing.TB, changes ...func(*Config)) *node {
 	dir := t.TempDir()
 	t.Cleanup(func() { _ = remove.All(dir) }) // it may have directories that are shut
 	return newNodeIn(t, dir, changes...)
 }
 
-func newNodeIn(t *testing.T, dir string, changes ...func(*Config)) *node {
+func newNodeIn(t testing.TB, dir string, changes ...func(*Config)) *node {
 	n := &node{t: t, store: &watchedStore{fetches: map[blob.ID]int{}}, dir: layout.Dir(dir)}
 	n.config = Config{
 		Store: n.store, CacheDir: dir + "/cache",
@@ -123,7 +123,7 @@ func (n *node) restart() {
 	n.t.Cleanup(func() { stager.Close() })
 }
 
-func shell(t *testing.T, dir, script string) string {
+func shell(t testing.TB, dir, script string) string {
 	t.Helper()
 	cmd := exec.Command("/bin/sh", "-ec", "umask 022; "+script)
 	cmd.Dir = dir
@@ -225,14 +225,14 @@ func (n *node) packs() (paths []string, size int64) {
 	return paths, size
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func expect[T comparable](t *testing.T, what string, got, want T) {
+func expect[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Errorf("%s:\n got %v\nwant %v", what, got, want)
@@ -240,7 +240,7 @@ func expect[T comparable](t *testing.T, what string, got, want T) {
 }
 
 // expectFailure checks that an error ends the task, and what it says.
-func expectFailure(t *testing.T, err error, words ...string) {
+func expectFailure(t testing.TB, err error, words ...string) {
 	t.Helper()
 	if driver.AsStagingFailure(err) == nil {
 		t.Errorf("this does not end the task: %v", err)
@@ -252,7 +252,7 @@ func expectFailure(t *testing.T, err error, words ...string) {
 	}
 }
 
-func expectRetry(t *testing.T, err, cause error) {
+func expectRetry(t testing.TB, err, cause error) {
 	t.Helper()
 	if !errors.Is(err, cause) || driver.AsStagingFailure(err) != nil {
 		t.Errorf("got %v, and want to try again after %v", err, cause)

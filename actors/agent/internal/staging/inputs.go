@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/gob"
+	"errors"
 	"io"
 	"os"
 	"time"
@@ -28,13 +29,16 @@ const (
 )
 
 // inputs is what was put in a task's directory. A later agent reads it, so the names of the fields must stay.
-type inputs struct{ Files []input }
+type inputs struct {
+	Set   inputSet
+	Files []input
+}
 
 type input struct {
 	filetree.Entry
 	// Shared is set if other tasks of the service get the same file.
 	Shared bool
-	// Stamp is that of a regular file as it was placed. Its Changed is zero if that cannot be relied on.
+	// Stamp is that of a file or directory as it was placed. Its Changed is zero if that cannot be relied on.
 	Stamp stamp
 }
 
@@ -48,7 +52,10 @@ func stampOf(stat *unix.Stat_t) stamp {
 	return stamp{Inode: stat.Ino, Modified: stat.Mtim.Nano(), Changed: stat.Ctim.Nano(), UID: stat.Uid, GID: stat.Gid}
 }
 
-func (i *input) mayBeSpare() bool { return i.Shared && i.Size > 0 }
+func (s stamp) sameOwner(other stamp) bool { return s.UID == other.UID && s.GID == other.GID }
+
+// mayBeSpare is false for a link or an empty file, which is as quickly made anew.
+func (i *input) mayBeSpare() bool { return i.Shared && (i.Size > 0 || i.Mode.IsDir()) }
 
 // stamp notes what the inputs look like in a directory that no task has had yet.
 func (all *inputs) stamp(path string) error {
@@ -61,7 +68,8 @@ func (all *inputs) stamp(path string) error {
 	var newest, size int64
 	for i := range all.Files {
 		file := &all.Files[i]
-		if !file.Mode.IsRegular() {
+		if file.Target != "" || file.Mode.IsRegular() && file.Stamp.Changed != 0 {
+			// A link needs no stamp, and a file in a spare directory has kept its own.
 			continue
 		}
 		var stat unix.Stat_t
@@ -122,7 +130,7 @@ const (
 func (i *input) check(ctx context.Context, parent int, name string, anyOwner bool) verdict {
 	if i.Target != "" {
 		if target, isLink := readLink(parent, name); isLink && target == i.Target {
-			return unchanged
+			return asNew
 		}
 		return changed
 	}
@@ -131,25 +139,47 @@ func (i *input) check(ctx context.Context, parent int, name string, anyOwner boo
 		return changed
 	}
 	was, now := i.Stamp, stampOf(&stat)
-	sameMode := uint32(stat.Mode) == unix.S_IFREG|uint32(i.Mode.Perm()) //nolint:unconvert // it is narrower on macOS
 	switch {
-	case !sameMode || stat.Size != i.Size || now.Inode != was.Inode || now.Modified != was.Modified:
+	case !i.hasMode(&stat, unix.S_IFREG) || stat.Size != i.Size || now.Inode != was.Inode || now.Modified != was.Modified:
 		return changed
 	case now == was:
 		return asNew
 	}
+	// If it is handed on, it is stamped anew.
+	i.Stamp.Changed = 0
 	file, err := openFile(parent, name)
 	if err != nil {
 		return changed
 	}
 	defer file.Close()
-	switch sameOwner := now.UID == was.UID && now.GID == was.GID; {
+	switch {
 	case !hasBlobs(ctx, file, i.Blobs):
 		return changed
-	case stat.Nlink > 1 || !sameOwner && !anyOwner || hasAttributes(file):
+	case stat.Nlink > 1 || !now.sameOwner(was) && !anyOwner || hasAttributes(file):
 		return unchanged
 	}
 	return asNew
+}
+
+// dirIsAsNew reports whether an input that is a directory has so many names, and is otherwise as it was placed.
+func (i *input) dirIsAsNew(parent int, name string, count int, anyOwner bool) bool {
+	fd, err := unix.Openat(parent, name, dirFlags, 0)
+	if err != nil {
+		return false
+	}
+	dir := os.NewFile(uintptr(fd), name)
+	defer dir.Close()
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || !i.hasMode(&stat, unix.S_IFDIR) || hasAttributes(dir) {
+		return false
+	}
+	names, err := dir.Readdirnames(count + 1)
+	listed := err == nil || errors.Is(err, io.EOF)
+	return listed && len(names) == count && (anyOwner || stampOf(&stat).sameOwner(i.Stamp))
+}
+
+func (i *input) hasMode(stat *unix.Stat_t, kind uint32) bool {
+	return uint32(stat.Mode) == kind|uint32(i.Mode.Perm()) //nolint:unconvert // it is narrower on macOS
 }
 
 func hasBlobs(ctx context.Context, file *os.File, ids []blob.ID) bool {

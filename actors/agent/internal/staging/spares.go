@@ -3,7 +3,6 @@ package staging
 import (
 	"crypto/sha256"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -19,21 +18,29 @@ import (
 // since they take no more room than tasks have just had.
 const spareLife = 15 * time.Second
 
-// spareKey is a digest of what makes two inputs the same.
-type spareKey [sha256.Size]byte
+// spareKey names one of the inputs that the tasks of a service share.
+type spareKey struct {
+	set  inputSet
+	path string
+}
 
-func spareKeyOf(service uint64, template *messages.TaskTemplate, entry filetree.Entry) spareKey {
-	text := fmt.Appendf(nil, "%d %s %q %o ", service, template.Driver(), template.User, uint32(entry.Mode))
-	for _, id := range entry.Blobs {
-		text = append(text, id[:]...)
+// inputSet is a digest of the trees that tasks share, and of what else must be the same for one to get another's files.
+type inputSet [sha256.Size]byte
+
+func inputSetOf(service uint64, template *messages.TaskTemplate, shared []filetree.Target) inputSet {
+	text := fmt.Appendf(nil, "%d %s %q", service, template.Driver(), template.User)
+	for _, target := range shared {
+		text = fmt.Appendf(text, " %x %q", target.Tree[:], target.Dir)
 	}
 	return sha256.Sum256(text)
 }
 
-// spare is an input that a task has left as it was.
+// spare is a file or a directory that a task has left as it was.
 type spare struct {
 	path  string
 	since time.Time
+	// contents has all that lies beneath a directory.
+	contents []input
 }
 
 // spares hands inputs on from ended tasks, so a service has about as many copies as it has tasks at once.
@@ -44,15 +51,12 @@ type spares struct {
 	sweeper *time.Timer
 }
 
-func (s *spares) add(key spareKey, path string) {
+func (s *spares) add(key spareKey, path string, contents []input) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.files[key] = append(s.files[key], spare{path, time.Now()})
+	s.files[key] = append(s.files[key], spare{path, time.Now(), contents})
 	s.sweepLater()
 }
-
-// addDir has a directory of spares removed in time, with whatever it still holds. No file has the zero key.
-func (s *spares) addDir(path string) { s.add(spareKey{}, path) }
 
 func (s *spares) sweepLater() {
 	if s.sweeper == nil && len(s.files) > 0 {
@@ -61,21 +65,21 @@ func (s *spares) sweepLater() {
 }
 
 // take moves a spare to a path, and reports whether it has.
-func (s *spares) take(key spareKey, to string) bool {
+func (s *spares) take(key spareKey, to string) (contents []input, taken bool) {
 	s.mu.Lock()
 	list := s.files[key]
 	if len(list) == 0 {
 		s.mu.Unlock()
-		return false
+		return nil, false
 	}
-	from := list[len(list)-1].path
-	s.set(key, list[:len(list)-1])
+	last := list[len(list)-1]
+	s.set(key, slices.Delete(list, len(list)-1, len(list)))
 	s.mu.Unlock()
-	if err := unix.Rename(from, to); err != nil {
-		_ = os.Remove(from) // Close tries again
-		return false
+	if err := unix.Rename(last.path, to); err != nil {
+		_ = remove.All(last.path) // Close tries again
+		return nil, false
 	}
-	return true
+	return last.contents, true
 }
 
 func (s *spares) set(key spareKey, list []spare) {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -35,7 +36,7 @@ func (s *Stager) Stage(ctx context.Context, task *messages.Task, template *messa
 func (s *Stager) stage(ctx context.Context, task *messages.Task, template *messages.TaskTemplate) error {
 	p := &placement{Stager: s, area: s.areas[template.Driver()], key: layout.KeyOf(task.Ref()), template: template}
 	err := p.findTrees(ctx, task)
-	if err != nil || len(p.targets) == 0 {
+	if err != nil || len(p.shared)+len(p.own) == 0 {
 		return err
 	}
 	if p.owner, err = p.area.ownerOf(template); err != nil {
@@ -67,14 +68,8 @@ type placement struct {
 	template *messages.TaskTemplate
 	owner    *filetree.Owner
 
-	// shared says of each target whether other tasks of the service get it too.
-	targets []filetree.Target
-	shared  []bool
-}
-
-func (p *placement) addTree(tree blob.ID, dir string, shared bool) {
-	p.targets = append(p.targets, filetree.Target{Tree: tree, Dir: dir})
-	p.shared = append(p.shared, shared)
+	// shared has the trees that other tasks of the service get too.
+	shared, own []filetree.Target
 }
 
 func (p *placement) findTrees(ctx context.Context, task *messages.Task) error {
@@ -87,7 +82,7 @@ func (p *placement) findTrees(ctx context.Context, task *messages.Task) error {
 		if err != nil {
 			return fmt.Errorf("%q was never sent", input.Path)
 		}
-		p.addTree(tree, "", true)
+		p.shared = append(p.shared, filetree.Target{Tree: tree})
 	}
 	if p.template.SendItems && len(task.Inputs) == 0 {
 		return errors.New("the file that its item names was never sent")
@@ -98,7 +93,7 @@ func (p *placement) findTrees(ctx context.Context, task *messages.Task) error {
 			if err != nil {
 				return err
 			}
-			p.addTree(tree, input.Directory, false)
+			p.own = append(p.own, filetree.Target{Tree: tree, Dir: input.Directory})
 			continue
 		}
 		slots, err := p.config.JobOutputs(ctx, input.Job)
@@ -106,7 +101,8 @@ func (p *placement) findTrees(ctx context.Context, task *messages.Task) error {
 			return fmt.Errorf("cannot list the outputs of %s: %w", input.Directory, storeError{err})
 		}
 		for _, slot := range slots {
-			p.addTree(slot.Tree, path.Join(input.Directory, strconv.FormatUint(slot.Slot, 10)), true)
+			dir := path.Join(input.Directory, strconv.FormatUint(slot.Slot, 10))
+			p.shared = append(p.shared, filetree.Target{Tree: slot.Tree, Dir: dir})
 		}
 	}
 	return nil
@@ -150,26 +146,58 @@ func (p *placement) unpack(ctx context.Context, blobs blob.Store, dir string) (*
 	}
 	defer root.Close()
 
-	placed, taken, space := &inputs{}, furnishingsOf(p.template), &spaceCheck{dir: dir}
-	supply := func(target int, entry filetree.Entry) (bool, error) {
-		if err := checkCollision(entry, taken); err != nil {
-			return false, err
-		}
-		next := input{Entry: entry, Shared: p.shared[target]}
-		placed.Files = append(placed.Files, next)
-		if next.mayBeSpare() && p.spares.take(spareKeyOf(p.key.Service, p.template, entry), dir+"/"+entry.Path) {
-			return true, nil
-		}
-		if p.cache.sharesAll(entry.Blobs) {
-			return false, nil
-		}
-		return false, space.add(entry)
+	s := &supplier{
+		placement: p, dir: dir, placed: &inputs{Set: inputSetOf(p.key.Service, p.template, p.shared)},
+		furnishings: furnishingsOf(p.template), space: spaceCheck{dir: dir}, spareDirs: map[string]bool{},
 	}
-	options := filetree.UnpackOptions{Owner: p.owner, Supply: supply, WriteAt: p.cache.writeAt}
-	if err := filetree.Unpack(ctx, blobs, root, p.targets, options); err != nil {
+	options := filetree.UnpackOptions{Owner: p.owner, Supply: s.supply, WriteAt: p.cache.writeAt}
+	// The shared trees come first, so a spare directory is in place before any of the task's own files go into it.
+	if err := filetree.Unpack(ctx, blobs, root, slices.Concat(p.shared, p.own), options); err != nil {
 		return nil, err
 	}
-	return placed, placed.stamp(dir)
+	return s.placed, s.placed.stamp(dir)
+}
+
+// supplier sees each input before it is unpacked into a directory, and puts a spare there if it has one.
+type supplier struct {
+	*placement
+	dir         string
+	placed      *inputs
+	furnishings []furnishing
+	space       spaceCheck
+	// spareDirs has the directories that have come as spares, or inside those.
+	spareDirs map[string]bool
+}
+
+func (s *supplier) supply(target int, entry filetree.Entry) (supplied bool, _ error) {
+	if err := checkCollision(entry, s.furnishings); err != nil {
+		return false, err
+	}
+	shared := target < len(s.shared)
+	supplied = shared && s.spareDirs[path.Dir(entry.Path)] || s.add(input{Entry: entry, Shared: shared})
+	if supplied && entry.Mode.IsDir() {
+		s.spareDirs[entry.Path] = true
+	}
+	if supplied || s.cache.sharesAll(entry.Blobs) {
+		return supplied, nil
+	}
+	return false, s.space.add(entry)
+}
+
+// add notes an input, and reports whether there was a spare for it.
+func (s *supplier) add(next input) (taken bool) {
+	to := s.dir + "/" + next.Path
+	if next.Shared && next.Mode.IsDir() {
+		// No spare can replace a directory that an earlier tree has made, so it must not become one either.
+		_, err := os.Lstat(to)
+		next.Shared = err != nil
+	}
+	var contents []input
+	if next.mayBeSpare() {
+		contents, taken = s.spares.take(spareKey{s.placed.Set, next.Path}, to)
+	}
+	s.placed.Files = append(append(s.placed.Files, next), contents...)
+	return taken
 }
 
 // checkCollision refuses an input that the driver would replace or hide with one of the spec's files or volumes.

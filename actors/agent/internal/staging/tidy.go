@@ -25,9 +25,11 @@ import (
 func (s *Stager) Tidy(ctx context.Context, end *messages.TaskStatus, template *messages.TaskTemplate) error {
 	key := layout.KeyOf(end.Task)
 	return s.exclusively(ctx, key, func() error {
-		t := &tidying{Stager: s, area: s.areas[template.Driver()], key: key, template: template, dirs: map[string]bool{}}
+		t := &tidying{Stager: s, area: s.areas[template.Driver()], key: key, template: template}
+		t.dirs = map[string]bool{}
 		// Without an exit code it may never have started, but it may also still run.
 		t.handOn = end.ExitCode != nil
+		t.anyOwner = template.Container != nil && os.Geteuid() == 0
 		s.locked(func() { t.inputs = s.staged[key] })
 		if t.inputs == nil {
 			t.inputs = loadInputs(t.area.listPath(key))
@@ -53,7 +55,8 @@ type tidying struct {
 	key      layout.Key
 	template *messages.TaskTemplate
 	inputs   *inputs
-	handOn   bool
+	// handOn is set if inputs may become spares, and anyOwner if the next task's driver sets their owner anew.
+	handOn, anyOwner bool
 
 	tree *tree
 	// needed has the paths that stay, with all beneath them, because the task's outputs need them.
@@ -86,9 +89,12 @@ func (t *tidying) run(ctx context.Context) (problem error) {
 		}
 		verdicts[i] = t.judge(ctx, &t.inputs.Files[i])
 	}
-	moved := t.moveUntouchedDirs(verdicts)
+	t.handOnDirs(verdicts)
 	for i, verdict := range verdicts {
-		problem = cmp.Or(problem, t.takeInput(&t.inputs.Files[i], verdict, moved))
+		// What was in a directory that has been handed on is gone with it.
+		if file := &t.inputs.Files[i]; t.dirs[path.Dir(file.Path)] || path.Dir(file.Path) == "." {
+			problem = cmp.Or(problem, t.takeInput(file, verdict))
+		}
 	}
 	for _, f := range furnishings {
 		problem = cmp.Or(problem, t.takeFurnishing(f))
@@ -199,74 +205,15 @@ func (t *tidying) judge(ctx context.Context, file *input) verdict {
 	if !found {
 		return changed
 	}
-	return file.check(ctx, parent, name, t.template.Container != nil && os.Geteuid() == 0)
-}
-
-// moveUntouchedDirs moves the directories that hold nothing but unchanged, shared inputs among the spares, and returns
-// where each is now. For a tree of small files, a rename for each would take as long as it took to make them.
-func (t *tidying) moveUntouchedDirs(verdicts []verdict) (moved map[string]string) {
-	if !t.handOn || len(t.dirs) == 0 {
-		return nil
-	}
-	touched, children := map[string]bool{}, map[string]int{}
-	for i, file := range t.inputs.Files {
-		if file.Mode.IsDir() {
-			continue
-		}
-		children[path.Dir(file.Path)]++
-		if verdicts[i] == changed || !file.Shared {
-			addDirs(touched, path.Dir(file.Path))
-		}
-	}
-	dirs := slices.Sorted(maps.Keys(t.dirs))
-	for _, dir := range slices.Backward(dirs) {
-		children[path.Dir(dir)]++
-		if !touched[dir] && (t.isNeeded(dir) || !t.tree.holds(dir, children[dir])) {
-			addDirs(touched, dir)
-		}
-	}
-	moved = map[string]string{}
-	for _, dir := range dirs {
-		if above := path.Dir(dir); !touched[dir] && (above == "." || touched[above]) {
-			if to, done := t.moveAway(dir); done {
-				moved[dir] = to
-				t.spares.addDir(to)
-			}
-		}
-	}
-	return moved
-}
-
-// moveAway renames something in the task's directory to a path that no task can reach.
-func (t *tidying) moveAway(file string) (to string, done bool) {
-	to = t.area.newPath()
-	parent, name, err := t.tree.parentOf(file)
-	if err == nil {
-		err = changeIn(parent, func() error { return unix.Renameat(parent, name, unix.AT_FDCWD, to) })
-	}
-	return to, err == nil
+	return file.check(ctx, parent, name, t.anyOwner)
 }
 
 // takeInput makes a spare of an input, or removes it, unless it has changed.
-func (t *tidying) takeInput(file *input, verdict verdict, moved map[string]string) error {
+func (t *tidying) takeInput(file *input, verdict verdict) error {
 	if verdict == changed || file.Mode.IsDir() {
 		return nil
 	}
-	var now string
-	var gone bool
-	for dir := path.Dir(file.Path); dir != "." && !gone; dir = path.Dir(dir) {
-		now, gone = moved[dir]
-		now += file.Path[len(dir):]
-	}
-	if verdict == asNew && t.handOn && file.mayBeSpare() {
-		if !gone {
-			now, gone = t.moveAway(file.Path)
-		}
-		if gone {
-			t.spares.add(spareKeyOf(t.key.Service, t.template, file.Entry), now)
-		}
-	}
-	if gone {
+	if verdict == asNew && t.handOn && file.mayBeSpare() && t.makeSpare(file.Path, nil) {
 		return nil
 	}
 	parent, name, err := t.tree.parentOf(file.Path)

@@ -3,7 +3,6 @@ package staging
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -64,22 +63,6 @@ func (t *tree) parentOf(file string) (parent int, name string, _ error) {
 	}
 	t.lastPath = dir
 	return t.last, name, nil
-}
-
-// holds reports whether a directory has exactly so many names.
-func (t *tree) holds(dir string, count int) bool {
-	parent, name, err := t.parentOf(dir)
-	if err != nil {
-		return false
-	}
-	fd, err := unix.Openat(parent, name, dirFlags, 0)
-	if err != nil {
-		return false
-	}
-	file := os.NewFile(uintptr(fd), name)
-	defer file.Close()
-	names, err := file.Readdirnames(count + 1)
-	return len(names) == count && (err == nil || errors.Is(err, io.EOF))
 }
 
 // changeIn makes a change in a directory, even if that was sent or left without the permission to write.

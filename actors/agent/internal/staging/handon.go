@@ -1,0 +1,88 @@
+package staging
+
+import (
+	"maps"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// makeSpare moves an input to where no task can reach it, and keeps it for the next. It reports whether it could.
+func (t *tidying) makeSpare(file string, contents []input) bool {
+	to := t.area.newPath()
+	parent, name, err := t.tree.parentOf(file)
+	if err == nil {
+		err = changeIn(parent, func() error { return unix.Renameat(parent, name, unix.AT_FDCWD, to) })
+	}
+	if err == nil {
+		t.spares.add(spareKey{t.inputs.Set, file}, to, contents)
+	}
+	return err == nil
+}
+
+// handOnDirs makes spares of the topmost directories that are untouched, and takes those and all beneath them out of
+// t.dirs. For a tree of small files, a rename for each would take about as long as it took to make them.
+func (t *tidying) handOnDirs(verdicts []verdict) {
+	if !t.handOn || len(t.dirs) == 0 {
+		return
+	}
+	tops := t.untouchedDirs(verdicts)
+	contents := map[string][]input{}
+	for _, file := range t.inputs.Files {
+		if top, found := tops[path.Dir(file.Path)]; found && file.Shared {
+			contents[top] = append(contents[top], file)
+		}
+	}
+	moved := map[string]bool{}
+	for dir, top := range tops {
+		if dir == top {
+			moved[top] = t.makeSpare(top, contents[top])
+		}
+	}
+	maps.DeleteFunc(t.dirs, func(dir string, _ bool) bool { return moved[tops[dir]] })
+}
+
+// untouchedDirs finds the shared directories that are fit for another task, with all that they hold. For each, it
+// returns the topmost of them that it lies in.
+func (t *tidying) untouchedDirs(verdicts []verdict) (tops map[string]string) {
+	sent, touched, children := map[string]*input{}, map[string]bool{}, map[string]int{}
+	for i := range t.inputs.Files {
+		file := &t.inputs.Files[i]
+		if !file.Mode.IsDir() {
+			children[path.Dir(file.Path)]++
+			if verdicts[i] != asNew || !file.Shared {
+				addDirs(touched, path.Dir(file.Path))
+			}
+		} else if file.Shared && sent[file.Path] == nil {
+			sent[file.Path] = file
+		}
+	}
+	dirs := slices.Sorted(maps.Keys(t.dirs))
+	for _, dir := range slices.Backward(dirs) {
+		children[path.Dir(dir)]++
+		if !touched[dir] && !t.dirIsFit(sent[dir], children[dir]) {
+			addDirs(touched, dir)
+		}
+	}
+	tops = map[string]string{}
+	for _, dir := range dirs {
+		if top, found := tops[path.Dir(dir)]; found {
+			tops[dir] = top
+		} else if !touched[dir] {
+			tops[dir] = dir
+		}
+	}
+	return tops
+}
+
+// dirIsFit is given nil for a directory that only leads to inputs, or is the task's own.
+func (t *tidying) dirIsFit(dir *input, children int) bool {
+	// The next task's own inputs may have to be put in it.
+	const open = 0o700
+	if dir == nil || dir.Mode&open != open || t.isNeeded(dir.Path) {
+		return false
+	}
+	parent, name, err := t.tree.parentOf(dir.Path)
+	return err == nil && dir.dirIsAsNew(parent, name, children, t.anyOwner)
+}
