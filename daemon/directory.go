@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/daemon/internal/datadir"
 	"github.com/troupe/troupe/internal/atomicfile"
 	"github.com/troupe/troupe/internal/remove"
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/registrar/storage/etcd"
 )
 
@@ -62,19 +63,42 @@ func (d *Daemon) createDataDir() (err error) {
 	return err
 }
 
-// removeTemporaryDir leaves only mount points, and volumes that hold data.
+// removeTemporaryDir leaves only mount points, volumes that hold data, and the files that the tasks of jobs have made.
 func (d *Daemon) removeTemporaryDir() error {
-	kept, err := remove.Ephemeral(d.root, d.path(volumesDir))
-	if !kept {
-		return err
+	var jobFiles []string
+	if d.node != nil && d.node.stager != nil {
+		var err error
+		if jobFiles, err = d.node.stager.JobFiles(); err != nil {
+			return fmt.Errorf("%s was kept, since it may hold the files of tasks: %w", d.root, err)
+		}
 	}
-	notice := "The data of volumes was kept in " + d.path(volumesDir) + ". With --data-dir, a later run uses it again."
+	keptVolumes, err := remove.Ephemeral(d.root, d.path(volumesDir), jobFiles...)
+	if keptVolumes {
+		d.notify("The data of volumes was kept in " + d.path(volumesDir) +
+			". With --data-dir, a later run uses it again.")
+	}
+	if len(jobFiles) > 0 {
+		d.notify(fmt.Sprintf("The files that %s made were kept in %s. With --collect and --results, a run fetches them.",
+			units.Count(len(jobFiles), "task"), commonDir(jobFiles)))
+	}
+	return err
+}
+
+func (d *Daemon) notify(notice string) {
 	if d.config.Notify == nil {
 		d.log.Warn(notice)
 	} else {
 		d.config.Notify(notice)
 	}
-	return err
+}
+
+// commonDir returns the deepest directory that is or holds each of some sorted, absolute ones.
+func commonDir(dirs []string) string {
+	common, last := dirs[0], dirs[len(dirs)-1]
+	for common != "/" && !strings.HasPrefix(last+"/", common+"/") {
+		common = filepath.Dir(common)
+	}
+	return common
 }
 
 // state is what a daemon stores about itself, in daemon.json. It holds no secret.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"sync/atomic"
 
+	"github.com/troupe/troupe/actors/agent"
 	"github.com/troupe/troupe/actors/agent/network/forward"
 	"github.com/troupe/troupe/actors/agent/process"
 	"github.com/troupe/troupe/actors/link"
@@ -29,6 +30,8 @@ type node struct {
 	journal   storage.Storage
 	driver    *process.Driver
 	forwarder *forward.Forwarder
+	// stager is nil until start has been called, and in a host.
+	stager *agent.DiskStager
 	// agent is nil until start has been called.
 	agent *supervisor.Agent
 	// running is the same, for other goroutines.

@@ -22,13 +22,13 @@ func (n *node) openStager(others map[string]driver.Driver, servers []string) dri
 	drivers := map[string]driver.Driver{messages.ProcessDriver: n.driver}
 	maps.Copy(drivers, others)
 	store, jobOutputs := n.connectBlobs(servers)
-	stager := agent.NewStager(agent.StagerConfig{
+	n.stager = agent.NewStager(agent.StagerConfig{
 		Store: store, JobOutputs: jobOutputs, Drivers: drivers, CacheDir: n.path(cacheDir),
 		CacheBytes: n.config.Node.CacheBytes, DropOutputs: n.config.Node.DropOutputs && n.dir == nil,
 		Logger: n.log.Named("files"),
 	})
-	n.onClose(stager.Close)
-	return stager
+	n.onClose(n.stager.Close)
+	return n.stager
 }
 
 // connectBlobs gives an agent its way to the blobs. Only that of a Dev stays inside the process.

@@ -200,7 +200,9 @@ func (t *task) run(launch *driver.Launch) {
 	// it is removed before another container gets its ports or volumes.
 	exited := end.ExitCode != nil
 	if exited {
-		t.checkVolumesEmpty(t.driverCtx, t.snapshot().record.Container)
+		container := t.snapshot().record.Container
+		t.checkVolumesEmpty(t.driverCtx, container)
+		t.reclaimTaskDir(t.driverCtx, container)
 	} else {
 		t.deactivate(true)
 	}

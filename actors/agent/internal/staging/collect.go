@@ -5,14 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
-	"path"
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/host"
@@ -28,7 +24,9 @@ const smallBytes, smallFiles = 256 << 10, 256
 var errRestarted = errors.New("its machine has restarted since, and may have lost some of what it wrote")
 
 // Collect implements [driver.Stager].
-func (s *Stager) Collect(ctx context.Context, end *messages.TaskStatus, template *messages.TaskTemplate) ([]byte, error) {
+func (s *Stager) Collect(
+	ctx context.Context, end *messages.TaskStatus, template *messages.TaskTemplate,
+) ([]byte, error) {
 	if time.Since(time.Unix(0, end.EndedAt)) > host.Uptime() {
 		return nil, &driver.StagingFailure{Err: errRestarted, Lost: true}
 	}
@@ -74,12 +72,10 @@ func (s *Stager) collect(ctx context.Context, key layout.Key, template *messages
 	if err != nil {
 		return blob.ID{}, err
 	}
-	tree, holder, err := s.store(ctx, listing)
+	tree, err := s.store(ctx, listing)
 	if err == nil && s.config.DropOutputs {
 		s.locked(func() { s.dropped[key] = tree })
-		if err := dropOutputs(ctx, dir, holder, tree); err != nil {
-			s.config.Logger.Warn("cannot remove outputs that are stored", "error", err)
-		}
+		s.removeAll(dir)
 	}
 	return tree, err
 }
@@ -112,12 +108,12 @@ func checkMatches(template *messages.TaskTemplate, unmatched []string, found int
 	return fmt.Errorf("it exited with code 0, but wrote no file that matches %s", strings.Join(quoted, " or "))
 }
 
-// store returns the tree of a listing, and the nearest store that has its manifest.
-func (s *Stager) store(ctx context.Context, listing *filetree.Listing) (blob.ID, blob.Store, error) {
+// store returns the tree of a listing, once all of that is durable.
+func (s *Stager) store(ctx context.Context, listing *filetree.Listing) (blob.ID, error) {
 	var holder blob.Store = &blob.Memory{}
 	if listing.Bytes() > smallBytes || listing.Len() > smallFiles {
 		if err := s.large.Acquire(ctx, 1); err != nil {
-			return blob.ID{}, nil, err
+			return blob.ID{}, err
 		}
 		defer s.large.Release(1)
 		holder = markedStore{s.config.Store}
@@ -127,9 +123,9 @@ func (s *Stager) store(ctx context.Context, listing *filetree.Listing) (blob.ID,
 		err = s.puts.put(ctx, memory)
 	}
 	if err != nil {
-		return blob.ID{}, nil, err
+		return blob.ID{}, err
 	}
-	return trees[0], holder, nil
+	return trees[0], nil
 }
 
 // markedStore makes the errors of putting blobs storeErrors.
@@ -149,26 +145,4 @@ func mark(err error) error {
 		return nil
 	}
 	return storeError{err}
-}
-
-// dropOutputs removes the files of a tree from a task's directory, and that too if it is then empty.
-func dropOutputs(ctx context.Context, dir string, store blob.Store, id blob.ID) error {
-	files, err := openTree(dir)
-	if err != nil {
-		return err
-	}
-	defer files.close()
-	dirs := map[string]bool{}
-	err = filetree.Read(ctx, store, []blob.ID{id}, func(_ int, entry filetree.Entry) error {
-		addDirs(dirs, path.Dir(entry.Path))
-		if entry.Mode.IsDir() {
-			addDirs(dirs, entry.Path)
-		} else if parent, name, err := files.parentOf(entry.Path); err == nil {
-			return unlink(parent, name, 0)
-		}
-		return nil
-	})
-	files.removeEmpty(slices.Collect(maps.Keys(dirs)))
-	_ = unix.Rmdir(dir) // it stays if the task has left anything else
-	return err
 }

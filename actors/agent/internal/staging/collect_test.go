@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/internal/blob"
 	"github.com/troupe/troupe/messages"
 )
@@ -157,17 +158,35 @@ func TestTasksThatEndTogetherShareACall(t *testing.T) {
 	expect(t, "calls", n.store.puts, maxPuts+1)
 }
 
-func TestOutputsThatAreDroppedLeaveWhatWasNotCollected(t *testing.T) {
-	n := newNode(t, func(c *Config) { c.DropOutputs = true })
+func TestOnlyTheDirectoriesOfTidiedJobsWhoseOutputsWereNotStoredOutlastATemporaryNode(t *testing.T) {
+	n := newNode(t, func(c *Config) {
+		c.DropOutputs = true
+		delete(c.Drivers, messages.DockerDriver)
+	})
+	must(t, n.dir.MarkJob(1))
 	template := n.template("touch in", "out")
-	for script, left := range map[string]string{"true": "no directory", "touch other": "other"} {
-		k := n.newTask(template)
-		k.run("mkdir -p out/d; seq 100000 >out/d/f; " + script)
-		for range 2 {
-			got, err := k.collect()
-			must(t, err)
-			expect(t, "outputs", got, "out out/d out/d/f")
-		}
-		expect(t, "what is left", k.left(), left)
+	stored, unmatched, idle := n.newTask(template), n.newTask(template), n.newTask(template)
+	stored.run("mkdir -p out/d; seq 100000 >out/d/f; touch scratch")
+	for range 2 {
+		got, err := stored.collect()
+		must(t, err)
+		expect(t, "outputs", got, "out out/d out/d/f")
 	}
+	expect(t, "what is left", stored.left(), "no directory")
+
+	unmatched.run("touch misnamed")
+	_, err := unmatched.collect()
+	expectFailure(t, err, `left no "out"`)
+	idle.run("true")
+	idle.tidy()
+	n.newTask(&messages.TaskTemplate{Outputs: []string{"out"}}).run("touch untidied")
+	service := n.newTask(template)
+	service.record.Service++
+	must(t, service.stage())
+	shell(t, n.dir.Task(layout.KeyOf(service.record.Ref())), "touch state")
+	service.tidy()
+
+	dirs, err := n.JobFiles()
+	must(t, err)
+	expect(t, "directories", strings.Join(dirs, " "), unmatched.dir)
 }

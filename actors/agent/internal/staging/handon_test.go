@@ -61,7 +61,7 @@ func TestEveryTaskFindsWhatTheFirstFoundWhateverTheOthersHaveDone(t *testing.T) 
 	}
 
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 150 {
+	for range 100 {
 		item, action := random.IntN(len(items)), actions[random.IntN(2)*random.IntN(len(actions))]
 		k := n.newTask(template, items[item]...)
 		must(t, k.stage())

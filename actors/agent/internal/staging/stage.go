@@ -36,8 +36,12 @@ func (s *Stager) Stage(ctx context.Context, task *messages.Task, template *messa
 func (s *Stager) stage(ctx context.Context, task *messages.Task, template *messages.TaskTemplate) error {
 	p := &placement{Stager: s, area: s.areas[template.Driver()], key: layout.KeyOf(task.Ref()), template: template}
 	err := p.findTrees(ctx, task)
-	if err != nil || len(p.shared)+len(p.own) == 0 {
+	if err != nil {
 		return err
+	}
+	if len(p.shared)+len(p.own) == 0 {
+		s.locked(func() { s.staged[p.key] = &inputs{} })
+		return nil
 	}
 	if p.owner, err = p.area.ownerOf(template); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -35,8 +36,8 @@ type Config struct {
 	// CacheDir is the cache's alone. CacheBytes is its budget. Zero is 10 GiB, or a tenth of the disk if that is less.
 	CacheDir   string
 	CacheBytes int64
-	// DropOutputs removes outputs from a task's directory once they are stored. It is for a node that no other agent
-	// will follow.
+	// DropOutputs removes a task's directory once its outputs are stored. It is for a node that no other agent will
+	// follow.
 	DropOutputs bool
 	// Logger may be nil.
 	Logger hclog.Logger
@@ -106,6 +107,24 @@ func (s *Stager) Close() error {
 
 // Serves implements [driver.Stager].
 func (s *Stager) Serves(driver string) bool { return s.areas[driver] != nil }
+
+// JobFiles returns the directories in which the ended tasks of jobs have left files of their own making. It leaves out
+// any that has not been tidied, since that may hold a secret. It may be called after Close.
+func (s *Stager) JobFiles() (dirs []string, problem error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, a := range s.areas {
+		keys, err := a.dir.JobTasksWithFiles()
+		problem = cmp.Or(problem, err)
+		for _, key := range keys {
+			if s.staged[key] == nil {
+				dirs = append(dirs, a.dir.Task(key))
+			}
+		}
+	}
+	slices.Sort(dirs)
+	return dirs, problem
+}
 
 func (s *Stager) removeAll(paths ...string) {
 	for _, path := range paths {
