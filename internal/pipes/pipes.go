@@ -40,6 +40,16 @@ func Poll(reader *os.File, wait bool) (ready, hungUp bool) {
 	return ready, hungUp
 }
 
+// Broken reports whether every reader of a pipe has gone.
+func Broken(writer *os.File) (broken bool) {
+	control(writer, func(fd int) {
+		polled := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}
+		_, err := unix.Poll(polled, 0)
+		broken = err == nil && polled[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0
+	})
+	return broken
+}
+
 // Peek copies what waits to be read, and leaves it there. It returns zero if there is nothing, or it cannot.
 func Peek(reader *os.File, buffer []byte) (size int) {
 	control(reader, func(fd int) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
@@ -20,6 +21,11 @@ type Destination struct {
 	shared bool
 	// file is nil unless standard output is a regular file. Its size is that from before the run wrote anything.
 	file *fileMark
+	// pipe says that standard output is one, and piped counts the bytes of jobs that have gone into it.
+	pipe  bool
+	piped atomic.Int64
+	// discards says that standard output is a device that keeps and shows nothing, as /dev/null is.
+	discards bool
 	// turn holds a value while someone writes, or has written only a part of a piece.
 	turn chan struct{}
 	// abandoned is closed if whoever has the turn will never give it up.
@@ -39,6 +45,23 @@ func (m fileMark) isLike(other fileMark) bool {
 	return m.ID == other.ID || m.Path != "" && m.Path == other.Path
 }
 
+// sizeNow returns the present size of a mark's file, or -1 if it cannot be found. The mark may be nil.
+func (m *fileMark) sizeNow() int64 {
+	if m == nil {
+		return -1
+	}
+	info, err := os.Stat(m.Path)
+	if err != nil || fileID(info) != m.ID {
+		return -1
+	}
+	return info.Size()
+}
+
+func fileID(info os.FileInfo) string {
+	stat := info.Sys().(*syscall.Stat_t)
+	return fmt.Sprintf("%d:%d", stat.Dev, stat.Ino)
+}
+
 // NewDestination looks at the console's files. It must be called before anything is written to them.
 func NewDestination(to *console.Console) *Destination {
 	d := &Destination{Console: to, turn: make(chan struct{}, 1), abandoned: make(chan struct{})}
@@ -49,8 +72,10 @@ func NewDestination(to *console.Console) *Destination {
 	if other, err := to.Err.File().Stat(); err == nil {
 		d.shared = os.SameFile(out, other)
 	}
-	if stat, ok := out.Sys().(*syscall.Stat_t); ok && out.Mode().IsRegular() {
-		d.file = &fileMark{ID: fmt.Sprintf("%d:%d", stat.Dev, stat.Ino), Size: out.Size()}
+	d.pipe = out.Mode()&os.ModeNamedPipe != 0
+	d.discards = out.Mode()&os.ModeCharDevice != 0 && !to.Out.Terminal()
+	if out.Mode().IsRegular() {
+		d.file = &fileMark{ID: fileID(out), Size: out.Size()}
 		d.file.Path, _ = os.Readlink(fmt.Sprint("/proc/self/fd/", to.Out.File().Fd()))
 	}
 	return d

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"sync/atomic"
 	"time"
 
@@ -18,7 +19,7 @@ import (
 )
 
 // abandonTime is how long a run that is cut short waits for a write that is under way.
-const abandonTime = 200 * time.Millisecond
+const abandonTime = 300 * time.Millisecond
 
 // jobOutput prints all the output of one job of a run.
 type jobOutput struct {
@@ -52,13 +53,29 @@ func (r *Run) newJobOutput(ctx context.Context, status *messages.ServiceStatus, 
 	j.printer, j.position = newPrinter(r.Output, r.Format, j.order, prefix, r.Positions, j.status)
 	j.delivery = delivery.New(newReader(ctx, r.Client, r.Console, status), delivery.Options{
 		Iteration: j.status.Iteration, Order: j.order, Items: r.Format.Tag, Fresh: created, Alone: r.alone(),
-		Release: r.Local != nil && r.Local.DataDir == "" && len(r.Beside) == 0,
-		Phase:   func() delivery.Phase { return delivery.Phase(j.phase.Load()) },
+		Release: r.releasesOutput(), Phase: func() delivery.Phase { return delivery.Phase(j.phase.Load()) },
 	}, j.position, j.printer)
 	return j
 }
 
-func newReader(ctx context.Context, client query.Client, out *console.Console, job *messages.ServiceStatus) *delivery.Reader {
+// releasesOutput reports whether the run is the only reader of its jobs' output, which can then go once it is read.
+func (r *Run) releasesOutput() bool {
+	return r.Local != nil && r.Local.DataDir == "" && len(r.Beside) == 0
+}
+
+// discardOutput reads a job's output and drops it, so that it does not fill the disk of a quiet run.
+func (r *Run) discardOutput(ctx context.Context, job *messages.ServiceStatus) {
+	nowhere := console.New(io.Discard, io.Discard)
+	printer, position := newPrinter(NewDestination(nowhere), Format{}, delivery.ByLine, "", nil, job)
+	// If this fails, the output only stays until the run ends.
+	_, _ = delivery.New(newReader(ctx, r.Client, nowhere, job), delivery.Options{
+		Iteration: job.Iteration, Fresh: true, Release: true, Phase: func() delivery.Phase { return delivery.Following },
+	}, position, printer).Run()
+}
+
+func newReader(
+	ctx context.Context, client query.Client, out *console.Console, job *messages.ServiceStatus,
+) *delivery.Reader {
 	return delivery.NewReader(
 		delivery.Dial(ctx, client), delivery.Job{ID: job.Id, Namespace: job.Namespace, Name: job.Name},
 		func(notice string) { out.Err.Line(console.Yellow.Textf("%s: %s", name(job), notice)) })

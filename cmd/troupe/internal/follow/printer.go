@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
@@ -72,7 +73,10 @@ type printer struct {
 	// endsLines says that the last line of each piece gets a line feed if it has none.
 	endsLines bool
 	file      *positionFile
-	record    record
+	// place is the record's for this destination.
+	record  record
+	place   *place
+	backlog backlog
 
 	// piece is nil between pieces. pieceAt is where its bytes begin in the buffer of standard output.
 	piece   *piece
@@ -94,7 +98,7 @@ const outIndex, errIndex = 0, 1
 func newPrinter(
 	to *Destination, format Format, order delivery.Order, prefix string, positions *Positions, job *messages.ServiceStatus,
 ) (*printer, *delivery.Position) {
-	p := &printer{to: to, endsLines: order == delivery.ByLine || format.Tag}
+	p := &printer{to: to, backlog: backlog{to: to}, endsLines: order == delivery.ByLine || format.Tag}
 	switch {
 	case format.Tag:
 		p.label = tag
@@ -104,14 +108,14 @@ func newPrinter(
 		}
 	}
 	p.file, p.record = positions.open(job.Id, job.Iteration)
-	p.record.resume(to)
+	p.place = p.record.resume(to)
 	position := &delivery.Position{}
-	if json.Unmarshal(p.record.Position, position) != nil {
-		position, p.record = &delivery.Position{}, record{Iteration: job.Iteration}
+	if json.Unmarshal(p.place.Position, position) != nil {
+		position, p.place.checkpoint = &delivery.Position{}, checkpoint{}
 	}
-	p.file.save(p.record)
-	if p.record.Piece != nil {
-		p.piece = new(*p.record.Piece)
+	p.save(p.place.checkpoint)
+	if p.place.Piece != nil {
+		p.piece = new(*p.place.Piece)
 		p.hasTurn = to.tryTurn()
 	}
 	return p, position
@@ -253,13 +257,21 @@ func (p *printer) Commit(position *delivery.Position) error {
 	if err != nil {
 		return err
 	}
-	p.record.checkpoint = after
-	p.file.save(p.record)
+	p.save(after)
 	p.buffers, p.pieceAt, p.retracted = [2][]byte{out[:0], errs[:0]}, 0, 0
 	if p.piece == nil {
 		p.leave()
 	}
 	return nil
+}
+
+// save records a checkpoint whose bytes have been written.
+func (p *printer) save(reached checkpoint) {
+	if p.file != nil {
+		p.place.checkpoint = reached
+		p.file.save(p.record)
+		p.backlog.add(reached)
+	}
 }
 
 // checkpointAfter returns what holds once the buffer of standard output has been added to so many bytes.
@@ -281,24 +293,22 @@ func (p *printer) checkpointAfter(position *delivery.Position, size int64) (afte
 // of the file tells whether it took place.
 func (p *printer) writeOut(out []byte, size int64, after checkpoint) error {
 	if size < 0 {
-		_, err := p.to.Out.Write(out)
+		written, err := p.to.Out.Write(out)
+		p.to.piped.Add(int64(written))
 		return err
 	}
-	p.record.mark(*p.to.file, size)
-	if p.retracted > 0 {
-		// The checkpoint before counts bytes that the file no longer has.
-		p.record.mark(*p.to.file, size+p.retracted)
-	}
-	p.record.Writing = &pendingWrite{checkpoint: after, Size: size + int64(len(out))}
+	// The checkpoint before counts any bytes that have been retracted since.
+	p.place.File.Size = size + p.retracted
+	p.place.Writing = &pendingWrite{checkpoint: after, Size: size + int64(len(out))}
 	p.file.save(p.record)
-	p.record.Writing = nil
+	p.place.Writing = nil
 	written, err := p.to.Out.Write(out)
 	if err != nil && written > 0 && p.to.size() == size+int64(written) {
 		// A run that is resumed once there is room goes on from the last whole write.
 		_ = p.to.truncate(size)
 	}
 	if err == nil {
-		p.record.mark(*p.to.file, p.to.size())
+		p.place.File.Size = p.to.size()
 	}
 	return err
 }
@@ -325,6 +335,13 @@ func (p *printer) close(resumable bool) {
 		close(p.to.abandoned)
 	} else {
 		p.leave()
+	}
+	var wait time.Duration
+	if resumable {
+		wait = readerWait
+	}
+	if read, lost := p.backlog.lost(wait); lost {
+		p.save(read)
 	}
 	p.file.close()
 }

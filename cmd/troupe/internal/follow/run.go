@@ -158,6 +158,11 @@ func (r *Run) endedEarlier(s *messages.ServiceStatus) bool {
 
 func (r *Run) startOutputs(ctx context.Context, changes []*messages.Change) {
 	r.outputs, r.jobs, r.jobEnded = map[uint64]*output{}, map[uint64]*jobOutput{}, make(chan struct{}, 1)
+	if r.Quiet && r.releasesOutput() {
+		for _, job := range filter(r.initial, runsOnce) {
+			go r.discardOutput(ctx, job)
+		}
+	}
 	if r.Quiet {
 		return
 	}
