@@ -90,11 +90,10 @@ func (p *place) resumeFile(to *Destination) (checkpoint, int64) {
 	}
 	torn := p.Writing != nil && p.File.Size < size && size < p.Writing.Size && size%blockBytes == 0
 	if torn && size == to.size() && to.truncate(p.File.Size) == nil {
-		// The other jobs of the run wrote before this, so their places stay good.
-		size, to.file.Size = p.File.Size, p.File.Size
+		size = p.File.Size
 	}
 	p.settle(size)
-	return p.checkpoint, size
+	return p.checkpoint, p.File.Size
 }
 
 // settle takes a write that was under way as done, if the file has the size that it would give.
