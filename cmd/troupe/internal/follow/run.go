@@ -159,7 +159,7 @@ func (r *Run) endedEarlier(s *messages.ServiceStatus) bool {
 func (r *Run) startOutputs(ctx context.Context, changes []*messages.Change) {
 	r.outputs, r.jobs, r.jobEnded = map[uint64]*output{}, map[uint64]*jobOutput{}, make(chan struct{}, 1)
 	if r.Quiet && r.releasesOutput() {
-		for _, job := range filter(r.initial, runsOnce) {
+		for _, job := range filter(r.initial, RunsOnce) {
 			go r.discardOutput(ctx, job)
 		}
 	}

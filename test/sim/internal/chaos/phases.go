@@ -33,6 +33,7 @@ func (c *cluster) bootstrap() {
 	c.election.hold(c)
 	c.registerServers()
 	c.workload.containers = c.oneIn(4) || c.restores && c.oneIn(2)
+	// With two drivers, a read waits on goroutines of its own, which no seed could order.
 	c.workload.output = c.result.Seed%3 == 1 && !c.workload.containers
 	for range 2 + c.random.IntN(3) {
 		c.addNode()
