@@ -166,7 +166,11 @@ func Why(
 	switch {
 	case service.Outcome == messages.ServiceState_SERVICE_STATE_FAILED:
 		add(upstreamRemedies(service.ServiceView)...)
-		add(fmt.Sprintf("see troupe logs %s, and then troupe rerun --failed %[1]s", service.Name))
+		retry := "troupe rerun --failed " + service.Name
+		if service.Failed > service.Blocked {
+			retry = fmt.Sprintf("see troupe logs %s, and then %s", service.Name, retry)
+		}
+		add(retry)
 	case service.Spec.Stopped || service.Spec.Loaded || service.Failed > 0 && !service.Spec.IsJob():
 		add("troupe start " + service.Name)
 	}

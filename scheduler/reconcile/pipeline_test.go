@@ -308,7 +308,7 @@ func (c *cluster) activeTasks() (tasks []*messages.Task) {
 	for _, s := range c.file {
 		job := c.job(s.name)
 		for task := range c.Tasks(job.Id, 0) {
-			wanted := task.Iteration == job.Iteration && job.HasSlot(task.Slot)
+			wanted := job.UpToDate(task) && job.HasSlot(task.Slot)
 			if task.Live() || task.Placeable() && wanted && !job.AtConcurrency() {
 				tasks = append(tasks, task)
 			}

@@ -27,7 +27,7 @@ const (
 	// clockCheck bounds a wait for a scheduled run, since timers do not follow a wall clock that is set or suspended.
 	clockCheck = time.Minute
 	// expiryCheck does the same for the wait until output expires.
-	expiryCheck = time.Hour
+	expiryCheck = 24 * time.Hour
 	// noSlot is the value of a cursor that has passed every slot.
 	noSlot    = math.MaxUint64
 	noOutcome = messages.ServiceState_SERVICE_STATE_UNSPECIFIED
