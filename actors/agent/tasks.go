@@ -77,6 +77,7 @@ type tasks struct {
 	lease     lease
 	unwanted  unwantedTasks
 	duplicate duplicateCheck
+	expiries  expiries
 	// portClashes counts the tasks in a row that found a chosen port in use.
 	portClashes int
 }
@@ -197,6 +198,7 @@ func (t *tasks) applyAssignments(c *kit.Context, assignments *plumbing.Assignmen
 	changed = append(changed, t.unassign(pruned, true)...)
 	if complete {
 		t.beginDuplicateCheck(c)
+		t.reportStoredOutput(c)
 	}
 	for _, r := range changed {
 		if !r.unassigned && (r.healthDiffers() || complete && r.aheadOfServer()) {
@@ -204,6 +206,7 @@ func (t *tasks) applyAssignments(c *kit.Context, assignments *plumbing.Assignmen
 		}
 		t.advance(c, r)
 	}
+	t.noteExpiries(c, assignments.Expired)
 }
 
 // assign makes or updates the record of each task that the assignments have as live, and returns those records.

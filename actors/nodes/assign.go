@@ -18,6 +18,7 @@ import (
 func (n *nodes) sendAll(c *kit.Context, s *session, snapshot *registry.Snapshot) {
 	s.unsent = &plumbing.Assignments{To: snapshot.Version()}
 	for task := range snapshot.TasksOn(s.node) {
+		s.noteOutput(task.Service)
 		addTask(s.unsent, snapshot, task, snapshot.Revision(task.Service, task.Revision))
 	}
 	n.sendUnsent(c, s)
@@ -36,6 +37,7 @@ func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes
 			n.pacer.queue = append(n.pacer.queue, s)
 		}
 		s.unsent.To = changes.To
+		s.noteOutput(task.Service)
 		n.pacer.lastChange = now
 		return s.unsent
 	}
@@ -57,6 +59,7 @@ func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes
 			frame.Pruned = append(frame.Pruned, task.Ref())
 		}
 	}
+	n.addExpiries(snapshot, changes.Effects)
 	n.sendQueued(c)
 }
 

@@ -2,7 +2,7 @@
 //
 // One actor admits them (admit.go), times their heartbeats (heartbeats.go), sends each its assignments (assign.go) and
 // its routes (routes.go), stores what each reports, and passes them clients' requests (requests.go), on a
-// second link for those that carry output (bulk.go).
+// second link for those that carry output (bulk.go). It also tells them which output has expired (expiry.go).
 //
 // A node has one link at a time, and an agent speaks only for the node that its link was admitted as. Heartbeats are
 // kept in memory alone. Whatever cannot be stored costs the link, since an agent says it all again on its next one.
@@ -31,6 +31,7 @@ func New(registry registrar.Client, timeout time.Duration, key *seal.Key) kit.Ac
 		registry: registry, timeout: timeout, key: key, pacer: newPacer(),
 		byNode: map[uint64]*session{}, lastHeard: map[uint64]time.Time{}, admitting: map[uint64]int{},
 		leaseEnds: map[uint64]time.Time{}, requests: map[any]*request{}, byBulkLink: map[string]*session{},
+		expiredBelow: map[uint64]uint64{},
 	}
 }
 
@@ -53,6 +54,8 @@ type nodes struct {
 	leaseEnds map[uint64]time.Time
 	// requests holds those that agents have yet to answer. Each kind of request has its own type of key.
 	requests map[any]*request
+	// expiredBelow has the last bound on each job's output that nodes were told of.
+	expiredBelow map[uint64]uint64
 
 	leaderCheck  leaderCheck
 	pacer        pacer
@@ -72,6 +75,8 @@ type session struct {
 	// version is that of the last assignments sent, and unsent has what has changed since.
 	version uint64
 	unsent  *plumbing.Assignments
+	// hasOutput has the jobs and services of which the node may have output.
+	hasOutput map[uint64]bool
 	// grantingLease is set while a request for a lease waits for the registrar.
 	grantingLease bool
 	// hasUnwanted is set while the agent is stopping tasks that no server wants.
@@ -153,6 +158,8 @@ func (n *nodes) receiveFrame(c *kit.Context, frame *plumbing.AgentFrame) {
 		n.storeOrDrop(c, s, &plumbing.Operation{Kind: &plumbing.Operation_AdoptVolumes{AdoptVolumes: adopt}})
 	case *plumbing.AgentFrame_UnwantedTasks:
 		s.hasUnwanted = kind.UnwantedTasks.GetStopping()
+	case *plumbing.AgentFrame_StoredOutput:
+		n.answerStoredOutput(c, s, kind.StoredOutput)
 	case *plumbing.AgentFrame_Lease:
 		n.grantLease(c, s, kind.Lease.GetRequest())
 	case *plumbing.AgentFrame_Forwarding:

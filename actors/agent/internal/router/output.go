@@ -83,14 +83,16 @@ func requestFor(name string, request *messages.ReadOutputRequest) (*messages.Rea
 func awaitOutput(ctx context.Context, sources []*outputSource) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var reads sync.WaitGroup
-	for _, s := range sources {
+	read := func(s *outputSource) {
+		defer cancel()
 		s.request.Wait = true
-		reads.Go(func() {
-			defer cancel()
-			s.response, s.err = s.keeper.ReadOutput(ctx, s.request)
-		})
+		s.response, s.err = s.keeper.ReadOutput(ctx, s.request)
 	}
+	var reads sync.WaitGroup
+	for _, s := range sources[1:] {
+		reads.Go(func() { read(s) })
+	}
+	read(sources[0])
 	reads.Wait()
 }
 

@@ -76,8 +76,6 @@ type Reader struct {
 	current record
 	rest    []byte
 	splitter
-	// found is set once there has been a line.
-	found bool
 }
 
 // Open returns a reader of lines. It touches no file.
@@ -114,7 +112,6 @@ func (r *Reader) Next(ctx context.Context) (*messages.LogBatch, error) {
 			r.Close()
 		}
 		if len(batch.Lines) > 0 || batch.Done {
-			r.found = true
 			return batch, nil
 		}
 		var due <-chan time.Time
@@ -151,7 +148,6 @@ func (r *Reader) poll() (*messages.LogBatch, error) {
 		r.showDue(started.Add(-writeDelay).UnixNano())
 	case caughtUp:
 		r.showDue(math.MaxInt64)
-		r.reportExpiry()
 	case err != nil && len(r.lines) == 0:
 		return nil, err
 	}
@@ -244,19 +240,6 @@ func (r *Reader) reportGap(g *gap, next position) {
 	notice.Task, notice.Slot, notice.Attempt = r.current.task, r.current.slot, r.current.attempt
 	notice.Lost = !g.rotated
 	r.push(notice)
-}
-
-// reportExpiry explains why a query of a job has found nothing.
-func (r *Reader) reportExpiry() {
-	if r.found || len(r.lines) > 0 || r.selected.from > 0 {
-		return
-	}
-	if files, err := r.readers.viewOf(r.service).list(); err == nil && files.expired.belowTask > 0 &&
-		len(files.segments) == 0 {
-		notice := logstream.NewNotice(time.Now(), "output is gone: the job's keep has passed")
-		notice.Lost = true
-		r.push(notice)
-	}
 }
 
 // Finish stops following: the reader is done once it has returned all that was written by now.

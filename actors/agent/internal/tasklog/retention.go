@@ -131,8 +131,8 @@ func (s *Store) Expire(service, below uint64) error {
 func (l *log) expire(below uint64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := l.load(); err != nil {
-		return err
+	if err := l.load(); err != nil || !l.job && len(l.segments) == 0 {
+		return err // the job's tasks may all have been another driver's
 	}
 	old, next := l.expired, expiry{below, max(l.last()+1, l.expired.belowSegment)}
 	if below <= old.belowTask {
