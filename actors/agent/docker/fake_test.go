@@ -358,6 +358,11 @@ func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 			c.exit(137)
 		}
 	}))
+	for action, paused := range map[string]bool{"pause": true, "unpause": false} {
+		handle("POST /containers/{id}/"+action, f.on(func(c *container, _ http.ResponseWriter, _ *http.Request) {
+			c.State.Paused = paused
+		}))
+	}
 	handle("POST /containers/{id}/update", f.on(func(c *container, w http.ResponseWriter, r *http.Request) {
 		c.HostConfig.Limits = decode[engine.Limits](f, r)
 		encode(w, engine.Created{})
@@ -379,7 +384,9 @@ func (f *fake) routeContainerFiles(handle func(string, http.HandlerFunc)) {
 		since, _ := strconv.ParseInt(seconds+nanos, 10, 64)
 		for sent, more := 0, true; more; more = r.FormValue("follow") == "true" && f.await(c, w, r) {
 			for ; sent < len(c.pieces); sent++ {
-				if p := c.pieces[sent]; p.at.UnixNano() >= since {
+				if p := c.pieces[sent]; r.FormValue("timestamps") == "" {
+					frame(w, p.stream, p.text)
+				} else if p.at.UnixNano() >= since {
 					frame(w, p.stream, p.at.Format(time.RFC3339Nano)+" "+p.text)
 				}
 			}

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"math"
 	"net/http"
 	"os"
 	"slices"
@@ -66,11 +67,10 @@ func TestOutputIsCopiedOnceAcrossRestartsAndOutlivesItsContainer(t *testing.T) {
 	refs := []*messages.TaskRef{ref(1)}
 	r.must(r.Forget(t.Context(), refs))
 	r.crash()
-	expect(t, "held", r.open()[0].Held, "false")
-	expect(t, "output", r.output(), "1one|2two|1a long |1line|2last|")
-	r.must(r.Prune(t.Context(), refs))
-	r.crash()
-	expect(t, "traces", r.open(), "[]")
+	expect(t, "tasks", r.open(), "[]")
+	expect(t, "output", r.output(), "1one|2two|1a long line|2last|")
+	r.must(r.ExpireOutput(t.Context(), 1, math.MaxUint64))
+	expect(t, "output of a removed service", r.output(), "")
 	r.engine.do(func() { expect(t, "starts", r.engine.starts, "1") })
 }
 

@@ -41,7 +41,7 @@ type Driver interface {
 	// adds to its output, and has the same directory.
 	Forget(ctx context.Context, tasks []*messages.TaskRef) error
 
-	// Prune removes every trace of tasks, and kills any that still run.
+	// Prune removes every trace of tasks, but what an OutputKeeper keeps. It kills any that still run.
 	Prune(ctx context.Context, tasks []*messages.TaskRef) error
 
 	// Logs returns a reader, without blocking.

@@ -7,7 +7,8 @@ import (
 )
 
 // OutputKeeper is a Driver that keeps all that a job's tasks write, byte for byte, until it is told to let it go. Its
-// Prune leaves that output alone. It is for Troupe's own drivers, and may gain methods.
+// Prune leaves alone that output, the directories of those tasks, and the output of services, which it rotates itself.
+// It is for Troupe's own drivers, and may gain methods.
 type OutputKeeper interface {
 	// ReadOutput answers a request. One that waits returns what there is when ctx ends. All of a task's output can be
 	// read by the time its end is reported. Output that is gone or damaged is no error, but a chunk with a problem.

@@ -357,7 +357,7 @@ type reports struct {
 
 func (n *node) run(launch driver.Launch) reports {
 	n.t.Helper()
-	r := reports{n, make(chan *messages.TaskStatus, 4)}
+	r := reports{n, make(chan *messages.TaskStatus, 64)}
 	n.must(n.Run(n.ctx, launch, func(status *messages.TaskStatus) { r.statuses <- status }))
 	return r
 }

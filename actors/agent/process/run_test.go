@@ -270,7 +270,7 @@ func TestForgetAndPrune(t *testing.T) {
 
 	n.must(n.Prune(n.ctx, refs(1, 3)))
 	n.equal("known", n.known(), "2 held")
-	n.equal("output", n.output(1), "")
+	n.equal("the service's log", n.output(1), "kept\n")
 	if info, err := os.Stat(outside); err != nil || info.Mode().Perm() != 0o555 {
 		t.Errorf("pruning followed a link: %v", err)
 	}

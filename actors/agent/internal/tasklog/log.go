@@ -147,6 +147,9 @@ func (l *log) prepareSegment(bytes int64, urgent bool) error {
 
 // beginSegment makes the next segment, with the summary of the one before.
 func (l *log) beginSegment() error {
+	if err := l.store.checkDir(); err != nil {
+		return err
+	}
 	var previous []byte
 	if l.active != nil {
 		previous = l.active.encode()
@@ -178,6 +181,9 @@ func (l *log) openFile(flags int) (err error) {
 	a := l.active
 	if a.file != nil {
 		return nil
+	}
+	if err := l.store.checkDir(); err != nil {
+		return err
 	}
 	if a.file, err = os.OpenFile(a.path, os.O_WRONLY|flags, 0o600); err != nil {
 		return err

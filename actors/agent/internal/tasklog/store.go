@@ -1,7 +1,9 @@
 package tasklog
 
 import (
+	"errors"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,6 +26,8 @@ const (
 // Store writes the logs in a driver's directory, which must have no other Store. It is safe for concurrent use.
 type Store struct {
 	dir layout.Dir
+	// opened is the directory as it was at the start. While it is open, no other can be taken for it.
+	opened *os.File
 	// grew is told of each write.
 	grew      func(service uint64)
 	space     space
@@ -50,6 +54,7 @@ func NewStore(dir layout.Dir, grew func(service uint64)) *Store {
 		dir: dir, grew: grew, space: space{dir: dir},
 		logs: map[uint64]*log{}, written: map[*log]struct{}{}, unsynced: map[string]struct{}{},
 	}
+	s.opened, _ = os.Open(string(dir)) // checkDir fails without it
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ageing = time.AfterFunc(time.Minute, s.deleteAged)
@@ -70,6 +75,17 @@ func (s *Store) Close() {
 	s.ageing.Stop()
 	s.mu.Unlock()
 	s.settle()
+	s.opened.Close()
+}
+
+// checkDir fails once the directory has been deleted. Another with its name belongs to another store.
+func (s *Store) checkDir() error {
+	was, err := s.opened.Stat()
+	now, _ := os.Stat(string(s.dir))
+	if err != nil || !os.SameFile(was, now) {
+		return errors.New("the node's data directory was deleted")
+	}
+	return nil
 }
 
 func (s *Store) logOf(service uint64) *log {
