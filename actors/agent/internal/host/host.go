@@ -45,10 +45,28 @@ var isRoot = os.Geteuid() == 0
 // safe because a pipe has no name but those in /proc, which only that user and root can follow.
 func Pipe() (reader, writer *os.File, err error) {
 	reader, writer, err = os.Pipe()
-	if err == nil && isRoot {
-		_ = writer.Chmod(0o666) // macOS refuses, and does not need it
+	if err == nil {
+		shareWithAllUsers(writer)
 	}
 	return reader, writer, err
+}
+
+// OutputPipe is like Pipe, but Go's poller knows nothing of it. The reader is a bare descriptor that does not block.
+func OutputPipe() (reader int, writer *os.File, err error) {
+	var ends [2]int
+	if err := pipeClosedOnExec(ends[:]); err != nil {
+		return 0, nil, os.NewSyscallError("pipe", err)
+	}
+	_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETFL, unix.O_NONBLOCK) // cannot fail on an open pipe
+	writer = os.NewFile(uintptr(ends[1]), "pipe")
+	shareWithAllUsers(writer)
+	return ends[0], writer, nil
+}
+
+func shareWithAllUsers(pipe *os.File) {
+	if isRoot {
+		_ = pipe.Chmod(0o666) // macOS refuses, and does not need it
+	}
 }
 
 // StartOf returns the Start of a process, or zero if it is gone.

@@ -95,3 +95,15 @@ func IntoCgroup(*syscall.SysProcAttr, int) {}
 
 // KillGroupOnDeath does nothing: macOS cannot kill a process for the death of another.
 func KillGroupOnDeath(int) (cancel func(), err error) { return func() {}, nil }
+
+// pipeClosedOnExec keeps forks out until both ends are marked, since macOS cannot do that in one step.
+func pipeClosedOnExec(ends []int) error {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	if err := unix.Pipe(ends); err != nil {
+		return err
+	}
+	unix.CloseOnExec(ends[0])
+	unix.CloseOnExec(ends[1])
+	return nil
+}

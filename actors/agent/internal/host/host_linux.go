@@ -124,13 +124,32 @@ func Children() func(pid int) []int {
 }
 
 func readPIDs(path string) (pids []int, err error) {
-	list, err := os.ReadFile(path)
+	list, err := readProcFile(path)
 	for field := range bytes.FieldsSeq(list) {
 		if pid, err := strconv.Atoi(string(field)); err == nil {
 			pids = append(pids, pid)
 		}
 	}
 	return pids, err
+}
+
+// readProcFile is os.ReadFile without the system calls that a file of /proc has no use for. They would take most of
+// the time, and the orphans are listed at the end of every task.
+func readProcFile(path string) ([]byte, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	var content []byte
+	var buffer [4096]byte
+	for {
+		n, err := unix.Read(fd, buffer[:])
+		if n <= 0 {
+			return content, err
+		}
+		content = append(content, buffer[:n]...)
+	}
 }
 
 // GoOnForkThread runs fork on a thread of its own, whose children start with no signal blocked.
@@ -151,3 +170,5 @@ func GoOnForkThread(fork func()) {
 	}()
 	<-placed
 }
+
+func pipeClosedOnExec(ends []int) error { return unix.Pipe2(ends, unix.O_CLOEXEC) }

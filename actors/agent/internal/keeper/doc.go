@@ -43,6 +43,7 @@
 //
 //	requests.go   reads the client's requests; updates.go sends the answers
 //	start.go      queues the task, and forks its main process
+//	young.go      leaves a job's task alone for its first milliseconds, in which it may end
 //	sandbox.go    prepares what it runs in, with directory.go, volumes.go, limits.go and output.go
 //	proctree.go   starts, signals and kills a process with all its descendants
 //	reap.go       collects exits, and finds the trees and tasks that have no process left
@@ -54,6 +55,7 @@
 // The remaining files each deal with one concern:
 //
 //	exec.go       runs commands and health checks inside a task
+//	spares.go     hands a task's empty directory on to the next task of its job
 //	attach.go     gives a task a client's input or terminal
 //	orphans.go    works out which task a process belongs to once its parent has exited
 //	lease.go      stops leased tasks when the node's lease expires

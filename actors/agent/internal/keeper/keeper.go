@@ -35,6 +35,7 @@ type keeper struct {
 	// maxLive is how many tasks the limit on open files allows.
 	maxLive int
 	buffers bufferPool
+	spares  spareDirs
 	// store has the output of tasks. It tells listener, the latest client, of each write without the keeper's lock.
 	store    *tasklog.Store
 	listener atomic.Pointer[clientConn]
@@ -60,6 +61,8 @@ type keeper struct {
 	queue    []*task
 	forkJobs []func()
 	queued   *sync.Cond
+	// young has the tasks that were started a moment ago and may end at once, oldest first.
+	young []*task
 	// ending has the tasks whose last processes are being killed.
 	ending []*task
 	// trees has every process tree by its tag. Each is also in forking until its leader has started, then in
@@ -146,6 +149,10 @@ func newKeeper(dir layout.Dir) (*keeper, error) {
 		lease: lease{holders: map[*task]stopRequest{}, overdue: map[*task]time.Duration{}},
 	}
 	k.store = tasklog.NewStore(dir, func(service uint64) { k.listener.Load().sendGrowth(service) })
+	k.spares.dir = dir
+	if err := dir.RemoveSpares(); err != nil {
+		return nil, err
+	}
 	k.queued = sync.NewCond(&k.mu)
 	k.self, _ = host.Find(os.Getpid())
 	if err := host.AdoptOrphans(); err != nil {
@@ -263,6 +270,7 @@ func (k *keeper) exit() error {
 	}
 	k.state.close()
 	k.mu.Unlock()
+	k.spares.sweep()
 
 	if client != nil {
 		client.close(false)

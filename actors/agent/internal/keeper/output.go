@@ -40,16 +40,19 @@ type output struct {
 }
 
 type pipe struct {
-	stream         messages.LogStream
-	reader, writer *os.File
+	stream messages.LogStream
+	fd     int
+	writer *os.File
 
 	// mu is held from a read until its data is stored, which may take as long as the node has no room. It is taken
 	// before the keeper's lock.
 	mu     sync.Mutex
 	closed bool
+	// reader owns fd once the pipe is followed.
+	reader *os.File
 }
 
-// openOutput makes the pipes and begins to read them. Waiting is left to Go's poller, and takes no thread.
+// openOutput makes the pipes. Nothing reads them until follow or close is called.
 func (k *keeper) openOutput(key layout.Key, launch *wire.Launch) (*output, error) {
 	log, err := k.store.NewWriter(tasklog.Task{
 		Key: key, Attempt: launch.Attempt, Iteration: launch.Iteration, Job: launch.Job,
@@ -65,18 +68,46 @@ func (k *keeper) openOutput(key layout.Key, launch *wire.Launch) (*output, error
 	o.pipes[0].stream = messages.LogStream_LOG_STREAM_STDOUT
 	o.pipes[1].stream = messages.LogStream_LOG_STREAM_STDERR
 	for i := range o.pipes {
-		reader, writer, err := host.Pipe()
+		reader, writer, err := host.OutputPipe()
 		if err != nil {
-			o.pipes[0].reader.Close() // it may be nil
+			for made := range i {
+				o.pipes[made].close()
+			}
 			o.closeWriters()
 			return nil, err
 		}
-		o.pipes[i].reader, o.pipes[i].writer = reader, writer
-	}
-	for i := range o.pipes {
-		go o.follow(&o.pipes[i])
+		o.pipes[i].fd, o.pipes[i].writer = reader, writer
 	}
 	return o, nil
+}
+
+// follow begins to read the pipes. Waiting is left to Go's poller, and takes no thread.
+func (o *output) follow() {
+	for i := range o.pipes {
+		go o.followPipe(&o.pipes[i])
+	}
+}
+
+// watch gives the pipe to Go's poller.
+func (p *pipe) watch() (syscall.RawConn, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil, os.ErrClosed
+	}
+	p.reader = os.NewFile(uintptr(p.fd), "pipe")
+	return p.reader.SyscallConn()
+}
+
+func (p *pipe) close() {
+	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
+	if p.reader != nil {
+		p.reader.Close()
+	} else {
+		unix.Close(p.fd)
+	}
 }
 
 // closeWriters closes the keeper's copies of the ends that the task writes to.
@@ -86,15 +117,15 @@ func (o *output) closeWriters() {
 	}
 }
 
-// follow copies a pipe until it ends or is closed.
-func (o *output) follow(p *pipe) {
-	raw, err := p.reader.SyscallConn()
+// followPipe copies a pipe until it ends or is closed.
+func (o *output) followPipe(p *pipe) {
+	raw, err := p.watch()
 	if err != nil {
 		return
 	}
-	_ = raw.Read(func(fd uintptr) bool { // it fails once the pipe is closed
+	_ = raw.Read(func(uintptr) bool { // it fails once the pipe is closed
 		for {
-			if n, err := o.copyOnce(p, fd); n <= 0 {
+			if n, err := o.copyOnce(p); n <= 0 {
 				return !errors.Is(err, syscall.EAGAIN)
 			}
 		}
@@ -102,14 +133,14 @@ func (o *output) follow(p *pipe) {
 }
 
 // copyOnce returns 0 at the end of the stream.
-func (o *output) copyOnce(p *pipe, fd uintptr) (int, error) {
+func (o *output) copyOnce(p *pipe) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
 		return 0, nil
 	}
 	buffer := <-o.buffers
-	n, err := unix.Read(int(fd), buffer)
+	n, err := unix.Read(p.fd, buffer)
 	if n <= 0 || o.log.TryWrite(p.stream, buffer[:n], time.Now()) {
 		o.buffers <- buffer
 		return n, err
@@ -124,20 +155,14 @@ func (o *output) copyOnce(p *pipe, fd uintptr) (int, error) {
 // drain copies what a pipe holds, and closes it. It takes no more than a pipe can hold, since an orphan may go on
 // writing.
 func (o *output) drain(p *pipe) {
-	raw, _ := p.reader.SyscallConn() // only this closes the pipe
-	_ = raw.Control(func(fd uintptr) {
-		for total := 0; total < host.MaxPipe; {
-			n, _ := o.copyOnce(p, fd)
-			if n <= 0 {
-				return
-			}
-			total += n
+	defer p.close()
+	for total := 0; total < host.MaxPipe; {
+		n, _ := o.copyOnce(p)
+		if n <= 0 {
+			return
 		}
-	})
-	p.mu.Lock()
-	p.closed = true
-	p.mu.Unlock()
-	p.reader.Close()
+		total += n
+	}
 }
 
 // close stores what the pipes hold, without waiting for whoever else has them open. It returns the last line of

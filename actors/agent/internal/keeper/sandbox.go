@@ -35,6 +35,8 @@ type sandbox struct {
 	transient []string
 	// confidential is set if the task has secrets, so that its output must not be quoted.
 	confidential bool
+	// sharesSpares is set if its directory may come from another task of its job, and go to another.
+	sharesSpares bool
 }
 
 // newSandbox makes all that a task needs except its processes. It is called without the lock, and its error is the
@@ -59,8 +61,11 @@ func (k *keeper) setUpSandbox(box *sandbox, launch *wire.Launch) (err error) {
 			return fmt.Errorf("cannot use the task's directory: %w", err)
 		}
 	}
-	if err := k.dir.MakeTask(box.key); err != nil {
-		return fmt.Errorf("cannot make the task's directory: %w", withoutPath(err))
+	box.sharesSpares = launch.Job && launch.User == "" && len(launch.Files)+len(launch.Mounts) == 0
+	if !box.sharesSpares || !k.spares.reuse(box.key) {
+		if err := k.dir.MakeTask(box.key); err != nil {
+			return fmt.Errorf("cannot make the task's directory: %w", withoutPath(err))
+		}
 	}
 	var userEnv []string
 	if launch.User != "" {
@@ -92,6 +97,9 @@ func (k *keeper) setUpSandbox(box *sandbox, launch *wire.Launch) (err error) {
 	if box.output, err = k.openOutput(box.key, launch); err != nil {
 		return err
 	}
+	if !isQuietAtFirst(launch) {
+		box.output.follow()
+	}
 	box.stdio = host.Stdio{k.devNull, box.output.pipes[0].writer, box.output.pipes[1].writer}
 	return nil
 }
@@ -107,7 +115,9 @@ func (k *keeper) closeSandbox(box *sandbox) (outOfMemory bool, lastError string)
 	for _, name := range box.transient {
 		err = errors.Join(err, remove.Inside(k.dir.Task(box.key), name))
 	}
-	_ = syscall.Rmdir(k.dir.Task(box.key)) // it stays if it holds anything
+	if !box.sharesSpares || !k.spares.retire(box.key) {
+		_ = syscall.Rmdir(k.dir.Task(box.key)) // it stays if it holds anything
+	}
 	if err != nil {
 		k.log.Warn("cannot clear up after a task", "task", box.key.ID, "error", err)
 	}
@@ -123,7 +133,8 @@ func (k *keeper) closeSandbox(box *sandbox) (outOfMemory bool, lastError string)
 // mergeEnv puts variables on top of others, keeping the last value of each name. The marker comes first.
 func mergeEnv(marker string, base []string, more [][]byte) []string {
 	env := make([]string, 0, len(base)+len(more)+1)
-	seen := map[string]bool{markerVariable: true}
+	seen := make(map[string]bool, cap(env))
+	seen[markerVariable] = true
 	for _, pair := range slices.Backward(slices.Concat(base, wire.Strings(more))) {
 		name, _, _ := strings.Cut(pair, "=")
 		if !seen[name] {

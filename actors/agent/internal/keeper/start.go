@@ -119,7 +119,11 @@ func (k *keeper) startPlain(main *procTree, launch *wire.Launch) {
 	t.main = main
 	t.sandbox = box
 	k.leaderStarted(main, leader)
-	k.publishState(t, messages.TaskState_TASK_STATE_RUNNING, startedAt)
+	if isQuietAtFirst(launch) {
+		k.addYoung(t, startedAt)
+	} else {
+		k.publishState(t, messages.TaskState_TASK_STATE_RUNNING, startedAt)
+	}
 	if t.stop != nil {
 		k.stopPlain(t, t.stop)
 	} else if main.exited() {

@@ -258,7 +258,12 @@ func (k *keeper) publishState(t *task, state messages.TaskState, startedAt int64
 func (k *keeper) publish(t *task, status *messages.TaskStatus) {
 	t.status = status
 	k.record(t.record())
-	k.client.sendStatus(status)
+	k.announce(t)
+}
+
+// announce tells the client a task's status, which has been recorded.
+func (k *keeper) announce(t *task) {
+	k.client.sendStatus(t.status)
 	for _, answer := range t.onStatus {
 		answer()
 	}

@@ -2,6 +2,7 @@
 //
 //	keeper.sock, keeper.lock, keeper.log, keeper.state
 //	output/<service>/                     the log of a job or service, which package tasklog describes
+//	spare-<task>/                         the empty directory of a task that has just ended, for the next
 //	tasks/<service>/<slot>-<task>/        the task's own directory
 //	tasks/<service>/<slot>-<task>.log     its latest output, if an earlier release stored that
 //	tasks/<service>/<slot>-<task>.old     the output before that
@@ -65,6 +66,20 @@ func (d Dir) service(id uint64) string { return d.tasks() + "/" + strconv.Format
 // Task is a task's own directory.
 func (d Dir) Task(k Key) string {
 	return d.service(k.Service) + "/" + strconv.FormatUint(k.Slot, 10) + "-" + strconv.FormatUint(k.ID, 10)
+}
+
+const sparePrefix = "spare-"
+
+// Spare is where a task's empty directory waits for another task.
+func (d Dir) Spare(k Key) string { return string(d) + "/" + sparePrefix + strconv.FormatUint(k.ID, 10) }
+
+// RemoveSpares removes those that a keeper has left.
+func (d Dir) RemoveSpares() error {
+	return EachName(string(d), func(name string) {
+		if strings.HasPrefix(name, sparePrefix) {
+			_ = syscall.Rmdir(string(d) + "/" + name) // it stays if it holds anything
+		}
+	})
 }
 
 // Log holds a task's latest output, in the format of earlier releases.
