@@ -124,3 +124,127 @@ func TestWhatATaskMountsInItsDirectoryIsNeitherCollectedNorRemoved(t *testing.T)
 		Says("it left something mounted at")
 	expectLines(l, "private/in", "sent")
 }
+
+func TestAnAgentThatIsNotRootCollectsAndRemovesWhatContainersMake(t *testing.T) {
+	l := lab.New(t)
+	a1 := l.Machine("a1")
+	engine := a1.Engine().Start()
+	l.Servers("s1")
+	engine.Import("box", l.Layer())
+	script(l, "unprivileged", `exec setpriv --reuid 80 --regid 80 --clear-groups troupe "$@"`)
+	a1.Program = l.Path("unprivileged")
+	sh(l, "install -d -o 80 -g 80 a1; chown 80 "+engine.Socket)
+	l.Agent("a1", "--docker-host", engine.Socket)
+
+	l.Write("data/in", "sent\n")
+	const common = `image: box, inputs: [./data], outputs: [made], restart: {max_attempts: 1}, command: "mkdir -p made/deep; ` +
+		`mv data/in made/deep; chmod 700 made made/deep; umask 77; echo made >`
+	l.Apply("troupe: 1\njobs:\n  root: {" + common + "scratch\"}\n  web: {user: web, " + common + "scratch\"}\n" +
+		"  private: {" + common + "made/private\"}\n")
+	for _, job := range []string{"root", "web"} {
+		awaitLast(l, job, "succeeded", "")
+		l.Run(0, "results", job, "out")
+		expectLines(l, "out/"+job+"/0/files/made/deep/in", "sent")
+	}
+	awaitLast(l, "private", "failed", `"made/private"`)
+
+	l.Run(0, "rm", "root", "web", "private")
+	awaitNoTaskDirs(l, "a1/containers")
+}
+
+func awaitNoTaskDirs(l *lab.Lab, driver string) {
+	l.Await("the directories of tasks to go", func() bool { return sh(l, "ls "+driver+"/tasks") == "" })
+}
+
+func TestAServiceGetsItsInputsAsTheyWereSentEachTimeItStarts(t *testing.T) {
+	l := lab.New(t)
+	dockerNodes(l, l.Layer(), "a1")
+	sh(l, "mkdir -m 777 shared")
+	script(l, "serve.sh", `test ! -e site/litter
+cat site/page >>$1/$TROUPE_SERVICE
+echo defaced >site/page
+touch site/litter
+test $TROUPE_ATTEMPT -gt 1
+exec sleep 600`)
+	const common = `inputs: [./serve.sh, ./site], stop: {grace: 0s}, update: {min_healthy: 0s}`
+	var want []string
+	for _, version := range []string{"one", "two"} {
+		l.Write("site/page", version+"\n")
+		l.Apply(`troupe: 1
+services:
+  process: {command: [./serve.sh, $LAB/shared], user: "70:71", ` + common + `}
+  container: {image: box, command: [./serve.sh, /shared], user: web, volumes: [./shared:/shared], ` + common + `}
+`)
+		want = append(want, version, version)
+		for _, name := range []string{"shared/process", "shared/container"} {
+			l.Await(name+" to start twice", func() bool { return len(l.Lines(name)) >= len(want) })
+			expectLines(l, name, want...)
+		}
+	}
+	l.Run(0, "rm", "process", "container")
+	awaitNoTaskDirs(l, "a1/tasks")
+	awaitNoTaskDirs(l, "a1/containers")
+}
+
+func TestAReleasedAgentIsGivenNoTaskWithFiles(t *testing.T) {
+	l := lab.New(t)
+	l.Servers("s1")
+	a1 := l.Machine("a1")
+	a1.Program = lab.ReleasedBinary()
+	l.Agent("a1")
+	l.Write("in", "sent\n")
+	l.Write("list", "in\n")
+	l.Apply(`troupe: 1
+jobs:
+  inputs: {command: cat in, inputs: [./in]}
+  items: {command: cat in, each: {file: list}, send_item: true}
+  outputs: {command: touch made, outputs: [made], completions: 20}
+  plain: {command: "true"}
+`)
+	l.Run(0, "wait", "plain")
+	for _, job := range []string{"inputs", "items", "outputs"} {
+		awaitWhy(l, job, "too old to send and collect files")
+		for _, task := range lab.Look[[]lab.Task](l, "tasks", job) {
+			if task.Node != "" {
+				t.Errorf("%s has the task %+v", job, task)
+			}
+		}
+	}
+	a1.Daemon.Signal(syscall.SIGTERM).Exits(0)
+	a1.Program = lab.Binary()
+	a1.Restart()
+	l.Run(0, "wait", "inputs", "items", "outputs")
+}
+
+// The servers keep the records of only the latest 5,000 tasks.
+func TestWhatTasksLeaveInTheirDirectoriesStaysUntilTheJobIsRemovedOrExpires(t *testing.T) {
+	l := lab.New(t)
+	dockerNodes(l, l.Layer(), "a1")
+	l.Write("in", "sent\n")
+	l.Apply(`troupe: 1
+jobs:
+  many: {command: echo $TROUPE_SLOT >result.txt, completions: 5300}
+  boxed: {image: box, command: mv in result.txt, inputs: [./in]}
+`)
+	l.Run(0, "wait", "many", "boxed")
+	l.Machine("a1").Kill()
+	l.Machine("a1").Restart()
+
+	// By the time these have expired, the agent has heard of all that the servers have dropped.
+	l.Apply(`troupe: 1
+jobs:
+  brief: {command: touch brief, keep: 1s}
+  brief-boxed: {image: box, command: mv in brief, inputs: [./in], keep: 1s}
+`)
+	l.Run(0, "wait", "brief", "brief-boxed")
+	l.Await("the brief jobs' files to expire", func() bool { return sh(l, "find a1 -name brief") == "" })
+	if got := sh(l, "cat a1/tasks/tasks/*/*/result.txt | sort -u | wc -l"); got != "5300" {
+		t.Errorf("the results of %s tasks are left", got)
+	}
+	task := lab.Look[[]lab.Task](l, "tasks", "boxed")[0]
+	expectFiles(l, "a1/containers/tasks/*/0-"+task.ID, "result.txt")
+
+	l.Run(0, "rm", "many", "boxed")
+	awaitNoTaskDirs(l, "a1/tasks")
+	awaitNoTaskDirs(l, "a1/containers")
+}
