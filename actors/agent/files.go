@@ -82,11 +82,11 @@ func (r *runner) stageInputs(c *kit.Context) {
 		r.refuse(c, stateFailed, "cannot start: its node cannot give it inputs or store its outputs")
 		return
 	}
-	stager, task, template := r.Stager, r.assign.Task, r.template()
+	stager, task, spec := r.Stager, r.assign.Task, r.assign.Revision.GetSpec()
 	r.transfer(c, transferStep{
 		status: &messages.TaskStatus{Task: r.ref, State: stateStarting},
 		doing:  "fetching its inputs", verb: "fetch its inputs",
-		call: func(ctx context.Context) ([]byte, error) { return nil, stager.Stage(ctx, task, template) },
+		call: func(ctx context.Context) ([]byte, error) { return nil, stager.Stage(ctx, task, spec) },
 		succeed: func([]byte) {
 			*r.files.staged = true
 			r.launch(c)

@@ -164,20 +164,19 @@ func TestAServiceGetsItsInputsAsTheyWereSentEachTimeItStarts(t *testing.T) {
 cat site/page >>$1/$TROUPE_SERVICE
 echo defaced >site/page
 touch site/litter
-test $TROUPE_ATTEMPT -gt 1
+test $(wc -l <$1/$TROUPE_SERVICE) -gt 1
 exec sleep 600`)
 	const common = `inputs: [./serve.sh, ./site], stop: {grace: 0s}, update: {min_healthy: 0s}`
-	var want []string
-	for _, version := range []string{"one", "two"} {
-		l.Write("site/page", version+"\n")
+	// The first task crashes, and the third is an update.
+	for _, want := range [][]string{{"one", "one"}, {"one", "one", "two"}} {
+		l.Write("site/page", want[len(want)-1]+"\n")
 		l.Apply(`troupe: 1
 services:
   process: {command: [./serve.sh, $LAB/shared], user: "70:71", ` + common + `}
   container: {image: box, command: [./serve.sh, /shared], user: web, volumes: [./shared:/shared], ` + common + `}
 `)
-		want = append(want, version, version)
 		for _, name := range []string{"shared/process", "shared/container"} {
-			l.Await(name+" to start twice", func() bool { return len(l.Lines(name)) >= len(want) })
+			l.Await(name+" to start again", func() bool { return len(l.Lines(name)) >= len(want) })
 			expectLines(l, name, want...)
 		}
 	}

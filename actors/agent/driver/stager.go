@@ -17,7 +17,7 @@ type Stager interface {
 
 	// Stage puts a task's inputs in its directory. It does nothing if it has done so already, and Tidy has not been
 	// called since.
-	Stage(ctx context.Context, task *messages.Task, template *messages.TaskTemplate) error
+	Stage(ctx context.Context, task *messages.Task, spec *messages.ServiceSpec) error
 
 	// Tidy takes out of the directory of an ended task what was put there and is unchanged, unless its outputs name
 	// that exactly. It removes the directory if that leaves it empty.

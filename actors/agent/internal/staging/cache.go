@@ -163,6 +163,17 @@ func (c *cache) makeRoom(charge int64) bool {
 	return fits
 }
 
+// unused returns what is left of the budget, or nothing if the disk is nearly full.
+func (c *cache) unused() int64 {
+	c.load()
+	if !leavesRoom(c.dir, 0) {
+		return 0
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.budget - c.used
+}
+
 func (c *cache) insert(p *pack) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -6,7 +6,7 @@
 //	stage.go    unpacks the inputs into a new directory, notes what they look like, and renames it into place
 //	cache.go    gives it the blobs, and fetches each once; pack.go has the cache's files
 //	tidy.go     takes the inputs that are unchanged out again, once the task has ended; inputs.go tells which they are
-//	handon.go   hands those on to the next task of the service, which gets them by a rename; spares.go keeps them
+//	handon.go   hands those on to the next task that has them, which gets them by a rename; spares.go keeps them
 //	collect.go  stores what is left and matches the task's outputs; batch.go joins the small ones of many tasks
 //
 // # Invariants

@@ -1,6 +1,7 @@
 package staging
 
 import (
+	"cmp"
 	"maps"
 	"path"
 	"slices"
@@ -9,14 +10,14 @@ import (
 )
 
 // makeSpare moves an input to where no task can reach it, and keeps it for the next. It reports whether it could.
-func (t *tidying) makeSpare(file string, contents []input) bool {
+func (t *tidying) makeSpare(file *input, contents []input) bool {
 	to := t.area.newPath()
-	parent, name, err := t.tree.parentOf(file)
+	parent, name, err := t.tree.parentOf(file.Path)
 	if err == nil {
 		err = changeIn(parent, func() error { return unix.Renameat(parent, name, unix.AT_FDCWD, to) })
 	}
 	if err == nil {
-		t.spares.add(spareKey{t.inputs.Set, file}, to, contents)
+		t.spares.add(file, to, contents)
 	}
 	return err == nil
 }
@@ -28,34 +29,39 @@ func (t *tidying) handOnDirs(verdicts []verdict) {
 		return
 	}
 	tops := t.untouchedDirs(verdicts)
-	contents := map[string][]input{}
+	contents := map[*input][]input{}
 	for _, file := range t.inputs.Files {
-		if top, found := tops[path.Dir(file.Path)]; found && file.Shared {
+		if top := tops[path.Dir(file.Path)]; top != nil && file.Source == top.Source {
 			contents[top] = append(contents[top], file)
 		}
 	}
-	moved := map[string]bool{}
+	moved := map[*input]bool{}
 	for dir, top := range tops {
-		if dir == top {
+		if dir == top.Path {
 			moved[top] = t.makeSpare(top, contents[top])
 		}
 	}
 	maps.DeleteFunc(t.dirs, func(dir string, _ bool) bool { return moved[tops[dir]] })
 }
 
-// untouchedDirs finds the shared directories that are fit for another task, with all that they hold. For each, it
-// returns the topmost of them that it lies in.
-func (t *tidying) untouchedDirs(verdicts []verdict) (tops map[string]string) {
+// untouchedDirs finds the directories that hold just what one shared tree has for them, all of it fit for another task.
+// For each, it returns the topmost of them that it lies in.
+func (t *tidying) untouchedDirs(verdicts []verdict) (tops map[string]*input) {
 	sent, touched, children := map[string]*input{}, map[string]bool{}, map[string]int{}
 	for i := range t.inputs.Files {
 		file := &t.inputs.Files[i]
-		if !file.Mode.IsDir() {
-			children[path.Dir(file.Path)]++
-			if verdicts[i] != asNew || !file.Shared {
-				addDirs(touched, path.Dir(file.Path))
-			}
-		} else if file.Shared && sent[file.Path] == nil {
+		dir := path.Dir(file.Path)
+		switch {
+		case !file.Mode.IsDir():
+			children[dir]++
+		case file.Source == "":
+			// Either an earlier tree has it too, or it is not in sent and so counts as touched.
+			continue
+		default:
 			sent[file.Path] = file
+		}
+		if verdicts[i] != asNew || sent[dir] == nil || sent[dir].Source != file.Source {
+			addDirs(touched, dir)
 		}
 	}
 	dirs := slices.Sorted(maps.Keys(t.dirs))
@@ -65,12 +71,10 @@ func (t *tidying) untouchedDirs(verdicts []verdict) (tops map[string]string) {
 			addDirs(touched, dir)
 		}
 	}
-	tops = map[string]string{}
+	tops = map[string]*input{}
 	for _, dir := range dirs {
-		if top, found := tops[path.Dir(dir)]; found {
-			tops[dir] = top
-		} else if !touched[dir] {
-			tops[dir] = dir
+		if !touched[dir] {
+			tops[dir] = cmp.Or(tops[path.Dir(dir)], sent[dir])
 		}
 	}
 	return tops

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -53,19 +54,23 @@ func TestEveryTaskFindsWhatTheFirstFoundWhateverTheOthersHaveDone(t *testing.T) 
 		{{Tree: n.send("mkdir -p a/b; echo item >a/b/item")}},
 		{{Tree: n.send("mkdir -p a/shut; echo item >a/shut/item; chmod 555 a/shut")}},
 	}
-	var first []string
-	for _, item := range items {
-		k := n.newTask(template, item...)
-		must(t, k.stage())
-		first = append(first, k.describe())
+	// Other jobs have the same trees alone, and in another order.
+	one, other := template.Inputs[0], template.Inputs[1]
+	var models []*task
+	for _, trees := range [][]*messages.Input{{one}, {one, other}, {other, one}} {
+		for _, item := range items {
+			k := n.newTask(&messages.TaskTemplate{Inputs: trees}, item...)
+			must(t, k.stage())
+			models = append(models, k)
+		}
 	}
 
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 100 {
-		item, action := random.IntN(len(items)), actions[random.IntN(2)*random.IntN(len(actions))]
-		k := n.newTask(template, items[item]...)
+		model, action := models[random.IntN(len(models))], actions[random.IntN(2)*random.IntN(len(actions))]
+		k := n.newTask(model.template, model.record.Inputs...)
 		must(t, k.stage())
-		expect(t, "what it finds", k.describe(), first[item])
+		expect(t, "what it finds", k.describe(), model.describe())
 		k.run("touch done; " + action.script)
 		k.tidy()
 		files := shell(t, k.dir, "echo $(find * ! -type d | sort)")
@@ -73,5 +78,27 @@ func TestEveryTaskFindsWhatTheFirstFoundWhateverTheOthersHaveDone(t *testing.T) 
 		if t.Failed() {
 			return
 		}
+	}
+}
+
+func TestOldSparesStayOnlyInTheRoomThatTheCacheLeaves(t *testing.T) {
+	// That is room for the cache's copy, and one more.
+	n := newNode(t, func(c *Config) { c.CacheBytes = 3 << 20 })
+	template := n.template("head -c 1100000 /dev/zero >in")
+	tasks := []*task{n.newTask(template), n.newTask(template), n.newTask(template)}
+	for _, k := range tasks {
+		must(t, k.stage())
+	}
+	ended := time.Now()
+	for _, k := range tasks {
+		k.tidy()
+	}
+	for _, step := range []struct {
+		now  time.Time
+		left int
+	}{{ended, 3}, {time.Now().Add(sweepInterval), 1}, {time.Now().Add(spareLife), 0}} {
+		n.spares.sweep(step.now)
+		left, _ := filepath.Glob(string(n.dir) + "/staging/tmp-*/*")
+		expect(t, fmt.Sprint("spares after ", step.now.Sub(ended)), len(left), step.left)
 	}
 }

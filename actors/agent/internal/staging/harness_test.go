@@ -154,18 +154,23 @@ func (n *node) template(script string, outputs ...string) *messages.TaskTemplate
 
 type task struct {
 	*node
-	record   *messages.Task
-	template *messages.TaskTemplate
-	dir      string
+	record    *messages.Task
+	template  *messages.TaskTemplate
+	dir       string
+	namespace string
 }
 
 func (n *node) newTask(template *messages.TaskTemplate, inputs ...*messages.TaskInput) *task {
 	n.tasks++
 	record := &messages.Task{Service: 1, Slot: n.tasks, Id: n.tasks, Inputs: inputs}
-	return &task{n, record, template, n.dir.Task(layout.KeyOf(record.Ref()))}
+	return &task{n, record, template, n.dir.Task(layout.KeyOf(record.Ref())), "default"}
 }
 
-func (k *task) stage() error { return k.Stage(k.t.Context(), k.record, k.template) }
+func (k *task) spec() *messages.ServiceSpec {
+	return &messages.ServiceSpec{Namespace: k.namespace, Template: k.template}
+}
+
+func (k *task) stage() error { return k.Stage(k.t.Context(), k.record, k.spec()) }
 
 // run stages a task, and runs a script in its directory.
 func (k *task) run(script string) string {

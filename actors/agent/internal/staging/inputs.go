@@ -29,15 +29,12 @@ const (
 )
 
 // inputs is what was put in a task's directory. A later agent reads it, so the names of the fields must stay.
-type inputs struct {
-	Set   inputSet
-	Files []input
-}
+type inputs struct{ Files []input }
 
 type input struct {
 	filetree.Entry
-	// Shared is set if other tasks of the service get the same file.
-	Shared bool
+	// Source is from sourceOf, if other tasks get the same file.
+	Source string
 	// Stamp is that of a file or directory as it was placed. Its Changed is zero if that cannot be relied on.
 	Stamp stamp
 }
@@ -55,7 +52,7 @@ func stampOf(stat *unix.Stat_t) stamp {
 func (s stamp) sameOwner(other stamp) bool { return s.UID == other.UID && s.GID == other.GID }
 
 // mayBeSpare is false for a link or an empty file, which is as quickly made anew.
-func (i *input) mayBeSpare() bool { return i.Shared && (i.Size > 0 || i.Mode.IsDir()) }
+func (i *input) mayBeSpare() bool { return i.Source != "" && (i.Size > 0 || i.Mode.IsDir()) }
 
 // stamp notes what the inputs look like in a directory that no task has had yet.
 func (all *inputs) stamp(path string) error {

@@ -14,25 +14,21 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// A spare is removed between spareLife and twice that after its task has ended. Spares are outside the cache's budget,
-// since they take no more room than tasks have just had.
-const spareLife = 15 * time.Second
+const (
+	// A spare that is younger than sweepInterval is outside the cache's budget, since it takes no more room than a task
+	// has just had. After that it stays only in the room that the cache leaves unused, and only for spareLife.
+	sweepInterval = 15 * time.Second
+	spareLife     = 10 * time.Minute
+)
 
-// spareKey names one of the inputs that the tasks of a service share.
-type spareKey struct {
-	set  inputSet
-	path string
-}
+// spareKey names one input of a shared tree.
+type spareKey struct{ source, path string }
 
-// inputSet is a digest of the trees that tasks share, and of what else must be the same for one to get another's files.
-type inputSet [sha256.Size]byte
-
-func inputSetOf(service uint64, template *messages.TaskTemplate, shared []filetree.Target) inputSet {
-	text := fmt.Appendf(nil, "%d %s %q", service, template.Driver(), template.User)
-	for _, target := range shared {
-		text = fmt.Appendf(text, " %x %q", target.Tree[:], target.Dir)
-	}
-	return sha256.Sum256(text)
+// sourceOf returns a digest of a shared tree, and of what else must be the same for one task to get another's files.
+func sourceOf(spec *messages.ServiceSpec, target filetree.Target) string {
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q %s %q %x %q",
+		spec.Namespace, spec.Template.Driver(), spec.Template.User, target.Tree[:], target.Dir))
+	return string(digest[:])
 }
 
 // spare is a file or a directory that a task has left as it was.
@@ -41,31 +37,41 @@ type spare struct {
 	since time.Time
 	// contents has all that lies beneath a directory.
 	contents []input
+	charge   int64
 }
 
-// spares hands inputs on from ended tasks, so a service has about as many copies as it has tasks at once.
+// spares hands inputs on from ended tasks, so a node has about as many copies as it has had tasks at once.
 type spares struct {
+	// room returns how many bytes old spares may take.
+	room func() int64
+
 	mu sync.Mutex
 	// Each list has the oldest first. sweeper is set while there are any.
-	files   map[spareKey][]spare
+	files   map[spareKey][]*spare
 	sweeper *time.Timer
 }
 
-func (s *spares) add(key spareKey, path string, contents []input) {
+func (s *spares) add(file *input, path string, contents []input) {
+	fresh := &spare{path: path, since: time.Now(), contents: contents, charge: max(file.Size, minBlobCharge)}
+	for _, inner := range contents {
+		fresh.charge += max(inner.Size, minBlobCharge)
+	}
+	key := spareKey{file.Source, file.Path}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.files[key] = append(s.files[key], spare{path, time.Now(), contents})
+	s.files[key] = append(s.files[key], fresh)
 	s.sweepLater()
 }
 
 func (s *spares) sweepLater() {
 	if s.sweeper == nil && len(s.files) > 0 {
-		s.sweeper = time.AfterFunc(spareLife, func() { s.removeOlder(spareLife) })
+		s.sweeper = time.AfterFunc(sweepInterval, func() { s.sweep(time.Now()) })
 	}
 }
 
-// take moves a spare to a path, and reports whether it has.
-func (s *spares) take(key spareKey, to string) (contents []input, taken bool) {
+// take moves a spare for an input to a path, and reports whether it has.
+func (s *spares) take(file *input, to string) (contents []input, taken bool) {
+	key := spareKey{file.Source, file.Path}
 	s.mu.Lock()
 	list := s.files[key]
 	if len(list) == 0 {
@@ -82,7 +88,7 @@ func (s *spares) take(key spareKey, to string) (contents []input, taken bool) {
 	return last.contents, true
 }
 
-func (s *spares) set(key spareKey, list []spare) {
+func (s *spares) set(key spareKey, list []*spare) {
 	if len(list) == 0 {
 		delete(s.files, key)
 	} else {
@@ -90,17 +96,36 @@ func (s *spares) set(key spareKey, list []spare) {
 	}
 }
 
-func (s *spares) clear() { s.removeOlder(0) }
+func (s *spares) clear() { s.keepOnly(func(*spare) bool { return false }) }
 
-func (s *spares) removeOlder(age time.Duration) {
-	var paths []string
-	s.mu.Lock()
-	for key, list := range s.files {
-		old := 0
-		for ; old < len(list) && time.Since(list[old].since) >= age; old++ {
-			paths = append(paths, list[old].path)
+func (s *spares) sweep(now time.Time) {
+	room := s.room()
+	s.keepOnly(func(next *spare) bool {
+		age := now.Sub(next.since)
+		fits := age < spareLife && next.charge <= room
+		if fits {
+			room -= next.charge
 		}
-		s.set(key, slices.Delete(list, 0, old))
+		return fits || age < sweepInterval
+	})
+}
+
+// keepOnly asks of each spare, beginning with the newest, and removes those that are not wanted.
+func (s *spares) keepOnly(wanted func(*spare) bool) {
+	var all []*spare
+	unwanted := map[*spare]bool{}
+	s.mu.Lock()
+	for _, list := range s.files {
+		all = append(all, list...)
+	}
+	slices.SortFunc(all, func(a, b *spare) int { return b.since.Compare(a.since) })
+	for _, next := range all {
+		if !wanted(next) {
+			unwanted[next] = true
+		}
+	}
+	for key, list := range s.files {
+		s.set(key, slices.DeleteFunc(list, func(next *spare) bool { return unwanted[next] }))
 	}
 	if s.sweeper != nil {
 		s.sweeper.Stop()
@@ -108,7 +133,7 @@ func (s *spares) removeOlder(age time.Duration) {
 	}
 	s.sweepLater()
 	s.mu.Unlock()
-	for _, path := range paths {
-		_ = remove.All(path) // Close tries again
+	for next := range unwanted {
+		_ = remove.All(next.path) // Close tries again
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -21,7 +20,7 @@ import (
 )
 
 // Stage implements [driver.Stager].
-func (s *Stager) Stage(ctx context.Context, task *messages.Task, template *messages.TaskTemplate) error {
+func (s *Stager) Stage(ctx context.Context, task *messages.Task, spec *messages.ServiceSpec) error {
 	key := layout.KeyOf(task.Ref())
 	return s.exclusively(ctx, key, func() error {
 		var done bool
@@ -29,21 +28,21 @@ func (s *Stager) Stage(ctx context.Context, task *messages.Task, template *messa
 		if done {
 			return nil
 		}
-		return classify(ctx, s.stage(ctx, task, template))
+		return classify(ctx, s.stage(ctx, task, spec))
 	})
 }
 
-func (s *Stager) stage(ctx context.Context, task *messages.Task, template *messages.TaskTemplate) error {
-	p := &placement{Stager: s, area: s.areas[template.Driver()], key: layout.KeyOf(task.Ref()), template: template}
+func (s *Stager) stage(ctx context.Context, task *messages.Task, spec *messages.ServiceSpec) error {
+	p := &placement{Stager: s, area: s.areas[spec.Template.Driver()], key: layout.KeyOf(task.Ref()), spec: spec}
 	err := p.findTrees(ctx, task)
 	if err != nil {
 		return err
 	}
-	if len(p.shared)+len(p.own) == 0 {
+	if len(p.targets) == 0 {
 		s.locked(func() { s.staged[p.key] = &inputs{} })
 		return nil
 	}
-	if p.owner, err = p.area.ownerOf(template); err != nil {
+	if p.owner, err = p.area.ownerOf(spec.Template); err != nil {
 		return err
 	}
 	err = p.place(ctx, s.cache.reader(true))
@@ -67,17 +66,27 @@ func isFull(err error) bool {
 // placement is the putting in place of one task's inputs.
 type placement struct {
 	*Stager
-	area     *area
-	key      layout.Key
-	template *messages.TaskTemplate
-	owner    *filetree.Owner
+	area  *area
+	key   layout.Key
+	spec  *messages.ServiceSpec
+	owner *filetree.Owner
 
-	// shared has the trees that other tasks of the service get too.
-	shared, own []filetree.Target
+	// sources has that of each target, or is empty for one that no other task gets.
+	targets []filetree.Target
+	sources []string
+}
+
+func (p *placement) addTree(tree blob.ID, dir string, shared bool) {
+	target, source := filetree.Target{Tree: tree, Dir: dir}, ""
+	if shared {
+		source = sourceOf(p.spec, target)
+	}
+	p.targets = append(p.targets, target)
+	p.sources = append(p.sources, source)
 }
 
 func (p *placement) findTrees(ctx context.Context, task *messages.Task) error {
-	for _, input := range p.template.Inputs {
+	for _, input := range p.spec.Template.Inputs {
 		if input.Job != "" {
 			// The task's own inputs say which of that job's outputs it gets.
 			continue
@@ -86,9 +95,9 @@ func (p *placement) findTrees(ctx context.Context, task *messages.Task) error {
 		if err != nil {
 			return fmt.Errorf("%q was never sent", input.Path)
 		}
-		p.shared = append(p.shared, filetree.Target{Tree: tree})
+		p.addTree(tree, "", true)
 	}
-	if p.template.SendItems && len(task.Inputs) == 0 {
+	if p.spec.Template.SendItems && len(task.Inputs) == 0 {
 		return errors.New("the file that its item names was never sent")
 	}
 	for _, input := range task.Inputs {
@@ -97,7 +106,7 @@ func (p *placement) findTrees(ctx context.Context, task *messages.Task) error {
 			if err != nil {
 				return err
 			}
-			p.own = append(p.own, filetree.Target{Tree: tree, Dir: input.Directory})
+			p.addTree(tree, input.Directory, false)
 			continue
 		}
 		slots, err := p.config.JobOutputs(ctx, input.Job)
@@ -105,8 +114,7 @@ func (p *placement) findTrees(ctx context.Context, task *messages.Task) error {
 			return fmt.Errorf("cannot list the outputs of %s: %w", input.Directory, storeError{err})
 		}
 		for _, slot := range slots {
-			dir := path.Join(input.Directory, strconv.FormatUint(slot.Slot, 10))
-			p.shared = append(p.shared, filetree.Target{Tree: slot.Tree, Dir: dir})
+			p.addTree(slot.Tree, path.Join(input.Directory, strconv.FormatUint(slot.Slot, 10)), true)
 		}
 	}
 	return nil
@@ -151,36 +159,36 @@ func (p *placement) unpack(ctx context.Context, blobs blob.Store, dir string) (*
 	defer root.Close()
 
 	s := &supplier{
-		placement: p, dir: dir, placed: &inputs{Set: inputSetOf(p.key.Service, p.template, p.shared)},
-		furnishings: furnishingsOf(p.template), space: spaceCheck{dir: dir}, spareDirs: map[string]bool{},
+		placement: p, dir: dir, furnishings: furnishingsOf(p.spec.Template), space: spaceCheck{dir: dir},
+		spareDirs: map[string]int{},
 	}
 	options := filetree.UnpackOptions{Owner: p.owner, Supply: s.supply, WriteAt: p.cache.writeAt}
-	// The shared trees come first, so a spare directory is in place before any of the task's own files go into it.
-	if err := filetree.Unpack(ctx, blobs, root, slices.Concat(p.shared, p.own), options); err != nil {
+	if err := filetree.Unpack(ctx, blobs, root, p.targets, options); err != nil {
 		return nil, err
 	}
-	return s.placed, s.placed.stamp(dir)
+	placed := &inputs{Files: s.placed}
+	return placed, placed.stamp(dir)
 }
 
 // supplier sees each input before it is unpacked into a directory, and puts a spare there if it has one.
 type supplier struct {
 	*placement
 	dir         string
-	placed      *inputs
+	placed      []input
 	furnishings []furnishing
 	space       spaceCheck
-	// spareDirs has the directories that have come as spares, or inside those.
-	spareDirs map[string]bool
+	// spareDirs has the target of each directory that has come as a spare, or inside one.
+	spareDirs map[string]int
 }
 
 func (s *supplier) supply(target int, entry filetree.Entry) (supplied bool, _ error) {
 	if err := checkCollision(entry, s.furnishings); err != nil {
 		return false, err
 	}
-	shared := target < len(s.shared)
-	supplied = shared && s.spareDirs[path.Dir(entry.Path)] || s.add(input{Entry: entry, Shared: shared})
+	above, inSpare := s.spareDirs[path.Dir(entry.Path)]
+	supplied = inSpare && above == target || s.add(input{Entry: entry, Source: s.sources[target]})
 	if supplied && entry.Mode.IsDir() {
-		s.spareDirs[entry.Path] = true
+		s.spareDirs[entry.Path] = target
 	}
 	if supplied || s.cache.sharesAll(entry.Blobs) {
 		return supplied, nil
@@ -191,16 +199,17 @@ func (s *supplier) supply(target int, entry filetree.Entry) (supplied bool, _ er
 // add notes an input, and reports whether there was a spare for it.
 func (s *supplier) add(next input) (taken bool) {
 	to := s.dir + "/" + next.Path
-	if next.Shared && next.Mode.IsDir() {
-		// No spare can replace a directory that an earlier tree has made, so it must not become one either.
-		_, err := os.Lstat(to)
-		next.Shared = err != nil
+	if next.Source != "" && next.Mode.IsDir() {
+		if _, err := os.Lstat(to); err == nil {
+			// No spare can replace a directory that an earlier tree has made, so it must not become one either.
+			next.Source = ""
+		}
 	}
 	var contents []input
 	if next.mayBeSpare() {
-		contents, taken = s.spares.take(spareKey{s.placed.Set, next.Path}, to)
+		contents, taken = s.spares.take(&next, to)
 	}
-	s.placed.Files = append(append(s.placed.Files, next), contents...)
+	s.placed = append(append(s.placed, next), contents...)
 	return taken
 }
 

@@ -151,7 +151,7 @@ func TestAWriteThroughAMappingReachesNoOtherTask(t *testing.T) {
 	}
 }
 
-func TestAnUnchangedInputIsHandedOnWithinItsService(t *testing.T) {
+func TestAnUnchangedInputIsHandedOnWithinItsNamespace(t *testing.T) {
 	for _, name := range []string{"in", "data/deep/in"} {
 		t.Run(name, func(t *testing.T) { testHandingOn(t, name) })
 	}
@@ -178,8 +178,14 @@ func testHandingOn(t *testing.T, name string) {
 	first.tidy()
 
 	foreign := n.newTask(template)
-	foreign.record.Service++
-	expect(t, "another service has its file", isOriginal(foreign), false)
+	foreign.namespace = "other"
+	expect(t, "another namespace has its file", isOriginal(foreign), false)
+	edited := n.template("echo true >work.sh")
+	edited.Inputs = append(edited.Inputs, template.Inputs...)
+	later := n.newTask(edited)
+	later.record.Service++
+	expect(t, "a job with another script has its file", isOriginal(later), true)
+	later.tidy()
 	for range 3 {
 		next := n.newTask(template)
 		expect(t, "the next task has its file", isOriginal(next), true)
@@ -264,7 +270,7 @@ func TestATaskTakesOverTheFetchOfOneThatIsStopped(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	stopped, other := n.newTask(template), n.newTask(template)
 	results := [2]chan error{make(chan error), make(chan error)}
-	go func() { results[0] <- n.Stage(ctx, stopped.record, template) }()
+	go func() { results[0] <- n.Stage(ctx, stopped.record, stopped.spec()) }()
 	<-fetching
 	go func() { results[1] <- other.stage() }()
 	stop()

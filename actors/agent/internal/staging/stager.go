@@ -75,10 +75,10 @@ func New(config Config) *Stager {
 	config.Logger = cmp.Or(config.Logger, hclog.NewNullLogger())
 	s := &Stager{
 		config: config, areas: map[string]*area{}, large: semaphore.NewWeighted(maxLargeStores),
-		cache:  newCache(config.Store, config.CacheDir, config.CacheBytes, config.Logger),
-		spares: &spares{files: map[spareKey][]spare{}},
-		busy:   map[layout.Key]chan struct{}{}, staged: map[layout.Key]*inputs{}, dropped: map[layout.Key]blob.ID{},
+		cache: newCache(config.Store, config.CacheDir, config.CacheBytes, config.Logger),
+		busy:  map[layout.Key]chan struct{}{}, staged: map[layout.Key]*inputs{}, dropped: map[layout.Key]blob.ID{},
 	}
+	s.spares = &spares{room: s.cache.unused, files: map[spareKey][]*spare{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.puts = &putBatcher{ctx: s.ctx, store: config.Store, background: &s.background}
 	for name, d := range config.Drivers {

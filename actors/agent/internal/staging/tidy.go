@@ -198,8 +198,9 @@ func (t *tidying) find(file string) (parent int, name string, found bool) {
 // judge says what has become of an input. One that is to stay counts as changed.
 func (t *tidying) judge(ctx context.Context, file *input) verdict {
 	if file.Mode.IsDir() {
+		// It is looked at only if all that it holds is as new.
 		addDirs(t.dirs, file.Path)
-		return unchanged
+		return asNew
 	}
 	parent, name, found := t.find(file.Path)
 	if !found {
@@ -213,7 +214,7 @@ func (t *tidying) takeInput(file *input, verdict verdict) error {
 	if verdict == changed || file.Mode.IsDir() {
 		return nil
 	}
-	if verdict == asNew && t.handOn && file.mayBeSpare() && t.makeSpare(file.Path, nil) {
+	if verdict == asNew && t.handOn && file.mayBeSpare() && t.makeSpare(file, nil) {
 		return nil
 	}
 	parent, name, err := t.tree.parentOf(file.Path)

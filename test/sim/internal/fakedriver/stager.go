@@ -78,7 +78,7 @@ func OutputsOf(task uint64) []byte {
 func (*Stager) Serves(name string) bool { return name != messages.ActorDriver }
 
 // Stage implements [driver.Stager].
-func (s *Stager) Stage(ctx context.Context, task *messages.Task, _ *messages.TaskTemplate) error {
+func (s *Stager) Stage(ctx context.Context, task *messages.Task, _ *messages.ServiceSpec) error {
 	if s.staged[task.Id] {
 		return nil
 	}
