@@ -186,3 +186,13 @@ func TestMemoryIsRaisedAfterRunningOutAsFarAsANodeHasIt(t *testing.T) {
 	held = append(held, f.NodeResources(1).Used.Memory>>20)
 	equal(t, "MiB held by each attempt, and then by another slot", fmt.Sprint(held), "[300 300 600 600 1000 300]")
 }
+
+func TestATaskThatIsHeldInPlaceOfAnotherHasItsInputs(t *testing.T) {
+	f := newPipeline(t, ``)
+	f.run("a", succeededWith("of x"), 0)
+	f.start("b", 0)
+	f.act("b", "LOAD")
+	f.reconcile("b", `stop_and_hold %s`, ref(f.task("b", 0)))
+	held := f.task("b", 0)
+	equal(t, "the held task", fmt.Sprintf("%v %s", held.Desired, held.Inputs[0].Tree), fmt.Sprint(desireHold, " ", tree("of x")))
+}

@@ -274,7 +274,7 @@ func (w *Writer) successorOf(old *messages.Task) *messages.Task {
 	return &messages.Task{
 		Service: old.Service, Slot: old.Slot, Id: nextID(&w.editMeta().LastTask), Item: old.Item,
 		Revision: old.Revision, Iteration: old.Iteration, Attempt: old.Attempt + old.Restarts, Replacement: true,
-		Desired: desireRun, CreatedAt: w.now,
+		Desired: desireRun, CreatedAt: w.now, Inputs: old.Inputs,
 	}
 }
 

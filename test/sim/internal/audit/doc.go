@@ -20,8 +20,8 @@
 // # Where to read
 //
 //   - audit.go names the checkers. objects.go is the model, and mirror.go applies each record to it.
-//   - placement.go, slots.go, stops.go, rollouts.go, nodes.go, cron.go, volumes.go, published.go and secrets.go check
-//     the decisions that are stored.
+//   - placement.go, slots.go, stops.go, rollouts.go, nodes.go, cron.go, volumes.go, published.go, secrets.go and
+//     pipelines.go check the decisions that are stored.
 //   - runs.go, overlap.go, health.go and data.go check the processes that really run.
 //   - clients.go checks the answers to clients, and output.go what is printed of a job's output.
 //   - settled.go says whether the cluster has finished its work.

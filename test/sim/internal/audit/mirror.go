@@ -51,6 +51,7 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 	a.mirrorProviders(put, deleted)
 	a.mirrorSecrets(data, put, deleted)
 	a.mirrorServices(put, deleted)
+	a.mirrorResults(put, deleted)
 	a.changed = a.mirrorTasks(put, deleted)
 	if a.Violation != nil {
 		return
@@ -61,9 +62,11 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 	a.checkReturns()
 	a.checkAttempts(put, deleted)
 	a.mirrorReceipts(put)
+	a.reopenSlots(put)
 	a.forgetVolumes(put, deleted)
 	for _, t := range a.changed {
 		a.checkNew(t)
+		a.checkInputs(t)
 		a.checkPlacement(t)
 		a.checkQueued(t)
 		a.checkHealth(t)
@@ -75,6 +78,7 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 	a.checkTicks(put)
 	for _, s := range a.services {
 		a.checkMarks(s)
+		a.checkResults(s)
 	}
 	for _, record := range deleted.GetServices() {
 		a.services = slices.DeleteFunc(a.services, func(s *service) bool { return s.record.Id == record.Id })
@@ -140,7 +144,7 @@ func (a *Audit) mirrorServices(put, deleted *plumbing.Objects) {
 	for _, record := range put.GetServices() {
 		s := a.service(record.Id)
 		if s == nil {
-			s = &service{revisions: map[uint32]*messages.ServiceSpec{}}
+			s = &service{revisions: map[uint32]*messages.ServiceSpec{}, results: map[uint64]*messages.SlotResult{}}
 			a.services = append(a.services, s)
 		}
 		if s.record == nil || s.record.Iteration != record.Iteration {

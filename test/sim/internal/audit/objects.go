@@ -27,6 +27,8 @@ type service struct {
 	progress  *plumbing.ProgressPage
 	// slots is the audit's own account of the present iteration.
 	slots map[uint64]*slot
+	// results are those that the registry has, by slot.
+	results map[uint64]*messages.SlotResult
 	// unproven is set if its last update had no revision to go back to.
 	unproven bool
 	ticked   time.Time
@@ -34,6 +36,9 @@ type service struct {
 
 type slot struct {
 	succeeded bool
+	// task is the last that succeeded. pipelines.go explains sources.
+	task    *task
+	sources string
 	// failures counts the runs that spent an attempt. recent counts those since the attempts were last reset.
 	failures, recent uint32
 }
@@ -167,6 +172,8 @@ type task struct {
 	runs     []*run
 	// outputs is the tree that its node has stored for it, if any.
 	outputs []byte
+	// sources are those that its slot had when it was created.
+	sources string
 	// wrote is all its output so far.
 	wrote Text
 }
@@ -183,6 +190,9 @@ func (t *task) ended() bool   { return t.gone || t.record.State > running }
 func (t *task) live() bool    { return t.node != nil && !t.ended() }
 func (t *task) staying() bool { return t.live() && t.record.Desired != wantStop }
 func (t *task) current() bool { return t.record.Iteration == t.service.record.Iteration }
+
+// counts reports whether the task's end would mean anything for its slot.
+func (t *task) counts() bool { return t.current() && !t.record.Superseded }
 
 func (t *task) lastRun() *run {
 	if len(t.runs) == 0 {
@@ -219,7 +229,7 @@ func (a *Audit) slotsOf(s *service) (slots []uint64) {
 			}
 		}
 	case s.spec.Itemised:
-		for slot, item := range s.items {
+		for slot, item := range a.itemOwner(s).items {
 			if item != "" {
 				slots = append(slots, uint64(slot))
 			}

@@ -94,10 +94,15 @@ func (a *Audit) serviceUnsettled(s *service) string {
 	vacant := filter(slots, func(slot uint64) bool {
 		return !s.finished(slot) && !slices.ContainsFunc(live, func(t *task) bool { return t.record.Slot == slot })
 	})
-	failures := len(filter(slots, func(slot uint64) bool { _, failed := s.marks(slot); return failed }))
+	failures := len(filter(slots, func(slot uint64) bool {
+		_, failed := s.marks(slot)
+		return failed && !a.failedUpstream(s, slot)
+	}))
 	gaveUp := s.spec.MaxFailures > 0 && failures >= int(s.spec.MaxFailures)
+	done := len(vacant) == 0 && (len(slots) > 0 || !s.global())
+	vacant = filter(vacant, func(slot uint64) bool { return !a.awaitsUpstream(s, slot) })
 	switch {
-	case s.job() && len(live) == 0 && (gaveUp || len(vacant) == 0 && (len(slots) > 0 || !s.global())):
+	case s.job() && len(live) == 0 && (gaveUp || done):
 		return "has nothing left to do, and has not ended"
 	case len(vacant) == 0 || gaveUp || a.blocked(s) || a.lacksSecret(s.spec) ||
 		s.spec.Concurrency > 0 && len(live) >= int(s.spec.Concurrency):

@@ -46,7 +46,8 @@ func (a *Audit) checkEnd(t *task) {
 		!a.machine(reported.machine).rebootedSince(reported.began):
 		a.Fail(Slots, "%s is stored as %s, but its run was %v", t, word(state), reported)
 	}
-	if t.service.job() && t.current() {
+	if t.service.job() && t.counts() {
+		a.checkSources(t)
 		a.settle(t)
 	}
 }
@@ -69,7 +70,11 @@ func (a *Audit) checkLost(t *task) {
 // settle updates the audit's own account of a job's slots.
 func (a *Audit) settle(t *task) {
 	s := t.service
-	switch account := s.slot(t.record.Slot); {
+	account := s.slot(t.record.Slot)
+	if t.record.State == succeeded {
+		account.task = t
+	}
+	switch {
 	case t.record.State == failed:
 		account.failures++
 		account.recent++
@@ -143,7 +148,7 @@ func (a *Audit) checkMarks(s *service) {
 		case succeeded != account.succeeded:
 			a.Fail(check, "slot %d of %s has succeeded: %t by the registry, and %t by its tasks", slot, s, succeeded,
 				account.succeeded)
-		case failed && (needed == 0 || failures < needed):
+		case failed && (needed == 0 || failures < needed) && !a.failedUpstream(s, slot):
 			a.Fail(Outcomes, "slot %d of %s has failed for good after %d failures, with max_attempts %d", slot, s,
 				failures, policy.GetMaxAttempts())
 		case outcome == messages.ServiceState_SERVICE_STATE_SUCCEEDED && !succeeded && !s.global() &&

@@ -63,7 +63,7 @@ func (a *Audit) pinnedNode(s *service, slot uint64) *node {
 	case !s.mounts():
 		return nil
 	case s.spec.Itemised:
-		return a.volumes[volumeOf(s.spec, slot, s.items[slot])]
+		return a.volumes[volumeOf(s.spec, slot, a.itemOwner(s).items[slot])]
 	}
 	return a.volumes[volumeOf(s.spec, slot, "")]
 }

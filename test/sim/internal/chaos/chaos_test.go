@@ -46,6 +46,8 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 		"runs with an earlier secret", "sick runs kept", "successors after min_healthy",
 		"tasks of an earlier revision created",
 		"starts on data", "starts on data after a restore", "runs after a restore",
+		"tasks given their item's outputs", "tasks given all of a job's outputs", "slots rerun for their sources",
+		"slots seen to have failed upstream", "expired jobs",
 		"successes with outputs", "transfers that failed",
 		"slots delivered", "readers killed", "tasks streamed", "pieces taken back", "output missing",
 	} {

@@ -126,14 +126,18 @@ func (c *cluster) recoverFromRestore() {
 			return wait.Stage == "restore" || wait.Stage == "starting"
 		})
 	})
-	for _, name := range names {
-		remove := &messages.Action{Name: name, Verb: messages.Verb_VERB_REMOVE}
-		c.send("remove", &messages.ActRequest{
-			RequestId: c.requestID(), Actions: []*messages.Action{remove},
-		}, func(message) {})
-	}
+	c.removeLastFirst(names)
 	c.awaitServices("it has not been removed", func(*messages.ServiceStatus) bool { return true })
 	c.checkLeftovers()
+}
+
+// removeLastFirst removes services one after another, since a job stays while a later one takes its outputs.
+func (c *cluster) removeLastFirst(names []string) {
+	if last := len(names) - 1; last >= 0 {
+		remove := &messages.Action{Name: names[last], Verb: messages.Verb_VERB_REMOVE}
+		request := &messages.ActRequest{RequestId: c.requestID(), Actions: []*messages.Action{remove}}
+		c.send("remove", request, func(message) { c.removeLastFirst(names[:last]) })
+	}
 }
 
 // awaitServices waits until pending is false for every service.

@@ -216,6 +216,7 @@ func (c *cluster) drawSize(declared *messages.ServiceDeclaration) {
 		}
 	}
 	switch {
+	case spec.ItemsFrom != "":
 	case spec.Itemised:
 		declared.Items = nil
 		for _, item := range c.random.Perm(max(count, 10))[:max(count, 1)] {

@@ -20,6 +20,8 @@ type workload struct {
 	nodesAsked int
 	// containers is set if the nodes have a second driver, for services with volumes.
 	containers bool
+	// pipeline is set if the first services are jobs that depend on each other.
+	pipeline bool
 	// output is set if the tasks of jobs write, and users follow them.
 	output bool
 }
@@ -37,6 +39,9 @@ func (c *cluster) drawWorkload() {
 		c.workload.files[name] = c.drawService(name)
 		c.favourStreaming(c.workload.files[name].Spec)
 	}
+	if c.oneIn(5) {
+		c.drawPipeline()
+	}
 }
 
 // startClients starts several users who write without waiting for each other, and one who only reads.
@@ -49,6 +54,9 @@ func (c *cluster) startClients() {
 	}
 	if c.workload.containers {
 		c.forgetVolumes()
+	}
+	if c.workload.pipeline {
+		c.startPipeline()
 	}
 	if c.workload.odds["secrets"] > 0 {
 		c.changeSecret()
@@ -88,7 +96,7 @@ func (c *cluster) write(what string, request message) {
 }
 
 func (c *cluster) apply(names ...string) {
-	request := &messages.ApplyRequest{RequestId: c.requestID()}
+	request := &messages.ApplyRequest{RequestId: c.requestID(), RerunStale: c.workload.pipeline && c.oneIn(2)}
 	for _, name := range names {
 		request.Services = append(request.Services, proto.CloneOf(c.workload.files[name]))
 	}
