@@ -192,11 +192,15 @@ func (f *followerEnd) forward(c *kit.Context, message proto.Message) {
 	f.calls++
 	call := &forwarded{frame: &plumbing.FollowerFrame{Call: f.calls, Caller: caller}, sender: c.Sender()}
 	packed := pack(call.frame, request)
+	_, optional := request.(*plumbing.Explain)
 	switch {
 	case !packed:
 		c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T cannot be sent to the leader", request))
 	case f.up:
 		f.dispatch(c, call)
+	case optional && f.dialer == nil:
+		// No link will ever come, and the read that asks is answered without.
+		c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, noLeader))
 	default:
 		f.held = append(f.held, call)
 		call.deadline = c.After(holdTime, func() {

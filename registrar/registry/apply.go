@@ -133,7 +133,7 @@ func (w *Writer) storeSpec(declared *messages.ServiceDeclaration, revision *mess
 		spec.Gang && (old.GetCount() != spec.GetCount() || spec.Itemised && !w.live.hasItems(service.Id, declared)):
 		w.resetSlots(service, spec)
 		w.dropItems(service)
-	case spec.Schedule != nil || sameWork(old.Template, spec.Template, spec.IsJob()):
+	case spec.Schedule != nil || sameWork(old.Template, spec.Template, spec.IsJob()) && !w.live.hasReadInput(stored):
 	case spec.IsJob() || spec.Gang:
 		w.nextIteration(service)
 		w.dropItems(service)

@@ -173,6 +173,10 @@ func sameWork(a, b *messages.TaskTemplate, job bool) bool {
 			same = a.Actor.Text() == b.Actor.Text() && bytes.Equal(a.Actor.GetConfig(), b.Actor.GetConfig())
 		case "ports":
 			same = job || a.SamePorts(b)
+		case "attachment":
+			// One without a nonce is a pipe that has had nothing to give, which is as good as none.
+			same = a.Attachment.GetNonce() == b.Attachment.GetNonce() &&
+				proto.Equal(a.Attachment.GetTerminal(), b.Attachment.GetTerminal())
 		case "workdir", "source_dir", "leased", "claims":
 			same = job || x.Get(field).Equal(y.Get(field))
 		default:
@@ -183,6 +187,12 @@ func sameWork(a, b *messages.TaskTemplate, job bool) bool {
 		}
 	}
 	return true
+}
+
+// hasReadInput reports whether a job's result depends on what a client gave its task. No later request is known to
+// give the same, so none is the same work.
+func (s *Snapshot) hasReadInput(job *plumbing.Service) bool {
+	return s.Spec(job).GetTemplate().GetAttachment() != nil && s.SlotResult(job.Id, 0).GetResult().GetReadInput()
 }
 
 func probeOf(check *messages.HealthCheck) *messages.HealthCheck {

@@ -65,6 +65,8 @@ type node struct {
 	agent     *supervisor.Agent
 	conn      link.Conn
 	cut       bool
+	// tap, if set, wraps each link that it dials to a single server.
+	tap func(link.Conn) link.Conn
 	// peer is what a certificate would prove, in a cluster of several servers.
 	peer link.Peer
 	// seeds are addresses that it is given beside the first server's.
@@ -173,6 +175,9 @@ func (n *node) Dial(ctx context.Context, address string) (conn link.Conn, err er
 		return n.conn, err
 	}
 	n.conn, err = n.cluster.server.Dialer().Dial(ctx, address)
+	if err == nil && n.tap != nil {
+		n.conn = n.tap(n.conn)
+	}
 	return n.conn, err
 }
 

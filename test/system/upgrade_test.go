@@ -82,6 +82,9 @@ jobs:
 	for _, node := range []string{"a1", "a2"} {
 		run("value of "+name+" on "+node, "logs", name)
 	}
+	run("value of "+name+" on a1", "logs", name, "--no-prefix")
+	// The run has input, which only some of these clients and clusters can pass on. None may fail for that.
+	run("ran "+name, "run", "--concurrency", "1", "--", "echo", "ran", name)
 	run("hello", "exec", "canary", "--", "echo", "hello")
 	run("work", "why", "work")
 	run("canary", "status")

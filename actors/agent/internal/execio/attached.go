@@ -1,6 +1,7 @@
 package execio
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -19,6 +20,8 @@ import (
 const (
 	// firstPiece is what a task is given until it has begun to read. Any pipe holds so much.
 	firstPiece = 4096
+	// clientWait is how long a task's streams wait for a client.
+	clientWait = 30 * time.Second
 
 	// InputCut is the reason of a task that has read all that there was of an input which its client did not finish.
 	InputCut = "its input was cut short: the run that gave it had gone"
@@ -27,8 +30,6 @@ const (
 )
 
 var (
-	// patience is how long a task's streams wait for a client. Tests shorten it.
-	patience = 30 * time.Second
 	readPoll = backoff.Policy{First: 200 * time.Microsecond, Cap: 100 * time.Millisecond}
 
 	errNotStarted = errors.New("the task has not started")
@@ -68,12 +69,16 @@ type Streams struct {
 
 // Attachments holds the streams of a driver's tasks, by ID. The zero value is empty. It is safe for concurrent use.
 type Attachments struct {
+	// patience takes the place of clientWait in tests.
+	patience time.Duration
+
 	mu    sync.Mutex
 	tasks map[uint64]*attached
 }
 
 type attached struct {
 	Streams
+	patience time.Duration
 	// running ends with the task.
 	running context.Context
 	end     context.CancelFunc
@@ -92,7 +97,7 @@ type attached struct {
 
 // Add holds the streams of a task that has started, until End.
 func (all *Attachments) Add(task uint64, streams Streams) {
-	a := &attached{Streams: streams}
+	a := &attached{Streams: streams, patience: cmp.Or(all.patience, clientWait)}
 	a.running, a.end = context.WithCancel(context.Background())
 	a.release()
 	all.mu.Lock()
@@ -130,7 +135,7 @@ func (all *Attachments) End(task uint64) (read, short bool) {
 		remove()
 	} else {
 		// Its client may have yet to take what it wrote.
-		time.AfterFunc(patience, remove)
+		time.AfterFunc(a.patience, remove)
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -175,7 +180,7 @@ func (a *attached) release() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.taken = false
-	a.unclaimed = time.AfterFunc(patience, func() {
+	a.unclaimed = time.AfterFunc(a.patience, func() {
 		if a.running.Err() == nil && a.take() {
 			a.abandon()
 		}

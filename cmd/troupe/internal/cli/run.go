@@ -209,7 +209,7 @@ func (a *app) applyAndFollow(
 	var reply *messages.ApplyResponse
 	err := a.sendFiles(ctx, client, work, !flags.quiet)
 	if err == nil {
-		err = flags.input.markAsNew(ctx, client)
+		err = a.settleInput(ctx, client, flags)
 	}
 	if err == nil {
 		reply, err = work.apply(applying, client)

@@ -10,13 +10,13 @@ import (
 	"strings"
 	"time"
 
-	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/attach"
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
+	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/shellinput"
 	"github.com/troupe/troupe/messages"
@@ -31,10 +31,9 @@ type runInput struct {
 	// spec is set if the task gets anything, and piped if that is not a terminal.
 	spec  *messages.ServiceSpec
 	piped *attach.Input
-	// named is set if a job of the same name may be there from an earlier run.
-	named bool
 	// unused is an input that no task gets, until the run has said so.
-	unused *attach.Input
+	unused    *attach.Input
+	whyUnused string
 }
 
 func (r *runInput) addFlags(flags *pflag.FlagSet) {
@@ -69,11 +68,11 @@ func (a *app) planInput(command *cobra.Command, flags *runFlags, args []string, 
 	case input == nil || !changed("no-stdin") && shellinput.IsScript(file):
 	case !isCommand || flags.job.each != "" || flags.job.completions != nil && *flags.job.completions != 1:
 		r.unused = input
+		r.whyUnused = "only a command that runs once does: --each - makes items of its lines"
 		a.hintOfUnusedInput(r)
 	default:
 		r.spec, r.piped = work.request.Services[0].Spec, input
 		r.spec.Template.Attachment = &messages.Attachment{}
-		r.named = flags.job.name != "" || flags.daemon.DataDir != ""
 	}
 	return nil
 }
@@ -88,35 +87,32 @@ func readsStdin(flags *runFlags, args []string, isCommand bool) bool {
 func (a *app) hintOfUnusedInput(r *runInput) {
 	if r.unused != nil && r.unused.HasData() {
 		r.unused = nil
-		a.Err.Warn("no task gets this run's standard input, since only a command that runs once does: " +
-			"--each - makes items of its lines, and --no-stdin says that it is not for them")
+		a.Err.Warn("no task gets this run's standard input, since " + r.whyUnused +
+			" (--no-stdin says that it is not for them)")
 	}
 }
 
-// markAsNew keeps an earlier job of the same name from standing for this one, if either has had input.
-func (r *runInput) markAsNew(ctx context.Context, client *api.Client) error {
-	if !r.named {
+// settleInput is the last step before the apply. An input that has data makes the job other work than an earlier one
+// of its name. A cluster that cannot give tasks input, such as one of an earlier release, runs the job without.
+func (a *app) settleInput(ctx context.Context, client *api.Client, flags *runFlags) error {
+	r := &flags.input
+	if r.piped == nil {
 		return nil
 	}
-	hadInput := r.piped.HasData()
-	if !hadInput {
-		listing := &messages.ListServicesRequest{Namespace: r.spec.Namespace, Names: []string{r.spec.Name}}
-		listed, err := client.ListServices(ctx, listing)
-		var results *messages.ListResultsResponse
-		if err == nil && len(listed.Services) > 0 && listed.Services[0].Mode == messages.Mode_MODE_JOB {
-			results, err = client.ListResults(ctx, &messages.ListResultsRequest{Service: listed.Services[0].Id})
-		}
-		if err != nil && connect.CodeOf(err) != connect.CodeNotFound {
-			return err
-		}
-		hadInput = slices.ContainsFunc(results.GetResults(), func(slot *messages.SlotResult) bool {
-			return slot.Result.GetReadInput()
-		})
+	template := r.spec.Template
+	if r.piped.HasData() {
+		template.Attachment.Nonce = rand.Uint64()
 	}
-	if hadInput {
-		r.spec.Template.Attachment.Nonce = rand.Uint64()
+	if flags.local {
+		return nil
 	}
-	return nil
+	lacking, err := query.LacksAttachments(ctx, client, template.Driver())
+	if lacking {
+		template.Attachment = nil
+		*r = runInput{unused: r.piped, whyUnused: "no node of this cluster can give a task input: upgrade the agents"}
+		a.hintOfUnusedInput(r)
+	}
+	return err
 }
 
 // withInput calls rest, which follows the run to its end. It gives the task its input meanwhile, or its terminal first.

@@ -64,6 +64,20 @@ func Nodes(ctx context.Context, client Client, stale bool) ([]*messages.NodeInfo
 	})
 }
 
+// LacksAttachments reports whether some nodes have a driver, and none of them can give its tasks a client's input.
+func LacksAttachments(ctx context.Context, client Client, driver string) (lacking bool, _ error) {
+	nodes, err := Nodes(ctx, client, true)
+	for _, node := range nodes {
+		for _, state := range node.Drivers {
+			if state.Name == driver && state.Attachments {
+				return false, nil
+			}
+			lacking = lacking || state.Name == driver
+		}
+	}
+	return lacking, err
+}
+
 // endpoints returns the first page of a listing, with the services of all the pages.
 func endpoints(
 	ctx context.Context, client Client, request *messages.ListEndpointsRequest,
