@@ -1,11 +1,14 @@
 package docker
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"sync"
 	"time"
 
+	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
 	"github.com/troupe/troupe/messages"
 )
@@ -13,13 +16,56 @@ import (
 // gatherDelay is how long a line waits for more before it is stored, since an engine sends each by itself.
 const gatherDelay = 10 * time.Millisecond
 
+// dockerPiece is the size at which Docker cuts a long line.
+const dockerPiece = 16 << 10
+
 var (
 	errSilentEngine = permanentErrorf("it has stopped sending")
-	errShortLog     = permanentErrorf("its log has less than it had before")
+	errShortLog     = permanentErrorf("its log lacks some; see whether its disk is full")
+	errUnknownEnd   = permanentErrorf("it cannot tell whether a long last line ends in a line feed; use Docker 23 or later")
 )
 
+// streamCopy is how far one stream has been read from the engine's log.
+type streamCopy struct {
+	stream messages.LogStream
+	// read counts its bytes so far. Those before stored were in the task's log already.
+	read, stored int64
+	// inLongLine is set after a piece of a line that goes on. After its last piece, lacksLineFeed is set if that had
+	// none: see engine.Client.DropsLineFeeds.
+	inLongLine, lacksLineFeed bool
+}
+
+func (s *streamCopy) add(data []byte, to *gatherer) {
+	to.add(s.stream, data[min(max(s.stored-s.read, 0), int64(len(data))):])
+	s.read += int64(len(data))
+}
+
+// addPiece is add for an engine that drops line feeds. Only the last line of a stream can really lack one.
+func (s *streamCopy) addPiece(data []byte, to *gatherer) {
+	if s.lacksLineFeed {
+		s.add([]byte{'\n'}, to)
+	}
+	s.add(data, to)
+	unended := !bytes.HasSuffix(data, []byte{'\n'})
+	s.lacksLineFeed = s.inLongLine && unended && len(data) < dockerPiece
+	s.inLongLine = unended && len(data) == dockerPiece
+}
+
+// end checks a stream that has been read to its end against how much it is known to have had.
+func (s *streamCopy) end(tallied int64, to *gatherer) error {
+	switch atLeast := max(tallied, s.stored); {
+	case s.lacksLineFeed && atLeast == s.read+1:
+		s.add([]byte{'\n'}, to)
+	case atLeast > s.read:
+		return errShortLog
+	case s.lacksLineFeed && tallied < s.read:
+		return errUnknownEnd
+	}
+	return nil
+}
+
 // copyExactly reads the engine's log from its beginning, and stores what lies beyond the bytes that are stored already.
-// So it depends on no clock.
+// So it depends on no clock. Unless it follows, the container must have ended.
 func (o *output) copyExactly(ctx context.Context, id string, follow bool) error {
 	request, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -32,26 +78,31 @@ func (o *output) copyExactly(ctx context.Context, id string, follow bool) error 
 	defer silence.Stop()
 
 	g := &gatherer{ctx: ctx, log: o.log}
-	skipStdout, skipStderr := o.log.Sizes()
-	err := o.task.engine.Output(request, id, follow, func(isStderr bool, data []byte) {
+	streams := [2]streamCopy{{stream: stdout.Stream}, {stream: stderr.Stream}}
+	streams[0].stored, streams[1].stored = o.log.Sizes()
+	err := o.task.engine.Logs(request, id, time.Time{}, follow, func(isStderr bool, _ time.Time, data []byte) {
 		silence.Stop() // a wait for room is not the engine's
 		defer silence.Reset(timeout)
-		stream, skip := stdout.Stream, &skipStdout
+		s := &streams[0]
 		if isStderr {
-			stream, skip = stderr.Stream, &skipStderr
+			s = &streams[1]
 		}
-		stored := min(*skip, int64(len(data)))
-		*skip -= stored
-		g.add(stream, data[stored:])
+		if o.task.engine.DropsLineFeeds() {
+			s.addPiece(data, g)
+		} else {
+			s.add(data, g)
+		}
 	})
+	if err == nil && !follow {
+		tallied := o.tally.await(timeout)
+		err = cmp.Or(streams[0].end(tallied[0], g), streams[1].end(tallied[1], g))
+	}
 	g.flush()
 	switch {
 	case g.cut:
 		return context.Cause(ctx)
-	case err != nil && errors.Is(context.Cause(request), errSilentEngine):
+	case engine.IsUnreachable(err) && errors.Is(context.Cause(request), errSilentEngine):
 		return errSilentEngine
-	case err == nil && skipStdout+skipStderr > 0:
-		return errShortLog
 	}
 	return err
 }

@@ -78,6 +78,8 @@ type piece struct {
 	stream byte
 	at     time.Time
 	text   string
+	// unlogged is set if only those who are attached get it.
+	unlogged bool
 }
 
 func newFake(t *testing.T) *fake {
@@ -148,11 +150,17 @@ func (c *container) exit(code int32) {
 }
 
 func (c *container) say(stream byte, text string) {
-	c.pieces = append(c.pieces, piece{stream, time.Now(), text})
+	c.pieces = append(c.pieces, piece{stream: stream, at: time.Now(), text: text})
 }
 
 func frame(w io.Writer, stream byte, text string) {
 	fmt.Fprintf(w, "%s%s", binary.BigEndian.AppendUint32([]byte{stream, 0, 0, 0}, uint32(len(text))), text)
+}
+
+func upgrade(w http.ResponseWriter) (net.Conn, io.Reader) {
+	conn, buffered, _ := w.(http.Hijacker).Hijack()
+	fmt.Fprint(conn, "HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
+	return conn, buffered
 }
 
 func refuse(w http.ResponseWriter, status int, message string) {
@@ -384,13 +392,23 @@ func (f *fake) routeContainerFiles(handle func(string, http.HandlerFunc)) {
 		since, _ := strconv.ParseInt(seconds+nanos, 10, 64)
 		for sent, more := 0, true; more; more = r.FormValue("follow") == "true" && f.await(c, w, r) {
 			for ; sent < len(c.pieces); sent++ {
-				if p := c.pieces[sent]; r.FormValue("timestamps") == "" {
-					frame(w, p.stream, p.text)
-				} else if p.at.UnixNano() >= since {
+				if p := c.pieces[sent]; p.at.UnixNano() >= since && !p.unlogged {
 					frame(w, p.stream, p.at.Format(time.RFC3339Nano)+" "+p.text)
 				}
 			}
 		}
+	}))
+	handle("POST /containers/{id}/attach", f.on(func(c *container, w http.ResponseWriter, _ *http.Request) {
+		conn, _ := upgrade(w)
+		go f.do(func() {
+			defer conn.Close()
+			for c.State.FinishedAt.IsZero() && f.t.Context().Err() == nil {
+				f.changed.Wait()
+			}
+			for _, p := range c.pieces {
+				frame(conn, p.stream, p.text)
+			}
+		})
 	}))
 	handle("PUT /containers/{id}/archive", f.on(func(c *container, _ http.ResponseWriter, r *http.Request) {
 		archive := tar.NewReader(r.Body)
@@ -433,8 +451,7 @@ func (f *fake) routeCommands(handle func(string, http.HandlerFunc)) {
 		if f.onExec != nil {
 			f.onExec()
 		}
-		conn, buffered, _ := w.(http.Hijacker).Hijack()
-		fmt.Fprint(conn, "HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
+		conn, buffered := upgrade(w)
 		switch {
 		case slices.Contains(exec.Cmd, "hang"):
 			exec.Running, exec.Pid = true, 1<<30

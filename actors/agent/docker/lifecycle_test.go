@@ -52,7 +52,7 @@ func TestOutputIsCopiedOnceAcrossRestartsAndOutlivesItsContainer(t *testing.T) {
 	r.crash()
 	r.engine.only(func(c *container) {
 		c.say(1, "a long ")
-		c.pieces = append(c.pieces, piece{1, c.pieces[2].at, "line\n"})
+		c.pieces = append(c.pieces, piece{stream: 1, at: c.pieces[2].at, text: "line\n"})
 	})
 	expect(t, "held", r.open()[0].Held, "true")
 	task := r.running(1, plain)

@@ -11,8 +11,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// A container's output is copied from the engine's own log, which goes on while there is no agent. Attaching to the
-// container instead would lose output: Docker drops what a slow reader has not taken two seconds after the exit.
+// A container's output is copied from the engine's own log, which goes on while there is no agent. To attach to the
+// container and make it wait would lose output: Docker drops what has not been taken two seconds after the exit.
 
 // skew bounds how far out of order the engine stores lines of a container's two streams.
 const skew = time.Second
@@ -90,6 +90,8 @@ type output struct {
 	log  *tasklog.Writer
 	// copied is how far a service's container has been copied. A job's is copied by counting bytes, in exact.go.
 	copied *logstream.Bookmark
+	// tally may be nil.
+	tally *tally
 }
 
 // newOutput returns an output even with an error, which is why a job's cannot be stored.

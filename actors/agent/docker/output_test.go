@@ -51,7 +51,7 @@ func TestAJobsOutputIsExactAcrossRestartsWhateverTheClockDoes(t *testing.T) {
 	r.crash()
 	long := strings.Repeat("x", 600<<10)
 	r.engine.only(func(c *container) {
-		c.pieces = append(c.pieces, piece{1, time.Now().Add(-time.Hour), " a line\n"})
+		c.pieces = append(c.pieces, piece{stream: 1, at: time.Now().Add(-time.Hour), text: " a line\n"})
 		c.say(1, long)
 		c.exit(0)
 	})
@@ -79,13 +79,48 @@ func (r *fixture) runningOrEndedJob(id uint64) watched { return r.run(r.launch(i
 func TestAJobFailsIfTheEngineHasLostSomeOfItsOutput(t *testing.T) {
 	r := newFixture(t)
 	task := r.runningJob(1)
-	r.engine.only(func(c *container) { c.say(1, "first\n") })
-	r.await("the first line", func() bool { return r.exact(1)[0] == "first\n" })
 	r.engine.only(func(c *container) {
-		c.pieces = nil
+		c.say(1, "first\n")
+		c.pieces = append(c.pieces, piece{stream: 1, text: "written to a full disk\n", unlogged: true})
 		c.exit(0)
 	})
-	task.becomes(failure, "cannot get all of its output from the container engine")
+	task.becomes(failure, "cannot get all of its output from the container engine: its log lacks some")
+}
+
+// sayLongLine writes a line as an engine that drops line feeds logs it, and returns its text.
+func (c *container) sayLongLine(rest int, end string) string {
+	c.say(1, strings.Repeat("x", dockerPiece))
+	c.say(1, strings.Repeat("y", rest))
+	c.pieces = append(c.pieces, piece{stream: 1, text: end, unlogged: true})
+	return strings.Repeat("x", dockerPiece) + strings.Repeat("y", rest) + end
+}
+
+func TestTheLineFeedsThatAnOldEngineDropsArePutBack(t *testing.T) {
+	for _, lastEnd := range []string{"\n", ""} {
+		r := fixtureOn(t, newFake(t))
+		task := r.runningJob(1)
+		var want string
+		r.engine.only(func(c *container) {
+			want = c.sayLongLine(0, "\n") + c.sayLongLine(dockerPiece-1, "\n") + c.sayLongLine(7, lastEnd)
+			c.exit(0)
+		})
+		task.becomes(succeeded, "")
+		if got := r.exact(1)[0]; got != want {
+			t.Errorf("with the end %q: got %d bytes, want %d", lastEnd, len(got), len(want))
+		}
+	}
+}
+
+func TestALineFeedThatNobodyHasSeenIsNotGuessed(t *testing.T) {
+	r := newFixture(t)
+	r.runningJob(1)
+	r.crash()
+	r.engine.only(func(c *container) {
+		c.sayLongLine(7, "\n")
+		c.exit(0)
+	})
+	r.open()
+	r.runningOrEndedJob(1).becomes(failure, "use Docker 23 or later")
 }
 
 // fillBudget leaves a job's container paused, with output that there is no room for.

@@ -38,6 +38,7 @@ func (t *task) start(launch *driver.Launch, out *output) *result {
 	}
 	var offerStreams func()
 	if err == nil {
+		out.beginTally(ctx, id)
 		offerStreams, err = t.attach(ctx, id, launch)
 	}
 	end := t.recordStart(id, err)

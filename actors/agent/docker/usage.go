@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/internal/host"
 )
 
@@ -16,20 +17,21 @@ const (
 // measure counts what a running container uses, if its cgroup can be seen from here. The engine removes that within
 // milliseconds of the container's end, so the last look is taken as soon as its first process has exited.
 func (t *task) measure(ctx context.Context, pid int) {
-	dir := t.snapshot().cgroup
+	state := t.snapshot()
+	dir, cpu := state.cgroup, cgroup.CPUDirOf(pid, state.record.Container)
 	if dir == "" {
 		return
 	}
 	exited := host.WhenExited(ctx, pid)
 	for began := time.Now(); ; {
-		t.used.SetCPU(dir.CPUTime())
+		t.used.SetCPU(cpu.CPUTime())
 		t.used.AddSample(dir.PIDs())
 		select {
 		case <-time.After(min(max(time.Since(began)/shareOfAge, minLook), maxLook)):
 		case <-ctx.Done():
 			return
 		case <-exited:
-			t.used.SetCPU(dir.CPUTime())
+			t.used.SetCPU(cpu.CPUTime())
 			return
 		}
 	}

@@ -39,10 +39,15 @@ type Dir string
 // DirOf returns the cgroup that accounts for a process's memory, if its path contains the given name. The name guards
 // against a PID from another namespace or machine. It looks only in the usual place, since another program may have
 // mounted the hierarchy again where this process cannot read it.
-func DirOf(pid int, name string) Dir {
+func DirOf(pid int, name string) Dir { return dirOf(pid, name, memory) }
+
+// CPUDirOf is DirOf for the cgroup that accounts for CPU time.
+func CPUDirOf(pid int, name string) Dir { return dirOf(pid, name, "cpuacct") }
+
+func dirOf(pid int, name, controllerV1 string) Dir {
 	memberships, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 	paths := pathsIn(string(memberships))
-	for _, controller := range []string{memory, unified} {
+	for _, controller := range []string{controllerV1, unified} {
 		dir := Dir(filepath.Join(Root, controller, paths[controller]))
 		if strings.Contains(paths[controller], name) && dir.Has("cgroup.procs") {
 			return dir
@@ -119,13 +124,12 @@ func (d Dir) fileCache() int64 {
 	return int64(active + inactive)
 }
 
-// CPUTime returns how much the processes of a cgroup that DirOf has found have used, or zero if that cannot be read.
+// CPUTime returns how much the processes of a cgroup that CPUDirOf has found have used, or zero if that cannot be read.
 func (d Dir) CPUTime() time.Duration {
 	if micros, isV2 := d.counter("cpu.stat", "usage_usec"); isV2 {
 		return time.Duration(micros) * time.Microsecond
 	}
-	accounting := Dir(strings.Replace(string(d), Root+"/"+memory, Root+"/cpuacct", 1))
-	nanos, _ := strconv.ParseInt(strings.Join(accounting.words("cpuacct.usage"), ""), 10, 64)
+	nanos, _ := strconv.ParseInt(strings.Join(d.words("cpuacct.usage"), ""), 10, 64)
 	return time.Duration(nanos)
 }
 

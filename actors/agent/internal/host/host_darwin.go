@@ -107,3 +107,6 @@ func pipeClosedOnExec(ends []int) error {
 	unix.CloseOnExec(ends[1])
 	return nil
 }
+
+// EnlargePipe reports false, since only the system sets the size of a pipe.
+func EnlargePipe(int) bool { return false }

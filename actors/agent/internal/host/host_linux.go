@@ -172,3 +172,9 @@ func GoOnForkThread(fork func()) {
 }
 
 func pipeClosedOnExec(ends []int) error { return unix.Pipe2(ends, unix.O_CLOEXEC) }
+
+// EnlargePipe makes a pipe hold MaxPipe bytes, and reports whether it could.
+func EnlargePipe(fd int) bool {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, MaxPipe)
+	return err == nil
+}

@@ -56,6 +56,7 @@
 //
 //	exec.go       runs commands and health checks inside a task
 //	spares.go     hands a task's empty directory on to the next task of its job
+//	flood.go      reads less often from a task that writes fast
 //	attach.go     gives a task a client's input or terminal
 //	orphans.go    works out which task a process belongs to once its parent has exited
 //	lease.go      stops leased tasks when the node's lease expires

@@ -36,6 +36,8 @@ type keeper struct {
 	maxLive int
 	buffers bufferPool
 	spares  spareDirs
+	// largePipes is a semaphore of maxLargePipes places.
+	largePipes chan struct{}
 	// store has the output of tasks. It tells listener, the latest client, of each write without the keeper's lock.
 	store    *tasklog.Store
 	listener atomic.Pointer[clientConn]
@@ -153,6 +155,7 @@ func newKeeper(dir layout.Dir) (*keeper, error) {
 	if err := dir.RemoveSpares(); err != nil {
 		return nil, err
 	}
+	k.largePipes = make(chan struct{}, maxLargePipes)
 	k.queued = sync.NewCond(&k.mu)
 	k.self, _ = host.Find(os.Getpid())
 	if err := host.AdoptOrphans(); err != nil {

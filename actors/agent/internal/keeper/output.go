@@ -32,9 +32,10 @@ func newBufferPool() bufferPool {
 
 // output copies a task's standard output and error from two pipes into its log.
 type output struct {
-	buffers bufferPool
-	log     *tasklog.Writer
-	pipes   [2]pipe
+	buffers    bufferPool
+	largePipes chan struct{}
+	log        *tasklog.Writer
+	pipes      [2]pipe
 	// lastLine, if it is set before close, is added to standard error after all else.
 	lastLine string
 }
@@ -64,7 +65,7 @@ func (k *keeper) openOutput(key layout.Key, launch *wire.Launch) (*output, error
 	if err != nil {
 		return nil, err
 	}
-	o := &output{buffers: k.buffers, log: log}
+	o := &output{buffers: k.buffers, largePipes: k.largePipes, log: log}
 	o.pipes[0].stream = messages.LogStream_LOG_STREAM_STDOUT
 	o.pipes[1].stream = messages.LogStream_LOG_STREAM_STDERR
 	for i := range o.pipes {
@@ -123,10 +124,16 @@ func (o *output) followPipe(p *pipe) {
 	if err != nil {
 		return
 	}
+	rate := flood{places: o.largePipes}
+	defer rate.end()
 	_ = raw.Read(func(uintptr) bool { // it fails once the pipe is closed
 		for {
-			if n, err := o.copyOnce(p); n <= 0 {
+			n, err := o.copyOnce(p)
+			if n <= 0 {
 				return !errors.Is(err, syscall.EAGAIN)
+			}
+			if mayFill := rate.count(p.fd, n, time.Now()); mayFill {
+				time.Sleep(fillTime)
 			}
 		}
 	})

@@ -18,6 +18,12 @@ func (c *Client) Attach(ctx context.Context, id string, terminal bool) (*Attachm
 	return c.upgrade(ctx, post("/containers/"+id+"/attach", query, nil), terminal)
 }
 
+// AttachOutput connects to the output of a container that has no terminal. The context bounds only that.
+func (c *Client) AttachOutput(ctx context.Context, id string) (*Attachment, error) {
+	query := url.Values{"stream": {"1"}, "stdout": {"1"}, "stderr": {"1"}}
+	return c.upgrade(ctx, post("/containers/"+id+"/attach", query, nil), false)
+}
+
 // Output returns what comes from a terminal.
 func (a *Attachment) Output() io.Reader { return a.output }
 

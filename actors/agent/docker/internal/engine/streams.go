@@ -60,7 +60,7 @@ func (c *Client) Logs(ctx context.Context, id string, since time.Time, follow bo
 		query.Set("since", timestamp(since))
 	}
 	return c.stream(ctx, request{path: "/containers/" + id + "/logs", query: query}, func(r *http.Response) error {
-		return readFrames(r.Body, func(stderr bool, data []byte) error {
+		return readFrames(bufio.NewReader(r.Body), func(stderr bool, data []byte) error {
 			stamp, text, _ := bytes.Cut(data, []byte(" "))
 			at, err := time.Parse(time.RFC3339Nano, string(stamp))
 			if err != nil {
@@ -72,16 +72,9 @@ func (c *Client) Logs(ctx context.Context, id string, since time.Time, follow bo
 	})
 }
 
-// Output is Logs without times, from the beginning.
-func (c *Client) Output(ctx context.Context, id string, follow bool, visit func(stderr bool, data []byte)) error {
-	query := url.Values{"stdout": {"1"}, "stderr": {"1"}, "follow": {strconv.FormatBool(follow)}}
-	return c.stream(ctx, request{path: "/containers/" + id + "/logs", query: query}, func(r *http.Response) error {
-		return readFrames(bufio.NewReader(r.Body), func(stderr bool, data []byte) error {
-			visit(stderr, data)
-			return ctx.Err()
-		})
-	})
-}
+// DropsLineFeeds reports whether Logs leaves out the line feed of a line that comes in several pieces. Docker's "local"
+// log did so before version 23.
+func (c *Client) DropsLineFeeds() bool { return !c.Podman() && c.minor.Load() < 42 }
 
 // Exec is a command to run in a container.
 type Exec struct {

@@ -38,7 +38,7 @@ func (c *Client) RefusesVolumes() bool {
 	return c.foundOutdated
 }
 
-// Caveat says which limits the keeper cannot enforce, and why. It also says if the keeper is too old for volumes.
+// Caveat says which limits the keeper cannot enforce, and why. It also says what an outdated keeper lacks.
 func (c *Client) Caveat() string {
 	welcome := c.lastWelcome()
 	if welcome != nil && !isOutdated(welcome) {
@@ -48,7 +48,8 @@ func (c *Client) Caveat() string {
 	if welcome == nil {
 		return cgroup.Caveat(tree, err)
 	}
-	const noVolumes = "processes cannot have volumes: " + outdatedAdvice
+	const noVolumes = "processes cannot have volumes, and the node keeps only the latest output of their jobs: " +
+		outdatedAdvice
 	if err == nil {
 		// The keeper may be in another cgroup than this process.
 		if tree, err = cgroup.FindFor(int(welcome.Keeper.GetPid())); err != nil {
