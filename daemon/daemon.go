@@ -17,6 +17,7 @@ import (
 	"github.com/troupe/troupe/internal/logbridge"
 	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/internal/retry"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 )
 
@@ -95,6 +96,13 @@ func (d *Daemon) Drain(ctx context.Context, jobs time.Duration) error {
 // Interrupt stops every task gracefully and starts no more. The tasks spend no attempt.
 func (d *Daemon) Interrupt(ctx context.Context, reason string) error {
 	return d.node.agent.Interrupt(ctx, reason)
+}
+
+// ReadOutput reads the output of the daemon's own node, which spares it the copies of the link and the API.
+func (d *Daemon) ReadOutput(
+	ctx context.Context, request *messages.ReadOutputRequest,
+) (*messages.ReadOutputResponse, error) {
+	return d.node.agent.ReadOutput(ctx, request)
 }
 
 // Shutdown ends the daemon, its keeper, and any task that still runs.

@@ -183,6 +183,22 @@ func (a *Agent) Connected(ctx context.Context) bool {
 	return connected
 }
 
+// ReadOutput answers a request for this node's output without a server. It is for Troupe's own local runs.
+func (a *Agent) ReadOutput(
+	ctx context.Context, request *messages.ReadOutputRequest,
+) (*messages.ReadOutputResponse, error) {
+	// An actor that fails sends no answer.
+	const timeout = 20 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	reply, err := a.tree.Call(ctx, a.tree.PID("logs"), request)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "the node did not answer")
+	}
+	response, _ := reply.(*messages.ReadOutputResponse)
+	return response, err
+}
+
 func errNoJournal() *messages.Failure {
 	return messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "the agent has not recovered its journal")
 }

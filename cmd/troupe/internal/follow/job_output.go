@@ -51,11 +51,30 @@ func (r *Run) newJobOutput(ctx context.Context, status *messages.ServiceStatus, 
 		prefix = name(status)
 	}
 	j.printer, j.position = newPrinter(r.Output, r.Format, j.order, prefix, r.Positions, j.status)
-	j.delivery = delivery.New(newReader(ctx, r.Client, r.Console, status), delivery.Options{
+	j.delivery = delivery.New(newReader(ctx, r.outputClient(), r.Console, status), delivery.Options{
 		Iteration: j.status.Iteration, Order: j.order, Items: r.Format.Tag, Fresh: created, Alone: r.alone(),
 		Release: r.releasesOutput(), Phase: func() delivery.Phase { return delivery.Phase(j.phase.Load()) },
 	}, j.position, j.printer)
 	return j
+}
+
+// localClient is a client whose reads of output go straight to the node of a local run.
+type localClient struct {
+	query.Client
+	local *Local
+}
+
+func (c localClient) ReadOutput(
+	ctx context.Context, request *messages.ReadOutputRequest,
+) (*messages.ReadOutputResponse, error) {
+	return c.local.ReadOutput(ctx, request)
+}
+
+func (r *Run) outputClient() query.Client {
+	if r.Local == nil || r.Local.ReadOutput == nil {
+		return r.Client
+	}
+	return localClient{r.Client, r.Local}
 }
 
 // releasesOutput reports whether the run is the only reader of its jobs' output, which can then go once it is read.
@@ -68,7 +87,7 @@ func (r *Run) discardOutput(ctx context.Context, job *messages.ServiceStatus) {
 	nowhere := console.New(io.Discard, io.Discard)
 	printer, position := newPrinter(NewDestination(nowhere), Format{}, delivery.ByLine, "", nil, job)
 	// If this fails, the output only stays until the run ends.
-	_, _ = delivery.New(newReader(ctx, r.Client, nowhere, job), delivery.Options{
+	_, _ = delivery.New(newReader(ctx, r.outputClient(), nowhere, job), delivery.Options{
 		Iteration: job.Iteration, Fresh: true, Release: true, Phase: func() delivery.Phase { return delivery.Following },
 	}, position, printer).Run()
 }

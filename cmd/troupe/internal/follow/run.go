@@ -63,6 +63,8 @@ type Local struct {
 	DataDir string
 	// StopTasks stops every task, and returns when they have ended.
 	StopTasks func()
+	// ReadOutput reads from its node, which is in this process.
+	ReadOutput func(context.Context, *messages.ReadOutputRequest) (*messages.ReadOutputResponse, error)
 }
 
 // Follow returns nil if all went well. If ctx is cancelled the run counts as interrupted.
