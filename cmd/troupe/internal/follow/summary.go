@@ -109,7 +109,6 @@ func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
 	to := r.Console.Err
 	view.NewService(status).ExplainBeforeSlots(to)
 	r.listFailed(ctx, status)
-	r.jobs[status.Id].reportUse()
 	if isLoaded(status) {
 		to.Linef("  it was not run: %s", r.howToStart(status))
 	}
@@ -125,6 +124,7 @@ func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
 	if retry {
 		to.Linef("  %s", r.howToRetry(status))
 	}
+	r.jobs[status.Id].reportUse()
 }
 
 func (r *Run) listFailed(ctx context.Context, status *messages.ServiceStatus) {
