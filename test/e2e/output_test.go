@@ -167,7 +167,7 @@ func TestOutputThatWentWithItsNodeIsAnErrorThatNamesIt(t *testing.T) {
 	args := []string{"run", "--name", "say", "--completions", "3"}
 	command := []string{"--", "echo", "hello"}
 	c.run(0, slices.Concat(args, []string{"-q"}, command)...)
-	c.run(0, "node", "rm", "a1", "--force")
+	c.run(0, "node", "rm", "a1")
 	lost := c.run(1, slices.Concat(args, command)...)
 	lost.says("say: the output of 3 slots (0-2) is missing", "a1", "troupe rerun say --slot 0-2")
 

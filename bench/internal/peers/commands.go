@@ -19,6 +19,7 @@ var commandBenchmarks = []lab.Benchmark{
 	{Name: "each_local", Run: eachLocal},
 	{Name: "each_durable", Run: eachDurable},
 	{Name: "each_cluster", Run: eachCluster},
+	{Name: "output", Run: outputRow},
 	{Name: "send", Aliases: []string{"send_unchanged"}, Run: sendRows("send", sendBytes, sendFiles)},
 	{Name: "each_slow_disk", Extra: true, Run: eachSlowDisk},
 	{Name: "send_large", Extra: true, Run: sendRows("send_large", sendBytes, 0)},
