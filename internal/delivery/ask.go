@@ -117,6 +117,9 @@ func (r *Reader) poll(q *question) bool {
 		delete(r.outages, q.node)
 		r.forgetReleases(q.request)
 		q.reply = q.call.reply
+	case q.node != 0 && hasCode(err, messages.FailureCode_FAILURE_CODE_REMOVED):
+		// The server no longer knows the node's name.
+		q.err = fmt.Errorf("node %s was removed", r.nodeName(q.node))
 	case !MayPass(err) || q.tries == tryOnce:
 		q.err = err
 	case r.givesUp(q, err):
@@ -168,6 +171,11 @@ func (q *question) cancel() {
 	if q != nil && !q.settled {
 		q.call.Cancel()
 	}
+}
+
+func hasCode(err error, code messages.FailureCode) bool {
+	failure, _ := errors.AsType[*messages.Failure](err)
+	return failure.GetCode() == code
 }
 
 // MayPass reports whether an error says only that a node or the cluster is out of reach for now.

@@ -169,7 +169,7 @@ func TestOutputThatWentWithItsNodeIsAnErrorThatNamesIt(t *testing.T) {
 	c.run(0, slices.Concat(args, []string{"-q"}, command)...)
 	c.run(0, "node", "rm", "a1")
 	lost := c.run(1, slices.Concat(args, command)...)
-	lost.says("say: the output of 3 slots (0-2) is missing", "a1", "troupe rerun say --slot 0-2")
+	lost.says("say: the output of 3 slots (0-2) is missing: node a1 was removed", "troupe rerun say --slot 0-2")
 
 	c.addAgents("a2")
 	c.run(0, "rerun", "say", "--slot", "0-2")
