@@ -175,7 +175,7 @@ func (a *app) runLocally(ctx, forced context.Context, run *follow.Run, flags *ru
 		return err
 	}
 	stopTasks := sync.OnceFunc(func() { a.stopTasks(forced, cluster, "the local run ended") })
-	run.Local = &follow.Local{DataDir: config.DataDir, StopTasks: stopTasks}
+	run.Local = &follow.Local{DataDir: config.DataDir, StopTasks: stopTasks, ReadOutput: cluster.ReadOutput}
 	// The run may be stuck writing to a full pipe, so it cannot be relied on to stop the tasks.
 	defer context.AfterFunc(ctx, stopTasks)()
 	client, err := newClient(cluster.Admin, retryTime)

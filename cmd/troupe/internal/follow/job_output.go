@@ -71,7 +71,7 @@ func (c localClient) ReadOutput(
 }
 
 func (r *Run) outputClient() query.Client {
-	if r.Local == nil || r.Local.ReadOutput == nil {
+	if r.Local == nil {
 		return r.Client
 	}
 	return localClient{r.Client, r.Local}
