@@ -30,6 +30,8 @@ func buildRelease() error {
 		{"tar", "-C", ReleasedSource(), "-xf", archive},
 		{"go", "build", "-C", ReleasedSource(), "-buildvcs=false", "-ldflags=-s -w -X main.version=v0.0.0-released",
 			"-o", ReleasedBinary(), "./cmd/troupe"},
+		// A program that is built against the release needs more of its modules' go.mod files than its own build does.
+		{"go", "-C", ReleasedSource(), "mod", "graph"},
 	} {
 		if output, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
 			return fmt.Errorf("build the release, which needs a clone with its history: %v: %w\n%s", command,
