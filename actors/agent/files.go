@@ -129,7 +129,10 @@ func (r *runner) finish(c *kit.Context, end *messages.TaskStatus) {
 	stager, template := r.Stager, r.template()
 	tidy := func(ctx context.Context) error { return stager.Tidy(ctx, end, template) }
 	c.Do("tidy", transferTimeout, tidy, func(err error) {
-		if err != nil {
+		if failure := driver.AsStagingFailure(err); failure != nil && end.State == stateSucceeded {
+			r.endWithoutOutputs(c, stateFailed, failure.Error())
+			return
+		} else if failure == nil && err != nil {
 			c.Log().Warn("cannot remove all the inputs of an ended task", "error", err)
 		}
 		r.collectOutputs(c)

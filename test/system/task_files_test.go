@@ -81,6 +81,11 @@ jobs:
 
 	script(l, "where.sh", `echo "$PWD has $(ls)"`)
 	l.Run(0, "run", "--image", "box", "--send", "./where.sh", "--", "./where.sh").Prints("/troupe/task has where.sh")
+	l.Apply(`troupe: 1
+jobs:
+  below: {image: box, user: web, workdir: /troupe/task/work, command: touch made, outputs: [work/made]}
+`)
+	l.Run(0, "wait", "below")
 }
 
 func TestAFullDiskUnderANodeAndADamagedCacheGiveNoShortInput(t *testing.T) {
@@ -106,6 +111,22 @@ func TestAFullDiskUnderANodeAndADamagedCacheGiveNoShortInput(t *testing.T) {
 	}
 	compare(0, "small")
 	l.Machine("a1").Daemon.Says("a cached input is damaged, and is fetched again")
+}
+
+func TestATaskThatFillsItsNodesDiskFailsEvenIfItIgnoresTheError(t *testing.T) {
+	l := lab.New(t)
+	l.Servers("s1")
+	l.Machine("a1").SmallDisk(48)
+	l.Agent("a1")
+	sh(l, "seq 500000 >in; echo in >list")
+	l.Run(1, "run", "--name", "fill", "--each", "list", "--send-item", "--collect", "made", "--results", "out", "--",
+		"sh", "-c", `yes "$TROUPE_ITEM" >made 2>/dev/null; true`).Says("the node's disk was full when it ended")
+	expectFiles(l, "out/fill/0", "stderr stdout task.json")
+
+	l.Run(0, "rm", "fill")
+	awaitNoTaskDirs(l, "a1/tasks")
+	l.Run(0, "run", "--name", "copy", "--send", "in", "--collect", "made", "--results", "out", "--", "cp", "in", "made")
+	sh(l, "cmp in out/copy/0/files/made")
 }
 
 func TestWhatATaskMountsInItsDirectoryIsNeitherCollectedNorRemoved(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
@@ -26,6 +27,11 @@ func (t *task) mountTaskDir(c *engine.Container) error {
 		// An entrypoint may change to any user. On the node, the directories above keep other users out.
 		err = os.Chmod(dir, 0o777)
 	}
+	inner, inside := strings.CutPrefix(path.Clean(c.WorkingDir), messages.ContainerTaskDir+"/")
+	if inside && err == nil {
+		// The engine would make it root's.
+		err = makeInside(dir, inner)
+	}
 	if err != nil {
 		return permanentErrorf("cannot make the task's directory: %v", err)
 	}
@@ -35,6 +41,16 @@ func (t *task) mountTaskDir(c *engine.Container) error {
 		c.WorkingDir = messages.ContainerTaskDir
 	}
 	return nil
+}
+
+// makeInside makes a directory in a task's, and follows no link out of that.
+func makeInside(taskDir, name string) error {
+	root, err := os.OpenRoot(taskDir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return root.MkdirAll(name, 0o755)
 }
 
 // handOverTaskDir gives the task's directory, with all that it holds, to the user of a container that has yet to start.

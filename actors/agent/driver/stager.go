@@ -20,7 +20,8 @@ type Stager interface {
 	Stage(ctx context.Context, task *messages.Task, spec *messages.ServiceSpec) error
 
 	// Tidy takes out of the directory of an ended task what was put there and is unchanged, unless its outputs name
-	// that exactly. It removes the directory if that leaves it empty.
+	// that exactly. It removes the directory if that leaves it empty. A [StagingFailure] means that the
+	// outputs cannot be trusted. After any other error they can still be collected.
 	Tidy(ctx context.Context, end *messages.TaskStatus, template *messages.TaskTemplate) error
 
 	// Collect stores the outputs of a task that has been tidied, and returns their file tree.

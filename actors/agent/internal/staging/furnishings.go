@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"path/filepath"
 	"strings"
 
 	"github.com/troupe/troupe/messages"
@@ -25,16 +26,21 @@ func (f furnishing) String() string {
 
 func (f furnishing) secret() bool { return f.file.GetSecret() != "" }
 
+// inTaskDir returns where a path of the spec is in the task's directory, if it is beneath that.
+func inTaskDir(template *messages.TaskTemplate, name string) (inner string, inside bool) {
+	if template.Container == nil {
+		inner = path.Clean(name)
+		return inner, inner != "." && filepath.IsLocal(inner)
+	}
+	if !path.IsAbs(name) {
+		name = path.Join(cmp.Or(template.Workdir, messages.ContainerTaskDir), name)
+	}
+	return strings.CutPrefix(path.Clean(name), messages.ContainerTaskDir+"/")
+}
+
 func furnishingsOf(template *messages.TaskTemplate) (all []furnishing) {
 	add := func(name string, file *messages.File) {
-		if template.Container == nil {
-			all = append(all, furnishing{path.Clean(name), file})
-			return
-		}
-		if !path.IsAbs(name) {
-			name = path.Join(cmp.Or(template.Workdir, messages.ContainerTaskDir), name)
-		}
-		if inner, inside := strings.CutPrefix(path.Clean(name), messages.ContainerTaskDir+"/"); inside {
+		if inner, inside := inTaskDir(template, name); inside {
 			all = append(all, furnishing{inner, file})
 		}
 	}

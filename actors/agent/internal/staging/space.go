@@ -1,6 +1,7 @@
 package staging
 
 import (
+	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +16,8 @@ import (
 const (
 	// uncheckedBytes of inputs are written without a look at the disk.
 	uncheckedBytes = 1 << 20
+	// A file system may refuse a write while it still counts some room as free.
+	fullBelow = 1 << 20
 	// inputsLeave is the room that inputs must leave. The cache leaves a share of the disk, up to cacheLeaves.
 	inputsLeave                   = 8 << 20
 	cacheLeaves, cacheLeavesShare = 1 << 30, 20
@@ -32,6 +35,15 @@ func diskSpace(path string) (size, free int64) {
 func leavesRoom(dir string, bytes int64) bool {
 	size, free := diskSpace(dir)
 	return size == 0 || free-bytes >= min(cacheLeaves, size/cacheLeavesShare)
+}
+
+// checkNotFull fails if a task that has just ended may have met a full disk. A script that goes on after a failed write
+// exits with 0 all the same.
+func checkNotFull(dir string) error {
+	if size, free := diskSpace(dir); size > 0 && free < fullBelow {
+		return errors.New("the node's disk was full when it ended, so what it wrote may be cut short")
+	}
+	return nil
 }
 
 // spaceCheck adds up the files that are to be written in a directory.

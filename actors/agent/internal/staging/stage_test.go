@@ -216,6 +216,18 @@ func TestNothingIsLeftOfSparesOrOfAKilledAgentsWork(t *testing.T) {
 	expect(t, "files for staging", len(left), 0)
 }
 
+func TestAWorkingDirectoryThatIsLeftEmptyIsRemoved(t *testing.T) {
+	n := newNode(t)
+	for _, template := range []*messages.TaskTemplate{
+		{Workdir: "a/b"}, {Workdir: messages.ContainerTaskDir + "/a/b", Container: &messages.Container{}},
+	} {
+		k := n.newTask(template)
+		k.run("mkdir -p a/b")
+		k.tidy()
+		expect(t, "what is left", k.left(), "no directory")
+	}
+}
+
 func TestStagingAgainLeavesATaskAloneUntilItHasEnded(t *testing.T) {
 	n := newNode(t)
 	k := n.newTask(n.template("echo sent >in"))

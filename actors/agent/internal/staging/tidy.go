@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/internal/remove"
 	"github.com/troupe/troupe/messages"
@@ -34,6 +35,11 @@ func (s *Stager) Tidy(ctx context.Context, end *messages.TaskStatus, template *m
 		if t.inputs == nil {
 			t.inputs = loadInputs(t.area.listPath(key))
 		}
+		var full error
+		if len(template.Outputs) > 0 {
+			// This comes first, since tidying makes room.
+			full = checkNotFull(string(t.area.dir))
+		}
 		err := t.run(ctx)
 		if ctx.Err() != nil {
 			// The next call needs the list.
@@ -41,7 +47,10 @@ func (s *Stager) Tidy(ctx context.Context, end *messages.TaskStatus, template *m
 		}
 		s.locked(func() { delete(s.staged, key) })
 		_ = unix.Unlink(t.area.listPath(key)) // a task with no inputs has none
-		if errors.Is(err, fs.ErrNotExist) {
+		switch {
+		case full != nil:
+			return &driver.StagingFailure{Err: full}
+		case errors.Is(err, fs.ErrNotExist):
 			return nil
 		}
 		return err
@@ -98,6 +107,9 @@ func (t *tidying) run(ctx context.Context) (problem error) {
 	}
 	for _, f := range furnishings {
 		problem = cmp.Or(problem, t.takeFurnishing(f))
+	}
+	if workdir, inside := inTaskDir(t.template, t.template.Workdir); inside {
+		addDirs(t.dirs, workdir)
 	}
 	t.tree.removeEmpty(slices.DeleteFunc(slices.Collect(maps.Keys(t.dirs)), t.isNeeded))
 	_ = unix.Rmdir(dir) // it stays if the task has left anything
