@@ -70,7 +70,7 @@ type Node struct {
 	ReleaseOutput bool
 	// CacheBytes is the room for the inputs that tasks have had. Zero is the default.
 	CacheBytes int64
-	// DropOutputs removes outputs from a task's directory once they are stored, if there is no data directory.
+	// DropOutputs removes a task's directory once its outputs are stored, if there is no data directory.
 	DropOutputs bool
 	// Servers are addresses to try besides those that the agent knows.
 	Servers []string

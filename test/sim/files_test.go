@@ -20,16 +20,18 @@ func withFiles(d *messages.ServiceDeclaration) {
 	}
 }
 
-// transfers has the errors that a node's fetches and stores meet.
-type transfers struct{ fetch, store error }
+// transfers has the errors that a node meets as it fetches, tidies and stores.
+type transfers struct{ fetch, tidy, store error }
 
 func (tr *transfers) attach(n *node) {
 	c := n.cluster
 	dirs := fakedriver.NewDirectories(c.t.Errorf)
 	n.driver = fakedriver.New(c.world, dirs.Watch(c.runLog.begin))
 	n.newStager = func() driver.Stager {
-		return dirs.NewStager(
+		stager := dirs.NewStager(
 			func(context.Context, uint64) error { return tr.fetch }, func(context.Context, uint64) error { return tr.store })
+		stager.TidyError = tr.tidy
+		return stager
 	}
 }
 
@@ -72,12 +74,20 @@ func TestFilesThatCannotBeHadFailTheTask(t *testing.T) {
 	failure := &driver.StagingFailure{Err: errors.New("it is gone")}
 	for reason, tr := range map[string]*transfers{
 		"cannot fetch its inputs: it is gone": {fetch: failure}, "cannot store its outputs: it is gone": {store: failure},
+		"it is gone": {tidy: failure},
 	} {
 		c := newCluster(t, 1)
 		c.addNode(2, tr.attach)
 		c.apply(job("j", "takes=1s", withFiles))
 		c.expectOnlyTask("j", messages.TaskState_TASK_STATE_FAILED, reason)
 	}
+}
+
+func TestInputsThatCannotBeRemovedDoNotFailTheTask(t *testing.T) {
+	c, tr := newCluster(t, 1), &transfers{tidy: errors.New("permission denied")}
+	c.addNode(2, tr.attach)
+	c.apply(job("j", "takes=1s", withFiles))
+	c.expectOnlyTask("j", messages.TaskState_TASK_STATE_SUCCEEDED, "")
 }
 
 func TestATaskThatFetchesStopsAtOnceAndOneThatStoresWithinItsGrace(t *testing.T) {

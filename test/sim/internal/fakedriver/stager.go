@@ -58,6 +58,9 @@ type Transfer func(ctx context.Context, task uint64) error
 
 // Stager is the [driver.Stager] of one agent.
 type Stager struct {
+	// TidyError is what Tidy returns once it has done its work.
+	TidyError error
+
 	dirs         *Directories
 	fetch, store Transfer
 	staged       map[uint64]bool
@@ -107,7 +110,7 @@ func (s *Stager) Tidy(ctx context.Context, end *messages.TaskStatus, _ *messages
 	}
 	dir.hasInputs, dir.tidied = false, true
 	delete(s.staged, end.Task.Id)
-	return nil
+	return s.TidyError
 }
 
 // Collect implements [driver.Stager].
