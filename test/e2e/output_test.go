@@ -31,8 +31,8 @@ func numbers(count int) string {
 
 func sortedLines(text string) []string { return slices.Sorted(strings.Lines(text)) }
 
-// startPiped starts troupe with its standard output in a pipe, which nobody reads yet.
-func (w *world) startPiped(args ...string) (*process, *os.File) {
+// startIntoPipe starts troupe with its standard output in a pipe, which nobody reads yet.
+func (w *world) startIntoPipe(args ...string) (*process, *os.File) {
 	reader, writer, err := os.Pipe()
 	w.must(err)
 	defer writer.Close()
@@ -92,8 +92,8 @@ func TestAllOutputWaitsForAReaderThatPausesAndOutlastsARestart(t *testing.T) {
 	c.write("items", numbers(*outputTasks))
 	const wide = `%020000d\n`
 	flood := fmt.Sprint("seq ", *outputLines)
-	one, onePipe := c.startPiped("run", "--name", "one", "--", "sh", "-c", flood)
-	many, manyPipe := c.startPiped("run", "--name", "many", "--each", "items", "-k", "--", "printf", wide, "{}")
+	one, onePipe := c.startIntoPipe("run", "--name", "one", "--", "sh", "-c", flood)
+	many, manyPipe := c.startIntoPipe("run", "--name", "many", "--each", "items", "-k", "--", "printf", wide, "{}")
 	c.awaitSuccess("one")
 	c.awaitSuccess("many")
 	c.expectOutputOf(flood, one, onePipe)
@@ -105,9 +105,9 @@ func TestAllOutputWaitsForAReaderThatPausesAndOutlastsARestart(t *testing.T) {
 	c.kill("s1", "a1", "a2")
 	c.restart("s1", "a1", "a2")
 	c.awaitNodes("ready", "a1", "a2")
-	slot, slotPipe := c.startPiped("logs", "many", "--slot", "17", "--no-prefix")
+	slot, slotPipe := c.startIntoPipe("logs", "many", "--slot", "17", "--no-prefix")
 	c.expectOutputOf(fmt.Sprintf("printf '%s' 18", wide), slot, slotPipe)
-	again, againPipe := c.startPiped("logs", "one", "--no-prefix")
+	again, againPipe := c.startIntoPipe("logs", "one", "--no-prefix")
 	c.expectOutputOf(flood, again, againPipe)
 }
 
