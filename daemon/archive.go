@@ -8,12 +8,14 @@ import (
 	"path/filepath"
 
 	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/agent"
 	"github.com/troupe/troupe/daemon/internal/datadir"
 	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -86,6 +88,23 @@ func (d *Daemon) openDirOfRun() error {
 		return noRun
 	}
 	return exit.Usage.Wrap(d.config.inherit(before, d.root))
+}
+
+// answerFromArchive answers what a node would, and passes the rest to the gateway.
+func (s *server) answerFromArchive(ctx context.Context, request proto.Message) (proto.Message, error) {
+	switch request := request.(type) {
+	case *messages.ReadOutputRequest:
+		return s.archive.ReadOutput(ctx, request)
+	case *plumbing.ReadLogsRequest:
+		return s.archive.ReadLogs(ctx, request.Request)
+	case *messages.ListResultsRequest:
+		if s.actors.Snapshot().OutdatedServer() != "" {
+			return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT,
+				"an earlier Troupe ran in %s: repeat that run's command once, which runs nothing that has succeeded",
+				s.config.DataDir)
+		}
+	}
+	return s.actors.Call(ctx, request)
 }
 
 // neverLeads is the election of a server that only follows what is stored.

@@ -27,14 +27,9 @@ func (s *server) answer(ctx context.Context, request proto.Message) (proto.Messa
 		return s.createToken(ctx, request)
 	case *messages.RemoveServerRequest:
 		return &messages.RemoveServerResponse{}, s.membership.RemoveServer(ctx, request)
-	case *messages.ReadOutputRequest:
-		if s.archive != nil {
-			return s.archive.ReadOutput(ctx, request)
-		}
-	case *plumbing.ReadLogsRequest:
-		if s.archive != nil {
-			return s.archive.ReadLogs(ctx, request.Request)
-		}
+	}
+	if s.archive != nil {
+		return s.answerFromArchive(ctx, request)
 	}
 	return s.actors.Call(ctx, request)
 }
