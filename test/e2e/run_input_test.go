@@ -17,8 +17,8 @@ func noise(size int) string {
 	return string(data)
 }
 
-// startPiped starts troupe with a pipe as its standard input, and returns the pipe's other end.
-func (w *world) startPiped(args ...string) (*process, *os.File) {
+// startWithInput starts troupe with a pipe as its standard input, and returns the pipe's other end.
+func (w *world) startWithInput(args ...string) (*process, *os.File) {
 	reader, writer, err := os.Pipe()
 	w.must(err)
 	defer reader.Close()
@@ -61,7 +61,7 @@ func TestASingleTaskGetsPipedInput(t *testing.T) {
 
 func TestInputThatATaskDoesNotReadIsLeftAlone(t *testing.T) {
 	w := newWorld(t)
-	p, idle := w.startPiped("run", "--local", "--", "echo", "done")
+	p, idle := w.startWithInput("run", "--local", "--", "echo", "done")
 	defer idle.Close()
 	p.exits(0).printed("done\n")
 
@@ -81,7 +81,7 @@ func TestOnlyAJobThatHadInputRunsAgainUnderItsName(t *testing.T) {
 	sorting := []string{"run", "--name", "sorting", "--", "sort"}
 	for _, input := range []string{"b\na\n", "d\nc\n"} {
 		// The input comes only once the job has been applied.
-		p, pipe := w.startPiped(sorting...)
+		p, pipe := w.startWithInput(sorting...)
 		p.says("sorting")
 		w.send(pipe, input)
 		w.must(pipe.Close())
@@ -92,7 +92,7 @@ func TestOnlyAJobThatHadInputRunsAgainUnderItsName(t *testing.T) {
 
 	once := []string{"run", "--name", "once", "--", "sh", "-c", "echo ran >>runs"}
 	w.run(0, once...)
-	p, idle := w.startPiped(once...)
+	p, idle := w.startWithInput(once...)
 	defer idle.Close()
 	p.exits(0)
 	w.run(0, once...)
@@ -126,7 +126,7 @@ func TestInputOnAClusterIsWholeOrFailsItsTask(t *testing.T) {
 	c.addAgents("a1")
 	// The task says in a file when it has read its first line.
 	begin := func(name string) (*process, *os.File) {
-		p, pipe := c.startPiped("run", "--name", name, "--", "sh", "-c", "read -r x; echo >"+c.path(name)+"; sha256sum")
+		p, pipe := c.startWithInput("run", "--name", name, "--", "sh", "-c", "read -r x; echo >"+c.path(name)+"; sha256sum")
 		c.send(pipe, "first\n")
 		c.awaitLines(name, 1)
 		return p, pipe
