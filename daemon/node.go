@@ -47,6 +47,12 @@ func (d *Daemon) openNode(ctx context.Context) error {
 	if err := d.resetRemovedNode(); err != nil {
 		return err
 	}
+	if d.dir != nil {
+		// An earlier release would take the node's jobs to have written nothing, and delete their files.
+		if err := d.dir.MarkPresentFormat(); err != nil {
+			return fmt.Errorf("upgrade the data directory: %w", err)
+		}
+	}
 	n := &node{Daemon: d, journal: memory.New()}
 	n.killTasks.Store(d.dir == nil)
 	d.node = n

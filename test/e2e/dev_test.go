@@ -162,7 +162,7 @@ func TestAddressInUseChangesNothing(t *testing.T) {
 
 func TestUnusableDataDirectoryIsLeftAlone(t *testing.T) {
 	w := newWorld(t)
-	w.write("newer/format", "troupe data directory, format 2\n")
+	w.write("newer/format", "troupe data directory, format 3\n")
 	w.write("foreign/thesis.tex", "text")
 	for dir, complaint := range map[string]string{"newer": "upgrade troupe", "foreign": "not a Troupe data directory"} {
 		before := w.files(dir)

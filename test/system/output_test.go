@@ -120,7 +120,11 @@ jobs:
 	if got := l.Run(0, "run", "--", "seq", "3").Stdout.String(); got != "1\n2\n3\n" || agent.Keeper() != keeper {
 		t.Errorf("keeper %d, which was %d, gave %q", agent.Keeper(), keeper, got)
 	}
-	if nodes := l.Run(0, "nodes", "-o", "json").Stdout.String(); !strings.Contains(nodes, "keeps only the latest output") {
-		t.Errorf("the node does not say what its keeper lacks: %s", nodes)
-	}
+	l.Await("the node to say what its keeper lacks", func() bool {
+		return strings.Contains(l.Run(0, "nodes", "-o", "json").Stdout.String(), "keeps only the latest output")
+	})
+
+	agent.Daemon.Signal(syscall.SIGTERM).Exits(0)
+	agent.Program = lab.ReleasedBinary()
+	agent.Restart().Says("has format 2", "upgrade troupe").Exits(2)
 }

@@ -3,6 +3,7 @@
 package datadir
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,8 @@ import (
 )
 
 const (
-	version      = 1
+	// Format 2 has a node's output in one log for each job or service, beside any that format 1 has stored.
+	version      = 2
 	formatFile   = "format"
 	formatPrefix = "troupe data directory, format "
 	lockFile     = "lock"
@@ -79,7 +81,16 @@ func (d *Dir) Create() error {
 	if err := os.Chmod(d.path, 0o700); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("make the data directory private: %w", err)
 	}
-	return atomicfile.Write(d.Path(formatFile), fmt.Appendf(nil, "%s%d\n", formatPrefix, version))
+	return d.MarkPresentFormat()
+}
+
+// MarkPresentFormat makes earlier releases refuse the directory. Call it before storing what they would overlook.
+func (d *Dir) MarkPresentFormat() error {
+	present := fmt.Appendf(nil, "%s%d\n", formatPrefix, version)
+	if found, _ := os.ReadFile(d.Path(formatFile)); bytes.Equal(found, present) {
+		return nil
+	}
+	return atomicfile.Write(d.Path(formatFile), present)
 }
 
 // Path returns the absolute path of the directory, or of something in it.

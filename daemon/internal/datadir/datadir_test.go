@@ -38,7 +38,7 @@ func TestOpenJudgesWhatItFinds(t *testing.T) {
 		{formatFile + ".new", "trou", ""},
 		{"." + formatFile + "1234", "trou", ""},
 		{formatFile, formatPrefix + "1\n", ""},
-		{formatFile, formatPrefix + "2\nmore\n", "newer"},
+		{formatFile, formatPrefix + "3\nmore\n", "newer"},
 		{formatFile, "1\n", "not a Troupe data directory"},
 		{"notes.txt", "", "not a Troupe data directory"},
 	} {

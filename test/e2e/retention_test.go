@@ -1,0 +1,66 @@
+package e2e
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// A scheduled job's runs are begun as rerun begins these.
+func TestTheOutputOfAFailedRunOutlastsManyLaterRuns(t *testing.T) {
+	c := newCluster(t)
+	c.addAgent("a1")
+	c.applyFile(`troupe: 1
+jobs:
+  nightly:
+    restart: {max_attempts: 1}
+    command: test -e $WORLD/ran && exec echo fine; touch $WORLD/ran; echo the cause >&2; exit 1
+`)
+	c.run(1, "wait", "nightly")
+	for range 8 {
+		c.run(0, "rerun", "nightly")
+		c.run(0, "wait", "nightly")
+	}
+	c.run(0, "logs", "nightly").says("the cause")
+}
+
+func TestTheFirstCrashOfALoopOutlastsItsRecordAndTheRotationOfItsLog(t *testing.T) {
+	c := newCluster(t)
+	c.addAgent("a1")
+	c.applyFile(`troupe: 1
+services:
+  loop:
+    restart: {delay: 0s}
+    command: |
+      echo >>$WORLD/starts
+      echo "start $(wc -l <$WORLD/starts)" >&2
+      [ $(wc -l <$WORLD/starts) -lt 20 ] || exec sleep 600
+      head -c 3000000 /dev/zero
+      exit 1
+`)
+	c.await("the loop to end", func() bool { return len(c.lines("starts")) == 20 })
+	logs := c.run(0, "logs", "loop").says("start 1\n", "was rotated away", "start 19\n")
+	if strings.Contains(logs.stderr.String(), "start 5\n") {
+		t.Error("nothing was rotated")
+	}
+
+	c.run(0, "rm", "loop")
+	c.await("its output to be deleted", func() bool {
+		left, _ := filepath.Glob(c.path("a1/tasks/output/*"))
+		return len(left) == 0
+	})
+}
+
+func TestAJobWaitsAtTheNodesBudgetUntilAnotherIsRemoved(t *testing.T) {
+	c := newCluster(t)
+	c.addAgent("a1", "--output-budget", "1MiB")
+	c.run(0, "run", "--name", "first", "-q", "--", "head", "-c", "900000", "/dev/zero")
+	second := c.start("run", "--name", "second", "--", "head", "-c", "900000", "/dev/zero")
+	c.await("the reason", func() bool {
+		return strings.Contains(c.start("tasks", "second").wait().stdout.String(), "fills the node's budget of 1 MiB")
+	})
+	c.run(0, "rm", "first")
+	if got := second.exits(0).stdout.String(); got != strings.Repeat("\x00", 900000) {
+		t.Errorf("got %d bytes", len(got))
+	}
+}
