@@ -9,7 +9,7 @@ import (
 // A scheduled job's runs are begun as rerun begins these.
 func TestTheOutputOfAFailedRunOutlastsManyLaterRuns(t *testing.T) {
 	c := newCluster(t)
-	c.addAgent("a1")
+	c.addAgents("a1")
 	c.applyFile(`troupe: 1
 jobs:
   nightly:
@@ -21,12 +21,12 @@ jobs:
 		c.run(0, "rerun", "nightly")
 		c.run(0, "wait", "nightly")
 	}
-	c.run(0, "logs", "nightly").says("the cause")
+	c.run(0, "logs", "nightly").prints("the cause")
 }
 
 func TestTheFirstCrashOfALoopOutlastsItsRecordAndTheRotationOfItsLog(t *testing.T) {
 	c := newCluster(t)
-	c.addAgent("a1")
+	c.addAgents("a1")
 	c.applyFile(`troupe: 1
 services:
   loop:
@@ -39,8 +39,8 @@ services:
       exit 1
 `)
 	c.await("the loop to end", func() bool { return len(c.lines("starts")) == 20 })
-	logs := c.run(0, "logs", "loop").says("start 1\n", "was rotated away", "start 19\n")
-	if strings.Contains(logs.stderr.String(), "start 5\n") {
+	logs := c.run(0, "logs", "loop").says("was rotated away").prints("start 1\n", "start 19\n")
+	if strings.Contains(logs.stdout.String(), "start 5\n") {
 		t.Error("nothing was rotated")
 	}
 
@@ -53,10 +53,11 @@ services:
 
 func TestAJobWaitsAtTheNodesBudgetUntilAnotherIsRemoved(t *testing.T) {
 	c := newCluster(t)
-	c.addAgent("a1", "--output-budget", "1MiB")
+	c.launch(agentArgs("a1", "--join", c.token("agent"), "--output-budget", "1MiB")...)
+	c.awaitNodes("ready", "a1")
 	c.run(0, "run", "--name", "first", "-q", "--", "head", "-c", "900000", "/dev/zero")
 	second := c.start("run", "--name", "second", "--", "head", "-c", "900000", "/dev/zero")
-	c.await("the reason", func() bool {
+	c.awaitCommand("the reason", func() bool {
 		return strings.Contains(c.start("tasks", "second").wait().stdout.String(), "fills the node's budget of 1 MiB")
 	})
 	c.run(0, "rm", "first")
