@@ -27,6 +27,7 @@ type fakeCluster struct {
 	tasks   []*fakeTask
 	results []*messages.SlotResult
 	written map[uint64][]*messages.OutputChunk
+	logs    []*messages.LogLine
 	down    map[uint64]bool
 	calls   []*fakeCall
 	// sent counts the bytes of output in all replies, and released has the last release of each task.
@@ -106,8 +107,8 @@ func (t *fakeTask) succeed() {
 
 func (c *fakeCluster) Now() time.Time { return c.now }
 
-func (c *fakeCluster) Logs(*messages.LogsRequest, func([]*messages.LogLine) error) error {
-	return errors.New("every task here has exact output")
+func (c *fakeCluster) Logs(_ *messages.LogsRequest, visit func([]*messages.LogLine) error) error {
+	return visit(c.logs)
 }
 
 func (c *fakeCluster) Start(request proto.Message, delay time.Duration) *Call {
@@ -144,6 +145,9 @@ func (c *fakeCluster) serve(call *fakeCall) (proto.Message, error) {
 	if waited < 0 {
 		return nil, nil
 	}
+	if _, ok := call.request.(*messages.ListTasksRequest); ok {
+		return &messages.ListTasksResponse{}, nil
+	}
 	if request, ok := call.request.(*messages.ListResultsRequest); ok {
 		reply := c.list(request)
 		news := len(reply.Results) > 0 || reply.Ended || len(reply.Nodes) > len(request.KnownNodes)
@@ -176,6 +180,11 @@ func (c *fakeCluster) list(request *messages.ListResultsRequest) *messages.ListR
 		if !slices.ContainsFunc(c.results, func(r *messages.SlotResult) bool { return r.Slot == slot }) {
 			reply.FirstUnfinished = &slot
 			break
+		}
+	}
+	for _, result := range c.results {
+		if result.Expired {
+			reply.Expired++
 		}
 	}
 	for _, t := range c.tasks {
