@@ -101,7 +101,7 @@ func (d *Delivery) runLines() (page, error) {
 func (d *Delivery) settleLines(p page) error {
 	d.count(p)
 	d.lines.joined = d.lines.joined || d.Fresh
-	owed := slices.DeleteFunc(slices.Clone(p.Results), func(result *messages.SlotResult) bool { return !d.owed(result) })
+	owed := slices.DeleteFunc(slices.Clone(p.Results), func(r *messages.SlotResult) bool { return !d.owed(r) })
 	if d.lines.joined {
 		d.addTails(false)
 		if err := d.drainTails(p, owed); err != nil {

@@ -88,7 +88,8 @@ func (r *Run) discardOutput(ctx context.Context, job *messages.ServiceStatus) {
 	printer, position := newPrinter(NewDestination(nowhere), Format{}, delivery.ByLine, "", nil, job)
 	// If this fails, the output only stays until the run ends.
 	_, _ = delivery.New(newReader(ctx, r.outputClient(), nowhere, job), delivery.Options{
-		Iteration: job.Iteration, Fresh: true, Release: true, Phase: func() delivery.Phase { return delivery.Following },
+		Iteration: job.Iteration, Fresh: true, Release: true,
+		Phase: func() delivery.Phase { return delivery.Following },
 	}, position, printer).Run()
 }
 

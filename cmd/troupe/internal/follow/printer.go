@@ -96,7 +96,8 @@ const outIndex, errIndex = 0, 1
 
 // newPrinter returns the printer of a job, and the position from which to deliver. Positions may be nil.
 func newPrinter(
-	to *Destination, format Format, order delivery.Order, prefix string, positions *Positions, job *messages.ServiceStatus,
+	to *Destination, format Format, order delivery.Order, prefix string,
+	positions *Positions, job *messages.ServiceStatus,
 ) (*printer, *delivery.Position) {
 	p := &printer{to: to, backlog: backlog{to: to}, endsLines: order == delivery.ByLine || format.Tag}
 	switch {
