@@ -65,7 +65,8 @@ func (d *Daemon) startArchive(ctx context.Context) error {
 // openDirOfRun locks a data directory, if it is that of a local run or of `troupe dev`.
 func (d *Daemon) openDirOfRun() error {
 	path := d.config.DataDir
-	noRun := exit.Usage.Errorf("%s holds no run: --data-dir takes the directory that `troupe run --local` was given", path)
+	noRun := exit.Usage.Errorf(
+		"%s holds no run: --data-dir takes the directory that `troupe run --local` was given", path)
 	err := d.openDataDir()
 	switch {
 	case errors.Is(err, datadir.ErrInUse):

@@ -56,7 +56,8 @@ func selectResults(
 	job := snapshot.ServiceView(request.Service)
 	switch {
 	case job == nil:
-		return nil, nil, messages.Failf(notFound, "there is no job %d: if there was, it has been removed", request.Service)
+		return nil, nil, messages.Failf(notFound,
+			"there is no job %d: if there was, it has been removed", request.Service)
 	case job.Removed:
 		return nil, nil, messages.Failf(notFound, "%s has been removed, with its output and results", job.Name)
 	case !job.Spec.IsJob():

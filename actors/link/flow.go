@@ -18,7 +18,7 @@ const (
 	partBytes = 256 << 10
 	// windowBytes is how much may be sent and not yet confirmed. A heartbeat waits behind no more than that.
 	windowBytes = 4 << 20
-	// A bulk link has no heartbeats to keep waiting. Its window is wider, and its answers go whole, to spare them copies.
+	// A bulk link has no heartbeats to keep waiting. Its window is wider, and its answers go whole, to save copies.
 	bulkWindowBytes, bulkPartBytes = 16 << 20, 2 << 20
 	// stallTime is how long frames may wait while the other end confirms nothing.
 	stallTime = 30 * time.Second

@@ -72,7 +72,8 @@ func (u *Terminal) Sees(text string) *Terminal {
 	fail := func(format string, args ...any) {
 		u.fail(format+"; the screen has %q", append(args, u.screen.String())...)
 	}
-	Poll(fail, 10*time.Millisecond, strconv.Quote(text), func() bool { return strings.Contains(u.screen.String(), text) })
+	shown := func() bool { return strings.Contains(u.screen.String(), text) }
+	Poll(fail, 10*time.Millisecond, strconv.Quote(text), shown)
 	return u
 }
 

@@ -48,7 +48,9 @@ func (a *app) planInput(command *cobra.Command, flags *runFlags, args []string, 
 	changed := command.Flags().Changed
 	isCommand := command.ArgsLenAtDash() == 0
 	if r.terminal {
-		others := []string{"each", "completions", "concurrency", "retries", "no-stdin", "keep-order", "tag", "line-buffer"}
+		others := []string{
+			"each", "completions", "concurrency", "retries", "no-stdin", "keep-order", "tag", "line-buffer",
+		}
 		if at := slices.IndexFunc(others, changed); at >= 0 {
 			return exit.Usage.Errorf("--%s cannot go with -t, which runs one task once, on this terminal", others[at])
 		}
