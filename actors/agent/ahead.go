@@ -34,6 +34,8 @@ type lane struct {
 	// waiting counts those that await their turn, as of the last flush.
 	waiting, failuresInARow int
 	expiry                  *kit.Pending
+	// duration is a moving average of its tasks' own times, or zero if the next may be long.
+	duration time.Duration
 }
 
 // laneSeat is a task's part in a lane.
@@ -42,6 +44,11 @@ type laneSeat struct {
 	joinedAt time.Time
 	// hadTurn is set once the driver may have the task, and withdrawn once it is to be given back.
 	hadTurn, withdrawn bool
+	// withdrawnLate is set if it would have been withdrawn, but has had its turn.
+	withdrawnLate bool
+	// seatLimit is that of its launch, if any. returns counts the times that the driver has returned it.
+	seatLimit *plumbing.SeatLimit
+	returns   uint32
 	// mayOnlyAdopt is set if an earlier run of this actor journaled the task. Its turn may have come then, so only the
 	// driver knows whether it has started.
 	mayOnlyAdopt bool
@@ -122,8 +129,12 @@ func (l *lane) add(c *kit.Context, r *record) {
 func (l *lane) withdraw() {
 	for _, r := range l.members {
 		// One that is held waits for its victims, and not for the lane.
-		if r.lane == l && r.awaitsTurn() && r.task.Desired == desiredRun {
+		switch {
+		case r.lane != l || r.task.Desired != desiredRun:
+		case r.awaitsTurn():
 			r.withdrawn = true
+		default:
+			r.withdrawnLate = true
 		}
 	}
 }
@@ -131,6 +142,12 @@ func (l *lane) withdraw() {
 // giveBack ends a task that has not had its turn.
 func (t *tasks) giveBack(c *kit.Context, r *record) {
 	if r.phase == unwritten && (!r.confirmed || t.duplicate.checking()) {
+		return
+	}
+	if r.returns > 0 {
+		// A call that was repeated may have given it to the driver again, so only the driver can say.
+		r.hadTurn, r.mayOnlyAdopt = true, true
+		t.instruct(c, r, false)
 		return
 	}
 	t.observe(c, r, r.newStatus(stateStopped, plumbing.ReasonGivenBack))
@@ -141,7 +158,9 @@ func (l *lane) noteEnd(r *record) {
 	switch r.status.State {
 	case stateSucceeded:
 		l.failuresInARow = 0
+		l.noteDuration(time.Duration(r.status.EndedAt - r.status.StartedAt))
 	case stateFailed:
+		l.duration = 0
 		l.failuresInARow++
 		if r.closesLane() || l.failuresInARow >= maxFailuresInARow {
 			l.withdraw()
@@ -173,15 +192,17 @@ func (t *tasks) advanceLane(c *kit.Context, l *lane) {
 	if !t.synced || t.unwanted.count > 0 {
 		l.withdraw()
 	}
-	free := 0
+	seats, taken := 0, 0
 	for _, r := range l.members {
 		if !r.unassigned && !r.task.Queued && r.task.Desired == desiredRun {
-			free++
+			seats++
 		}
 		if r.hadTurn && !r.ended() {
-			free--
+			taken++
 		}
 	}
+	limit := t.seatLimit(l, seats)
+	free := seats - taken + l.earlyTurns(limit)
 	l.waiting = 0
 	for _, r := range l.members {
 		switch {
@@ -190,7 +211,7 @@ func (t *tasks) advanceLane(c *kit.Context, l *lane) {
 			t.advance(c, r)
 		case free > 0 && l.waiting == 0 && r.phase == journaled:
 			free--
-			r.hadTurn = true
+			r.hadTurn, r.seatLimit = true, limit
 			t.advance(c, r)
 		default:
 			l.waiting++

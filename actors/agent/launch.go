@@ -28,6 +28,7 @@ func launchOf(assign *plumbing.Assign, restarts uint32, config Config) driver.La
 	launch := driver.Launch{
 		Task: task.Ref(), Attempt: task.Attempt, Instance: cmp.Or(assign.Instance, noInstance),
 		Dir: template.GetWorkdir(), Spec: spec, Record: task, Ports: task.Ports, Volumes: task.Volumes,
+		Seats: assign.Seats,
 	}
 	if template.GetLeased() {
 		launch.OnExpiry = new(stopOf(template, stateStopped, "its lease ran out while its node could reach no leader"))

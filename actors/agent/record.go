@@ -224,6 +224,7 @@ func (t *tasks) instructionFor(r *record, mayStart bool) *plumbing.Assign {
 	if mayStart {
 		assign.Instance = r.driverInstance
 		assign.Secrets = r.secrets
+		assign.Seats = r.seatLimit
 	} else if !t.ofPresentInstance(r) {
 		// An earlier instance can start nothing, and lets the driver tell whether the task has surely ended.
 		assign.Instance = r.driverInstance
@@ -260,6 +261,9 @@ func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) 
 		// The driver that was to start it has never heard of it, so it was called off on its way there.
 		status = r.newStatus(stateStopped, neverStarted)
 		status.Restarts = r.restarts
+		if r.returns > 0 {
+			status.Reason = plumbing.ReasonGivenBack
+		}
 	}
 	if r.mayRunElsewhere(status) {
 		r.heldLoss = status

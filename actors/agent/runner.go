@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/seats"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -29,6 +30,8 @@ type runner struct {
 	// launching is set while the driver is being given the task. launched is set once the driver holds it, and so can
 	// be asked to stop it.
 	launching, launched, stopping bool
+	// returned is set once the driver has returned the task. Another runner takes it from there.
+	returned bool
 	// began is when the task started, on the monotonic clock, which setting the wall clock does not move.
 	began    time.Time
 	deadline *kit.Pending
@@ -42,9 +45,9 @@ type runner struct {
 func spawnRunner(c *kit.Context, config Config, r *record) *actor.PID {
 	ref, restarts, port := r.task.Ref(), r.restarts, r.takenCheckPort()
 	name := "runner-" + strconv.FormatUint(ref.Id, 10)
-	if restarts > 0 {
+	if earlier := restarts + r.returns; earlier > 0 {
 		// The last runner of this task may not have stopped yet.
-		name += fmt.Sprint("-", restarts)
+		name += fmt.Sprint("-", earlier)
 	}
 	files := transfer{staged: new(r.adopted)}
 	return c.Spawn(name, func() kit.Actor {
@@ -109,6 +112,10 @@ func (r *runner) launch(c *kit.Context) {
 }
 
 func (r *runner) observe(c *kit.Context, observed *messages.TaskStatus) {
+	if r.returned {
+		return
+	}
+	r.returned = seats.IsReturned(observed)
 	status := r.annotate(observed)
 	r.failIfOverdue(c, status)
 	if status.State.Ended() {

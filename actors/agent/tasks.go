@@ -13,6 +13,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/seats"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 )
@@ -124,7 +125,11 @@ func (t *tasks) handle(c *kit.Context, sender *actor.PID, message proto.Message)
 	case *plumbing.Lease:
 		t.renewLease(c, message)
 	case *messages.TaskStatus:
-		if r, ok := t.records.Get(message.Task.Id); ok && message.Restarts == r.restarts {
+		switch r, ok := t.records.Get(message.Task.Id); {
+		case !ok || message.Restarts != r.restarts:
+		case seats.IsReturned(message):
+			t.takeBack(c, r)
+		default:
 			t.observe(c, r, message)
 		}
 	case *plumbing.RunnerStarted:

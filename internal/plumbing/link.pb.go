@@ -2015,6 +2015,7 @@ type Assign struct {
 	Interrupted bool `protobuf:"varint,10,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
 	// By name. It has all that the revision names if the task may start.
 	Secrets       map[string][]byte `protobuf:"bytes,70,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Seats         *SeatLimit        `protobuf:"bytes,71,opt,name=seats,proto3" json:"seats,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2084,6 +2085,76 @@ func (x *Assign) GetSecrets() map[string][]byte {
 	return nil
 }
 
+func (x *Assign) GetSeats() *SeatLimit {
+	if x != nil {
+		return x.Seats
+	}
+	return nil
+}
+
+// SeatLimit has a driver start a task only while fewer than so many run of those that have a limit, and are of the
+// same job and revision.
+type SeatLimit struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Revision uint32                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Count    uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// That of the assignments which the count is from. The count of the latest version holds.
+	Version       uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SeatLimit) Reset() {
+	*x = SeatLimit{}
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SeatLimit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SeatLimit) ProtoMessage() {}
+
+func (x *SeatLimit) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SeatLimit.ProtoReflect.Descriptor instead.
+func (*SeatLimit) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *SeatLimit) GetRevision() uint32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *SeatLimit) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *SeatLimit) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 // RunnerStarted tells the tasks actor that a task's runner has started or restarted, and needs its Assign.
 type RunnerStarted struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2094,7 +2165,7 @@ type RunnerStarted struct {
 
 func (x *RunnerStarted) Reset() {
 	*x = RunnerStarted{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[24]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2106,7 +2177,7 @@ func (x *RunnerStarted) String() string {
 func (*RunnerStarted) ProtoMessage() {}
 
 func (x *RunnerStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[24]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2119,7 +2190,7 @@ func (x *RunnerStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunnerStarted.ProtoReflect.Descriptor instead.
 func (*RunnerStarted) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{24}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RunnerStarted) GetTask() uint64 {
@@ -2139,7 +2210,7 @@ type ForgetDeregistration struct {
 
 func (x *ForgetDeregistration) Reset() {
 	*x = ForgetDeregistration{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[25]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2151,7 +2222,7 @@ func (x *ForgetDeregistration) String() string {
 func (*ForgetDeregistration) ProtoMessage() {}
 
 func (x *ForgetDeregistration) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[25]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2164,7 +2235,7 @@ func (x *ForgetDeregistration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetDeregistration.ProtoReflect.Descriptor instead.
 func (*ForgetDeregistration) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{25}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ForgetDeregistration) GetTask() uint64 {
@@ -2185,7 +2256,7 @@ type Interrupt struct {
 
 func (x *Interrupt) Reset() {
 	*x = Interrupt{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[26]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2197,7 +2268,7 @@ func (x *Interrupt) String() string {
 func (*Interrupt) ProtoMessage() {}
 
 func (x *Interrupt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[26]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2210,7 +2281,7 @@ func (x *Interrupt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Interrupt.ProtoReflect.Descriptor instead.
 func (*Interrupt) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{26}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Interrupt) GetReason() string {
@@ -2229,7 +2300,7 @@ type TreeRequest struct {
 
 func (x *TreeRequest) Reset() {
 	*x = TreeRequest{}
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[27]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2241,7 +2312,7 @@ func (x *TreeRequest) String() string {
 func (*TreeRequest) ProtoMessage() {}
 
 func (x *TreeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[27]
+	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2254,7 +2325,7 @@ func (x *TreeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TreeRequest.ProtoReflect.Descriptor instead.
 func (*TreeRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{27}
+	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{28}
 }
 
 var File_troupe_plumbing_v1_link_proto protoreflect.FileDescriptor
@@ -2405,17 +2476,22 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"Disconnect\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x1f\n" +
 	"\vpause_nanos\x18\x02 \x01(\x03R\n" +
-	"pauseNanos\"\x9b\x02\n" +
+	"pauseNanos\"\xd0\x02\n" +
 	"\x06Assign\x12#\n" +
 	"\x04task\x18\x01 \x01(\v2\x0f.troupe.v1.TaskR\x04task\x12/\n" +
 	"\brevision\x18\x02 \x01(\v2\x13.troupe.v1.RevisionR\brevision\x12\x1a\n" +
 	"\binstance\x18\x03 \x01(\tR\binstance\x12 \n" +
 	"\vinterrupted\x18\n" +
 	" \x01(\bR\vinterrupted\x12A\n" +
-	"\asecrets\x18F \x03(\v2'.troupe.plumbing.v1.Assign.SecretsEntryR\asecrets\x1a:\n" +
+	"\asecrets\x18F \x03(\v2'.troupe.plumbing.v1.Assign.SecretsEntryR\asecrets\x123\n" +
+	"\x05seats\x18G \x01(\v2\x1d.troupe.plumbing.v1.SeatLimitR\x05seats\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"#\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"W\n" +
+	"\tSeatLimit\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\rR\brevision\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\"#\n" +
 	"\rRunnerStarted\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\x04R\x04task\"*\n" +
 	"\x14ForgetDeregistration\x12\x12\n" +
@@ -2442,7 +2518,7 @@ func file_troupe_plumbing_v1_link_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_plumbing_v1_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_plumbing_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_troupe_plumbing_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_troupe_plumbing_v1_link_proto_goTypes = []any{
 	(LogControl)(0),                     // 0: troupe.plumbing.v1.LogControl
 	(*AgentFrame)(nil),                  // 1: troupe.plumbing.v1.AgentFrame
@@ -2469,33 +2545,34 @@ var file_troupe_plumbing_v1_link_proto_goTypes = []any{
 	(*LogReply)(nil),                    // 22: troupe.plumbing.v1.LogReply
 	(*Disconnect)(nil),                  // 23: troupe.plumbing.v1.Disconnect
 	(*Assign)(nil),                      // 24: troupe.plumbing.v1.Assign
-	(*RunnerStarted)(nil),               // 25: troupe.plumbing.v1.RunnerStarted
-	(*ForgetDeregistration)(nil),        // 26: troupe.plumbing.v1.ForgetDeregistration
-	(*Interrupt)(nil),                   // 27: troupe.plumbing.v1.Interrupt
-	(*TreeRequest)(nil),                 // 28: troupe.plumbing.v1.TreeRequest
-	nil,                                 // 29: troupe.plumbing.v1.Hello.LabelsEntry
-	nil,                                 // 30: troupe.plumbing.v1.Assign.SecretsEntry
-	(*Forwarding)(nil),                  // 31: troupe.plumbing.v1.Forwarding
-	(*RoutesAck)(nil),                   // 32: troupe.plumbing.v1.RoutesAck
-	(*Deregistration)(nil),              // 33: troupe.plumbing.v1.Deregistration
-	(*ExecAnswer)(nil),                  // 34: troupe.plumbing.v1.ExecAnswer
-	(*messages.SupervisionTree)(nil),    // 35: troupe.v1.SupervisionTree
-	(*messages.Failure)(nil),            // 36: troupe.v1.Failure
-	(*Routes)(nil),                      // 37: troupe.plumbing.v1.Routes
-	(*ExecCall)(nil),                    // 38: troupe.plumbing.v1.ExecCall
-	(*messages.ReadOutputRequest)(nil),  // 39: troupe.v1.ReadOutputRequest
-	(*messages.ReadOutputResponse)(nil), // 40: troupe.v1.ReadOutputResponse
-	(*AgentIdentity)(nil),               // 41: troupe.plumbing.v1.AgentIdentity
-	(*messages.Resources)(nil),          // 42: troupe.v1.Resources
-	(*messages.DriverState)(nil),        // 43: troupe.v1.DriverState
-	(*messages.Volume)(nil),             // 44: troupe.v1.Volume
-	(*messages.TaskStatus)(nil),         // 45: troupe.v1.TaskStatus
-	(*messages.Task)(nil),               // 46: troupe.v1.Task
-	(*messages.Revision)(nil),           // 47: troupe.v1.Revision
-	(*messages.TaskRef)(nil),            // 48: troupe.v1.TaskRef
-	(*SecretValue)(nil),                 // 49: troupe.plumbing.v1.SecretValue
-	(*messages.LogQuery)(nil),           // 50: troupe.v1.LogQuery
-	(*messages.LogBatch)(nil),           // 51: troupe.v1.LogBatch
+	(*SeatLimit)(nil),                   // 25: troupe.plumbing.v1.SeatLimit
+	(*RunnerStarted)(nil),               // 26: troupe.plumbing.v1.RunnerStarted
+	(*ForgetDeregistration)(nil),        // 27: troupe.plumbing.v1.ForgetDeregistration
+	(*Interrupt)(nil),                   // 28: troupe.plumbing.v1.Interrupt
+	(*TreeRequest)(nil),                 // 29: troupe.plumbing.v1.TreeRequest
+	nil,                                 // 30: troupe.plumbing.v1.Hello.LabelsEntry
+	nil,                                 // 31: troupe.plumbing.v1.Assign.SecretsEntry
+	(*Forwarding)(nil),                  // 32: troupe.plumbing.v1.Forwarding
+	(*RoutesAck)(nil),                   // 33: troupe.plumbing.v1.RoutesAck
+	(*Deregistration)(nil),              // 34: troupe.plumbing.v1.Deregistration
+	(*ExecAnswer)(nil),                  // 35: troupe.plumbing.v1.ExecAnswer
+	(*messages.SupervisionTree)(nil),    // 36: troupe.v1.SupervisionTree
+	(*messages.Failure)(nil),            // 37: troupe.v1.Failure
+	(*Routes)(nil),                      // 38: troupe.plumbing.v1.Routes
+	(*ExecCall)(nil),                    // 39: troupe.plumbing.v1.ExecCall
+	(*messages.ReadOutputRequest)(nil),  // 40: troupe.v1.ReadOutputRequest
+	(*messages.ReadOutputResponse)(nil), // 41: troupe.v1.ReadOutputResponse
+	(*AgentIdentity)(nil),               // 42: troupe.plumbing.v1.AgentIdentity
+	(*messages.Resources)(nil),          // 43: troupe.v1.Resources
+	(*messages.DriverState)(nil),        // 44: troupe.v1.DriverState
+	(*messages.Volume)(nil),             // 45: troupe.v1.Volume
+	(*messages.TaskStatus)(nil),         // 46: troupe.v1.TaskStatus
+	(*messages.Task)(nil),               // 47: troupe.v1.Task
+	(*messages.Revision)(nil),           // 48: troupe.v1.Revision
+	(*messages.TaskRef)(nil),            // 49: troupe.v1.TaskRef
+	(*SecretValue)(nil),                 // 50: troupe.plumbing.v1.SecretValue
+	(*messages.LogQuery)(nil),           // 51: troupe.v1.LogQuery
+	(*messages.LogBatch)(nil),           // 52: troupe.v1.LogBatch
 }
 var file_troupe_plumbing_v1_link_proto_depIdxs = []int32{
 	9,  // 0: troupe.plumbing.v1.AgentFrame.hello:type_name -> troupe.plumbing.v1.Hello
@@ -2503,12 +2580,12 @@ var file_troupe_plumbing_v1_link_proto_depIdxs = []int32{
 	17, // 2: troupe.plumbing.v1.AgentFrame.statuses:type_name -> troupe.plumbing.v1.Statuses
 	22, // 3: troupe.plumbing.v1.AgentFrame.log_reply:type_name -> troupe.plumbing.v1.LogReply
 	15, // 4: troupe.plumbing.v1.AgentFrame.lease:type_name -> troupe.plumbing.v1.Lease
-	31, // 5: troupe.plumbing.v1.AgentFrame.forwarding:type_name -> troupe.plumbing.v1.Forwarding
-	32, // 6: troupe.plumbing.v1.AgentFrame.routes_ack:type_name -> troupe.plumbing.v1.RoutesAck
-	33, // 7: troupe.plumbing.v1.AgentFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
+	32, // 5: troupe.plumbing.v1.AgentFrame.forwarding:type_name -> troupe.plumbing.v1.Forwarding
+	33, // 6: troupe.plumbing.v1.AgentFrame.routes_ack:type_name -> troupe.plumbing.v1.RoutesAck
+	34, // 7: troupe.plumbing.v1.AgentFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
 	10, // 8: troupe.plumbing.v1.AgentFrame.drivers:type_name -> troupe.plumbing.v1.Drivers
-	34, // 9: troupe.plumbing.v1.AgentFrame.exec:type_name -> troupe.plumbing.v1.ExecAnswer
-	35, // 10: troupe.plumbing.v1.AgentFrame.tree:type_name -> troupe.v1.SupervisionTree
+	35, // 9: troupe.plumbing.v1.AgentFrame.exec:type_name -> troupe.plumbing.v1.ExecAnswer
+	36, // 10: troupe.plumbing.v1.AgentFrame.tree:type_name -> troupe.v1.SupervisionTree
 	11, // 11: troupe.plumbing.v1.AgentFrame.volumes:type_name -> troupe.plumbing.v1.VolumeList
 	12, // 12: troupe.plumbing.v1.AgentFrame.unwanted_tasks:type_name -> troupe.plumbing.v1.UnwantedTasks
 	3,  // 13: troupe.plumbing.v1.AgentFrame.part:type_name -> troupe.plumbing.v1.FramePart
@@ -2517,49 +2594,50 @@ var file_troupe_plumbing_v1_link_proto_depIdxs = []int32{
 	8,  // 16: troupe.plumbing.v1.AgentFrame.output:type_name -> troupe.plumbing.v1.OutputAnswer
 	20, // 17: troupe.plumbing.v1.AgentFrame.stored_output:type_name -> troupe.plumbing.v1.StoredOutput
 	13, // 18: troupe.plumbing.v1.ServerFrame.welcome:type_name -> troupe.plumbing.v1.Welcome
-	36, // 19: troupe.plumbing.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
+	37, // 19: troupe.plumbing.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
 	16, // 20: troupe.plumbing.v1.ServerFrame.heartbeat:type_name -> troupe.plumbing.v1.Heartbeat
 	18, // 21: troupe.plumbing.v1.ServerFrame.assignments:type_name -> troupe.plumbing.v1.Assignments
 	21, // 22: troupe.plumbing.v1.ServerFrame.log_request:type_name -> troupe.plumbing.v1.LogRequest
 	14, // 23: troupe.plumbing.v1.ServerFrame.directory:type_name -> troupe.plumbing.v1.Directory
 	15, // 24: troupe.plumbing.v1.ServerFrame.lease:type_name -> troupe.plumbing.v1.Lease
-	37, // 25: troupe.plumbing.v1.ServerFrame.routes:type_name -> troupe.plumbing.v1.Routes
-	33, // 26: troupe.plumbing.v1.ServerFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
-	38, // 27: troupe.plumbing.v1.ServerFrame.exec:type_name -> troupe.plumbing.v1.ExecCall
-	28, // 28: troupe.plumbing.v1.ServerFrame.tree:type_name -> troupe.plumbing.v1.TreeRequest
+	38, // 25: troupe.plumbing.v1.ServerFrame.routes:type_name -> troupe.plumbing.v1.Routes
+	34, // 26: troupe.plumbing.v1.ServerFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
+	39, // 27: troupe.plumbing.v1.ServerFrame.exec:type_name -> troupe.plumbing.v1.ExecCall
+	29, // 28: troupe.plumbing.v1.ServerFrame.tree:type_name -> troupe.plumbing.v1.TreeRequest
 	3,  // 29: troupe.plumbing.v1.ServerFrame.part:type_name -> troupe.plumbing.v1.FramePart
 	4,  // 30: troupe.plumbing.v1.ServerFrame.read:type_name -> troupe.plumbing.v1.BytesRead
 	5,  // 31: troupe.plumbing.v1.ServerFrame.open_bulk:type_name -> troupe.plumbing.v1.BulkTicket
 	7,  // 32: troupe.plumbing.v1.ServerFrame.output:type_name -> troupe.plumbing.v1.OutputCall
-	39, // 33: troupe.plumbing.v1.OutputCall.request:type_name -> troupe.v1.ReadOutputRequest
-	40, // 34: troupe.plumbing.v1.OutputAnswer.response:type_name -> troupe.v1.ReadOutputResponse
-	36, // 35: troupe.plumbing.v1.OutputAnswer.failure:type_name -> troupe.v1.Failure
-	41, // 36: troupe.plumbing.v1.Hello.identity:type_name -> troupe.plumbing.v1.AgentIdentity
-	42, // 37: troupe.plumbing.v1.Hello.resources:type_name -> troupe.v1.Resources
-	29, // 38: troupe.plumbing.v1.Hello.labels:type_name -> troupe.plumbing.v1.Hello.LabelsEntry
-	43, // 39: troupe.plumbing.v1.Hello.drivers:type_name -> troupe.v1.DriverState
-	43, // 40: troupe.plumbing.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
-	44, // 41: troupe.plumbing.v1.VolumeList.volumes:type_name -> troupe.v1.Volume
-	31, // 42: troupe.plumbing.v1.Welcome.forwarding:type_name -> troupe.plumbing.v1.Forwarding
-	45, // 43: troupe.plumbing.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
-	46, // 44: troupe.plumbing.v1.Assignments.tasks:type_name -> troupe.v1.Task
-	47, // 45: troupe.plumbing.v1.Assignments.revisions:type_name -> troupe.v1.Revision
-	48, // 46: troupe.plumbing.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
-	48, // 47: troupe.plumbing.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
-	49, // 48: troupe.plumbing.v1.Assignments.secrets:type_name -> troupe.plumbing.v1.SecretValue
+	40, // 33: troupe.plumbing.v1.OutputCall.request:type_name -> troupe.v1.ReadOutputRequest
+	41, // 34: troupe.plumbing.v1.OutputAnswer.response:type_name -> troupe.v1.ReadOutputResponse
+	37, // 35: troupe.plumbing.v1.OutputAnswer.failure:type_name -> troupe.v1.Failure
+	42, // 36: troupe.plumbing.v1.Hello.identity:type_name -> troupe.plumbing.v1.AgentIdentity
+	43, // 37: troupe.plumbing.v1.Hello.resources:type_name -> troupe.v1.Resources
+	30, // 38: troupe.plumbing.v1.Hello.labels:type_name -> troupe.plumbing.v1.Hello.LabelsEntry
+	44, // 39: troupe.plumbing.v1.Hello.drivers:type_name -> troupe.v1.DriverState
+	44, // 40: troupe.plumbing.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
+	45, // 41: troupe.plumbing.v1.VolumeList.volumes:type_name -> troupe.v1.Volume
+	32, // 42: troupe.plumbing.v1.Welcome.forwarding:type_name -> troupe.plumbing.v1.Forwarding
+	46, // 43: troupe.plumbing.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
+	47, // 44: troupe.plumbing.v1.Assignments.tasks:type_name -> troupe.v1.Task
+	48, // 45: troupe.plumbing.v1.Assignments.revisions:type_name -> troupe.v1.Revision
+	49, // 46: troupe.plumbing.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
+	49, // 47: troupe.plumbing.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
+	50, // 48: troupe.plumbing.v1.Assignments.secrets:type_name -> troupe.plumbing.v1.SecretValue
 	19, // 49: troupe.plumbing.v1.Assignments.expired:type_name -> troupe.plumbing.v1.OutputExpiry
-	50, // 50: troupe.plumbing.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
+	51, // 50: troupe.plumbing.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
 	0,  // 51: troupe.plumbing.v1.LogRequest.control:type_name -> troupe.plumbing.v1.LogControl
-	51, // 52: troupe.plumbing.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
-	36, // 53: troupe.plumbing.v1.LogReply.failure:type_name -> troupe.v1.Failure
-	46, // 54: troupe.plumbing.v1.Assign.task:type_name -> troupe.v1.Task
-	47, // 55: troupe.plumbing.v1.Assign.revision:type_name -> troupe.v1.Revision
-	30, // 56: troupe.plumbing.v1.Assign.secrets:type_name -> troupe.plumbing.v1.Assign.SecretsEntry
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	52, // 52: troupe.plumbing.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
+	37, // 53: troupe.plumbing.v1.LogReply.failure:type_name -> troupe.v1.Failure
+	47, // 54: troupe.plumbing.v1.Assign.task:type_name -> troupe.v1.Task
+	48, // 55: troupe.plumbing.v1.Assign.revision:type_name -> troupe.v1.Revision
+	31, // 56: troupe.plumbing.v1.Assign.secrets:type_name -> troupe.plumbing.v1.Assign.SecretsEntry
+	25, // 57: troupe.plumbing.v1.Assign.seats:type_name -> troupe.plumbing.v1.SeatLimit
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_troupe_plumbing_v1_link_proto_init() }
@@ -2615,7 +2693,7 @@ func file_troupe_plumbing_v1_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_plumbing_v1_link_proto_rawDesc), len(file_troupe_plumbing_v1_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   30,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

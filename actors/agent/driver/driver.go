@@ -14,6 +14,7 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -145,6 +146,8 @@ type Launch struct {
 	// Hooks and Sidecars are the spec's, with their variables replaced.
 	Hooks    Hooks
 	Sidecars []Sidecar
+	// Seats is set only for Troupe's own drivers.
+	Seats *plumbing.SeatLimit
 }
 
 // Hooks holds the commands for each point in a task's life, each as a program and its arguments.

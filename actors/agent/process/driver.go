@@ -35,6 +35,7 @@ var _ interface {
 	driver.Prober
 	driver.OutputKeeper
 	driver.CaveatReporter
+	builtin.SeatKeeper
 	builtin.TaskDirProvider
 	builtin.VolumeLister
 	builtin.VolumeRefuser

@@ -42,3 +42,9 @@ type VolumeRefuser interface {
 type ExecTimer interface {
 	EnforcesExecTimeout(task *messages.TaskRef) bool
 }
+
+// SeatKeeper is a driver that can keep to the Seats of a launch, as package seats describes.
+type SeatKeeper interface {
+	// KeepsSeats reports whether it does so for the tasks of a template. It does not block.
+	KeepsSeats(template *messages.TaskTemplate) bool
+}

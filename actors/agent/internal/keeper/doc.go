@@ -55,6 +55,7 @@
 // The remaining files each deal with one concern:
 //
 //	exec.go       runs commands and health checks inside a task
+//	seats.go      starts a job's next task as another ends
 //	spares.go     hands a task's empty directory on to the next task of its job
 //	flood.go      reads less often from a task that writes fast
 //	attach.go     gives a task a client's input or terminal

@@ -20,6 +20,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
 	"github.com/troupe/troupe/internal/remove"
+	"github.com/troupe/troupe/internal/seats"
 )
 
 // checkInterval is how often the keeper checks that its directory still exists, and whether memory has run out.
@@ -63,6 +64,9 @@ type keeper struct {
 	queue    []*task
 	forkJobs []func()
 	queued   *sync.Cond
+	// seats has the tasks that were launched with a limit. Those that wait there are not in the queue yet.
+	seats              seats.Gate[*task]
+	seatCheckScheduled bool
 	// young has the tasks that were started a moment ago and may end at once, oldest first.
 	young []*task
 	// ending has the tasks whose last processes are being killed.

@@ -89,11 +89,11 @@ func (k *keeper) handle(c *clientConn, request *wire.Request) {
 		if err != nil {
 			reply.Problem = wire.Text(err.Error(), wire.MaxText)
 		}
-		c.sendReply(reply)
+		c.sendReply(reply, true)
 	}
 	switch kind := request.Kind.(type) {
 	case *wire.Request_Run:
-		k.run(kind.Run, func() { c.sendReply(reply) })
+		k.run(kind.Run, func(urgent bool) { c.sendReply(reply, urgent) })
 		return
 	case *wire.Request_Prune:
 		k.prune(kind.Prune.Tasks, answerRemoval)
@@ -130,12 +130,12 @@ func (k *keeper) handle(c *clientConn, request *wire.Request) {
 	default:
 		reply.Problem = "the keeper is too old for this request; drain the node and end the keeper to upgrade it"
 	}
-	c.sendReply(reply)
+	c.sendReply(reply, true)
 	k.exitIfDone()
 }
 
 // run starts a task, or updates one that is held. It calls answer once the task's status has been sent.
-func (k *keeper) run(launch *wire.Launch, answer func()) {
+func (k *keeper) run(launch *wire.Launch, answer func(urgent bool)) {
 	key := layout.KeyOf(launch.Task)
 	t := k.held[key]
 	if t != nil {
@@ -152,12 +152,12 @@ func (k *keeper) run(launch *wire.Launch, answer func()) {
 	case t == nil && launch.Instance == k.instance && k.exiting:
 		// The client will ask the next keeper.
 	case t == nil && launch.Instance == k.instance:
-		k.enqueue(&task{key: key, launch: launch, onStatus: []func(){answer}})
+		k.enqueue(&task{key: key, launch: launch, onStatus: []func(bool){answer}})
 	case t != nil && t.status == nil:
 		t.onStatus = append(t.onStatus, answer)
 	default:
 		k.attach(key, launch.Instance)
-		answer()
+		answer(true)
 	}
 }
 
@@ -171,7 +171,7 @@ func (k *keeper) attach(key layout.Key, instance string) {
 		status.MayStillRun = instance != k.instance && !slices.Contains(k.state.owner.Finished, instance)
 		k.publish(t, status)
 	} else if t.status != nil {
-		k.client.sendStatus(t.status)
+		k.client.sendStatus(t.status, true)
 	}
 }
 

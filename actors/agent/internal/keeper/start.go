@@ -37,7 +37,16 @@ func (k *keeper) enqueue(t *task) {
 	switch {
 	case t.ended():
 		// It needs the lease, and there is none.
-	case k.live+len(k.lease.holders) > k.maxLive:
+	case t.launch.Seats != nil:
+		k.awaitSeat(t, t.launch.Seats)
+	default:
+		k.admit(t)
+	}
+}
+
+func (k *keeper) admit(t *task) {
+	switch {
+	case k.live-k.seats.Waiting()+len(k.lease.holders) > k.maxLive:
 		// A leased task counts twice, since its death signal takes as many files as its output does.
 		k.endUnstarted(t, messages.TaskState_TASK_STATE_FAILED, fmt.Sprintf(
 			"cannot start: the node's limit on open files allows %d tasks at once; raise it (ulimit -Hn)", k.maxLive))

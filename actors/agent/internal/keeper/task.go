@@ -22,7 +22,7 @@ type task struct {
 	// status is the last that was published, or nil until the task starts. It is replaced, and never changed.
 	status *messages.TaskStatus
 	// onStatus are called after the next status. While the task is live, done is a channel to close after the last.
-	onStatus []func()
+	onStatus []func(urgent bool)
 	done     chan struct{}
 
 	// launch is set until the task leaves the queue.
@@ -246,6 +246,7 @@ func (k *keeper) end(t *task, status *messages.TaskStatus) {
 	delete(k.lease.holders, t)
 	delete(k.lease.overdue, t)
 	k.live--
+	k.admitAll(k.seats.Remove(t))
 	k.exitIfDone()
 }
 
@@ -263,9 +264,11 @@ func (k *keeper) publish(t *task, status *messages.TaskStatus) {
 
 // announce tells the client a task's status, which has been recorded.
 func (k *keeper) announce(t *task) {
-	k.client.sendStatus(t.status)
+	// While its seats have work, the statuses of a job can wait for each other.
+	urgent := !k.seats.HasPlentyBehind(t)
+	k.client.sendStatus(t.status, urgent)
 	for _, answer := range t.onStatus {
-		answer()
+		answer(urgent)
 	}
 	t.onStatus = nil
 }

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// outputInterval is the least time between two updates that only say that logs have grown.
-	outputInterval = 5 * time.Millisecond
+	// routineInterval is the least time between two updates with nothing urgent, such as that logs have grown.
+	routineInterval = 5 * time.Millisecond
 	// closeTimeout is how long a client gets to take its last update before it is disconnected.
 	closeTimeout = 2 * time.Second
 )
@@ -23,8 +23,8 @@ type clientConn struct {
 	// ephemeral is guarded by the keeper's lock.
 	ephemeral string
 	volumes   string
-	// urgent and logGrew wake the sending goroutine, which closes gone when it has closed the connection.
-	urgent, logGrew, gone chan struct{}
+	// urgent and routine wake the sending goroutine, which closes gone when it has closed the connection.
+	urgent, routine, gone chan struct{}
 
 	mu     sync.Mutex
 	update *wire.Update
@@ -36,26 +36,26 @@ type clientConn struct {
 func newClientConn(conn *wire.Conn, hello *wire.Hello) *clientConn {
 	return &clientConn{
 		conn: conn, ephemeral: string(hello.Ephemeral), volumes: string(hello.Volumes),
-		urgent: make(chan struct{}, 1), logGrew: make(chan struct{}, 1), gone: make(chan struct{}),
+		urgent: make(chan struct{}, 1), routine: make(chan struct{}, 1), gone: make(chan struct{}),
 		update: &wire.Update{}, grown: map[uint64]bool{},
 	}
 }
 
-func (c *clientConn) sendStatus(status *messages.TaskStatus) {
+func (c *clientConn) sendStatus(status *messages.TaskStatus, urgent bool) {
 	if c != nil {
-		c.add(c.urgent, func() { c.update.Statuses = append(c.update.Statuses, status) })
+		c.add(urgent, func() { c.update.Statuses = append(c.update.Statuses, status) })
 	}
 }
 
-func (c *clientConn) sendReply(reply *wire.Reply) {
-	c.add(c.urgent, func() { c.update.Replies = append(c.update.Replies, reply) })
+func (c *clientConn) sendReply(reply *wire.Reply, urgent bool) {
+	c.add(urgent, func() { c.update.Replies = append(c.update.Replies, reply) })
 }
 
 func (c *clientConn) sendGrowth(service uint64) {
 	if c == nil {
 		return
 	}
-	c.add(c.logGrew, func() {
+	c.add(false, func() {
 		if !c.grown[service] {
 			c.grown[service] = true
 			c.update.Grown = append(c.update.Grown, service)
@@ -66,13 +66,17 @@ func (c *clientConn) sendGrowth(service uint64) {
 // close closes the connection once the last update has been sent, or closeTimeout has passed.
 func (c *clientConn) close(replaced bool) {
 	_ = c.conn.SetWriteDeadline(time.Now().Add(closeTimeout)) // fails if it is closed already
-	c.add(c.urgent, func() {
+	c.add(true, func() {
 		c.closing = true
 		c.update.Replaced = replaced
 	})
 }
 
-func (c *clientConn) add(wake chan struct{}, change func()) {
+func (c *clientConn) add(urgent bool, change func()) {
+	wake := c.routine
+	if urgent {
+		wake = c.urgent
+	}
 	c.mu.Lock()
 	if !c.closing {
 		change()
@@ -93,10 +97,10 @@ func (c *clientConn) sendLoop(welcome *wire.Welcome) {
 	for closing := false; !closing; {
 		select {
 		case <-c.urgent:
-		case <-c.logGrew:
+		case <-c.routine:
 			select {
 			case <-c.urgent:
-			case <-time.After(outputInterval):
+			case <-time.After(routineInterval):
 			}
 		}
 		c.mu.Lock()

@@ -37,6 +37,7 @@ var _ interface {
 	builtin.TaskDirProvider
 	builtin.HealthChecker
 	builtin.ExecTimer
+	builtin.SeatKeeper
 } = (*Router)(nil)
 
 // New takes drivers by the names that [messages.TaskTemplate.Driver] returns.
@@ -166,6 +167,12 @@ func (r *Router) Exec(ctx context.Context, task *messages.TaskRef, exec driver.E
 func (r *Router) EnforcesExecTimeout(task *messages.TaskRef) bool {
 	timer, able := r.owner(task).(builtin.ExecTimer)
 	return able && timer.EnforcesExecTimeout(task)
+}
+
+// KeepsSeats implements [builtin.SeatKeeper].
+func (r *Router) KeepsSeats(template *messages.TaskTemplate) bool {
+	keeper, able := r.drivers[template.Driver()].(builtin.SeatKeeper)
+	return able && keeper.KeepsSeats(template)
 }
 
 // TaskDir returns the directory that the task has if it is a process, or nothing if there is no driver for those.

@@ -48,6 +48,7 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 		"starts on data", "starts on data after a restore", "runs after a restore",
 		"tasks given their item's outputs", "tasks given all of a job's outputs", "slots rerun for their sources",
 		"slots seen to have failed upstream", "expired jobs",
+		"tasks queued", "seats passed on", "queued tasks given back", "runs in the seat of another",
 		"successes with outputs", "transfers that failed",
 		"slots delivered", "readers killed", "tasks streamed", "pieces taken back", "output missing",
 	} {

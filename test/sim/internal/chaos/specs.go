@@ -11,12 +11,13 @@ import (
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/test/sim/internal/audit"
+	"github.com/troupe/troupe/test/sim/internal/fakedriver"
 )
 
 const (
 	maxPoolSize = 5
-	// shortTask is so short that a job's next tasks are queued on its nodes.
-	shortTask = 20 * time.Millisecond
+	// shortTask is so short that a job's next tasks are queued on its nodes. With tinyTask, some wait in the driver.
+	shortTask, tinyTask = 20 * time.Millisecond, 2 * time.Millisecond
 	// One release crashes as it starts, and the other after some seconds.
 	badRelease, lateRelease = "bad", "late"
 	// The cron schedule has only these ticks, so that a cluster can come to rest.
@@ -185,7 +186,7 @@ func (c *cluster) drawUpdate(spec *messages.ServiceSpec) {
 func (c *cluster) drawJob(spec *messages.ServiceSpec) {
 	takes := oneOf(c, shortTask, 500*time.Millisecond, 2*time.Second, 6*time.Second)
 	if c.uses("short") {
-		takes = shortTask
+		takes = oneOf(c, shortTask, tinyTask)
 	}
 	spec.Template.Shell += fmt.Sprint(" takes=", takes)
 	spec.Restart.MaxAttempts = proto.Uint32(oneOf[uint32](c, 1, 2, 3))
@@ -211,7 +212,8 @@ func (c *cluster) drawSize(declared *messages.ServiceDeclaration) {
 	count := oneOf(c, 0, 1, 1, 2, 2, 3, 3, 5)
 	if spec.IsJob() && !spec.Gang {
 		count, spec.Concurrency = oneOf(c, 1, 3, 5, 8), oneOf[uint32](c, 0, 1, 2, 4)
-		if strings.Contains(spec.Template.Shell, fmt.Sprint("takes=", shortTask)) && c.oneIn(2) {
+		takes, _ := time.ParseDuration(fakedriver.Pairs(strings.Fields(spec.Template.Shell))["takes"])
+		if takes <= shortTask && c.oneIn(2) {
 			count = oneOf(c, 20, 40)
 		}
 	}

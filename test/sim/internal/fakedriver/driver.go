@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/internal/seats"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -53,6 +54,9 @@ type Driver struct {
 	kept    keptOutput
 	// lease is when the node's lease ends.
 	lease time.Time
+	// checksSeats is set while a timer waits for tasks to be overdue.
+	seats       seats.Gate[*process]
+	checksSeats bool
 }
 
 type process struct {
@@ -63,6 +67,8 @@ type process struct {
 	stop    *driver.Stop
 	expiry  *driver.Stop
 	lingers time.Duration
+	// waiting is set until it has a seat.
+	waiting *driver.Launch
 	output  *writer
 }
 
@@ -93,6 +99,7 @@ func (d *Driver) Open(context.Context) (known []driver.Known, _ error) {
 
 // Reboot ends every process, and forgets them.
 func (d *Driver) Reboot() {
+	d.seats = seats.Gate[*process]{}
 	for _, id := range slices.Sorted(maps.Keys(d.held)) {
 		d.kill(d.held[id])
 	}
@@ -102,10 +109,14 @@ func (d *Driver) Reboot() {
 }
 
 func (d *Driver) kill(p *process) {
-	if p != nil && !p.status.State.Ended() {
+	if p == nil || p.status.State.Ended() {
+		return
+	}
+	if p.waiting == nil {
 		p.cancel()
 		p.ended("killed", p.stop)
 	}
+	d.startAll(d.seats.Remove(p))
 }
 
 // Run implements [driver.Driver].
@@ -122,12 +133,17 @@ func (d *Driver) Run(ctx context.Context, launch driver.Launch, report func(*mes
 			p.status.MayStillRun = !strings.HasPrefix(launch.Instance, d.Name+"boot-")
 		case launch.OnExpiry != nil && !d.clock.Now().Before(d.lease):
 			p.status.State = launch.OnExpiry.State
+		case launch.Seats != nil:
+			p.report = report
+			d.awaitSeat(p, launch)
 		default:
 			d.start(p, launch)
 		}
 	}
 	p.report, p.expiry = report, launch.OnExpiry
-	report(p.status)
+	if p.waiting == nil {
+		report(p.status)
+	}
 	return nil
 }
 
@@ -184,11 +200,16 @@ func (d *Driver) exit(p *process, code int32) {
 	}
 	p.ended(result, p.stop)
 	p.report(p.status)
+	d.startAll(d.seats.Remove(p))
 }
 
 // Stop implements [driver.Driver].
 func (d *Driver) Stop(_ context.Context, task *messages.TaskRef, stop driver.Stop) error {
-	if p := d.held[task.Id]; p != nil && p.stop == nil && !p.status.State.Ended() {
+	switch p := d.held[task.Id]; {
+	case p == nil || p.stop != nil || p.status.State.Ended():
+	case p.waiting != nil:
+		d.endUnstarted(p, stop.State, stop.Reason)
+	default:
 		p.cancel()
 		p.stop, p.cancel = &stop, d.clock.AfterFunc(max(stopTime, min(p.lingers, stop.Grace)), func() { d.exit(p, 0) })
 	}
@@ -213,6 +234,7 @@ const ShutdownReason = "its machine is shutting down"
 
 // Signal ends every running task as the shutdown of a machine does, with no agent. Those in even slots exit with 0.
 func (d *Driver) Signal() {
+	d.endAllUnstarted(messages.TaskState_TASK_STATE_STOPPED, ShutdownReason)
 	for _, id := range slices.Sorted(maps.Keys(d.held)) {
 		p := d.held[id]
 		if p.status.State.Ended() {
@@ -229,7 +251,7 @@ func (d *Driver) Signal() {
 // Crash ends every running task with exit code 1.
 func (d *Driver) Crash() {
 	for _, id := range slices.Sorted(maps.Keys(d.held)) {
-		if p := d.held[id]; !p.status.State.Ended() {
+		if p := d.held[id]; !p.status.State.Ended() && p.waiting == nil {
 			p.cancel()
 			d.exit(p, 1)
 		}

@@ -29,6 +29,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
+	"github.com/troupe/troupe/internal/seats"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -129,6 +130,12 @@ func (c *Client) Open(ctx context.Context) ([]driver.Known, error) {
 // Instance names the keeper that was reached last. Each keeper has a new name.
 func (c *Client) Instance() string { return c.lastWelcome().GetInstance() }
 
+// KeepsSeats reports whether the keeper that was reached last would keep to a launch's limit.
+func (c *Client) KeepsSeats(*messages.TaskTemplate) bool {
+	welcome := c.lastWelcome()
+	return welcome != nil && !lacksRevision2(welcome)
+}
+
 func (c *Client) lastWelcome() *wire.Welcome {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -201,7 +208,7 @@ func (c *Client) deliver(update *wire.Update) {
 		key := layout.KeyOf(status.Task)
 		c.mu.Lock()
 		w := c.watchers[key]
-		if status.State.Ended() {
+		if status.State.Ended() || seats.IsReturned(status) {
 			delete(c.watchers, key)
 		}
 		isNew := w != nil && (status.State > w.last || status.State == w.last && status.Reason != w.lastReason)

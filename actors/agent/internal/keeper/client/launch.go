@@ -26,6 +26,9 @@ func NewLaunch(launch driver.Launch) *wire.Launch {
 	if template.GetStop().GetGrace() != nil {
 		out.Policy = policy
 	}
+	if limit := launch.Seats; limit != nil {
+		out.Seats = &wire.SeatLimit{Revision: limit.Revision, Count: limit.Count, Version: limit.Version}
+	}
 	if launch.OnExpiry != nil {
 		out.OnExpiry = toStop(nil, *launch.OnExpiry)
 	}

@@ -526,7 +526,9 @@ type Launch struct {
 	// An earlier keeper has stored the beginning of its output.
 	ContinuesOutput bool `protobuf:"varint,19,opt,name=continues_output,json=continuesOutput,proto3" json:"continues_output,omitempty"`
 	// Set if a client gives the main process its input or its terminal. An Exec with no command attaches to it.
-	Attachment    *messages.Attachment `protobuf:"bytes,30,opt,name=attachment,proto3" json:"attachment,omitempty"`
+	Attachment *messages.Attachment `protobuf:"bytes,30,opt,name=attachment,proto3" json:"attachment,omitempty"`
+	// If set, the task waits for a seat, and is returned to the client if none soon comes free.
+	Seats         *SeatLimit `protobuf:"bytes,31,opt,name=seats,proto3" json:"seats,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -701,6 +703,74 @@ func (x *Launch) GetAttachment() *messages.Attachment {
 	return nil
 }
 
+func (x *Launch) GetSeats() *SeatLimit {
+	if x != nil {
+		return x.Seats
+	}
+	return nil
+}
+
+// SeatLimit is the agent's message of that name.
+type SeatLimit struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revision      uint32                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Count         uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	Version       uint64                 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SeatLimit) Reset() {
+	*x = SeatLimit{}
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SeatLimit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SeatLimit) ProtoMessage() {}
+
+func (x *SeatLimit) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SeatLimit.ProtoReflect.Descriptor instead.
+func (*SeatLimit) Descriptor() ([]byte, []int) {
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *SeatLimit) GetRevision() uint32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *SeatLimit) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *SeatLimit) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 // Mount puts a link to a task's data in its directory.
 type Mount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -720,7 +790,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +802,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +815,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{5}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Mount) GetTarget() string {
@@ -795,7 +865,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -807,7 +877,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -820,7 +890,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{6}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Limits) GetCpuMillis() int64 {
@@ -858,7 +928,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -870,7 +940,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -883,7 +953,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{7}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *File) GetName() string {
@@ -930,7 +1000,7 @@ type Lifecycle struct {
 
 func (x *Lifecycle) Reset() {
 	*x = Lifecycle{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +1012,7 @@ func (x *Lifecycle) String() string {
 func (*Lifecycle) ProtoMessage() {}
 
 func (x *Lifecycle) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -955,7 +1025,7 @@ func (x *Lifecycle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lifecycle.ProtoReflect.Descriptor instead.
 func (*Lifecycle) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{8}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Lifecycle) GetPreStart() []*Command {
@@ -1014,7 +1084,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1026,7 +1096,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1039,7 +1109,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{9}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Command) GetName() string {
@@ -1078,7 +1148,7 @@ type Exec struct {
 
 func (x *Exec) Reset() {
 	*x = Exec{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1090,7 +1160,7 @@ func (x *Exec) String() string {
 func (*Exec) ProtoMessage() {}
 
 func (x *Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1103,7 +1173,7 @@ func (x *Exec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exec.ProtoReflect.Descriptor instead.
 func (*Exec) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{10}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Exec) GetTask() *messages.TaskRef {
@@ -1150,7 +1220,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1232,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1245,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{11}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Exit) GetCode() int32 {
@@ -1218,7 +1288,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1230,7 +1300,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,7 +1313,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{12}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Renew) GetUntil() int64 {
@@ -1265,7 +1335,7 @@ type Tasks struct {
 
 func (x *Tasks) Reset() {
 	*x = Tasks{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1347,7 @@ func (x *Tasks) String() string {
 func (*Tasks) ProtoMessage() {}
 
 func (x *Tasks) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1360,7 @@ func (x *Tasks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tasks.ProtoReflect.Descriptor instead.
 func (*Tasks) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{13}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Tasks) GetTasks() []*messages.TaskRef {
@@ -1321,7 +1391,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1403,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1416,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{14}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Stop) GetTask() *messages.TaskRef {
@@ -1393,7 +1463,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1405,7 +1475,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1418,7 +1488,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{15}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{16}
 }
 
 // Leave says that the driver is about to disconnect.
@@ -1430,7 +1500,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1512,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1525,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{16}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{17}
 }
 
 // Shutdown kills every task and ends the keeper.
@@ -1467,7 +1537,7 @@ type Shutdown struct {
 
 func (x *Shutdown) Reset() {
 	*x = Shutdown{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1549,7 @@ func (x *Shutdown) String() string {
 func (*Shutdown) ProtoMessage() {}
 
 func (x *Shutdown) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1562,7 @@ func (x *Shutdown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shutdown.ProtoReflect.Descriptor instead.
 func (*Shutdown) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{17}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{18}
 }
 
 // Update is what has happened since the last one. Its fields are handled in the order in which they are declared.
@@ -1512,7 +1582,7 @@ type Update struct {
 
 func (x *Update) Reset() {
 	*x = Update{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[18]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1524,7 +1594,7 @@ func (x *Update) String() string {
 func (*Update) ProtoMessage() {}
 
 func (x *Update) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[18]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1537,7 +1607,7 @@ func (x *Update) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Update.ProtoReflect.Descriptor instead.
 func (*Update) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{18}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Update) GetOutputs() []*Output {
@@ -1588,7 +1658,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[19]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1600,7 +1670,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[19]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1613,7 +1683,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{19}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Output) GetTask() *messages.TaskRef {
@@ -1648,7 +1718,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[20]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1730,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[20]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1743,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{20}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Expire) GetService() uint64 {
@@ -1702,7 +1772,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1714,7 +1784,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1727,7 +1797,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{21}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Release) GetService() uint64 {
@@ -1767,7 +1837,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1779,7 +1849,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1792,7 +1862,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{22}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -1839,7 +1909,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1851,7 +1921,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1864,7 +1934,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{23}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Record) GetKind() isRecord_Kind {
@@ -1958,7 +2028,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[24]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1970,7 +2040,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[24]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1983,7 +2053,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{24}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Owner) GetVersion() uint32 {
@@ -2051,7 +2121,7 @@ type Held struct {
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[25]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2063,7 +2133,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[25]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2076,7 +2146,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{25}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Held) GetStatus() *messages.TaskStatus {
@@ -2120,7 +2190,7 @@ type Cleanup struct {
 
 func (x *Cleanup) Reset() {
 	*x = Cleanup{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[26]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2132,7 +2202,7 @@ func (x *Cleanup) String() string {
 func (*Cleanup) ProtoMessage() {}
 
 func (x *Cleanup) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[26]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2145,7 +2215,7 @@ func (x *Cleanup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
 func (*Cleanup) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{26}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Cleanup) GetLaunch() *Launch {
@@ -2198,7 +2268,7 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	" \x01(\v2\x17.troupe.keeper.v1.RenewH\x00R\x05renew\x122\n" +
 	"\x06expire\x18\f \x01(\v2\x18.troupe.keeper.v1.ExpireH\x00R\x06expire\x125\n" +
 	"\arelease\x18\r \x01(\v2\x19.troupe.keeper.v1.ReleaseH\x00R\areleaseB\x06\n" +
-	"\x04kindJ\x04\b\v\x10\f\"\xd9\x05\n" +
+	"\x04kindJ\x04\b\v\x10\f\"\x8c\x06\n" +
 	"\x06Launch\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1a\n" +
@@ -2224,7 +2294,12 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x10continues_output\x18\x13 \x01(\bR\x0fcontinuesOutput\x125\n" +
 	"\n" +
 	"attachment\x18\x1e \x01(\v2\x15.troupe.v1.AttachmentR\n" +
-	"attachment\"\x88\x01\n" +
+	"attachment\x121\n" +
+	"\x05seats\x18\x1f \x01(\v2\x1b.troupe.keeper.v1.SeatLimitR\x05seats\"W\n" +
+	"\tSeatLimit\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\rR\brevision\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\"\x88\x01\n" +
 	"\x05Mount\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\fR\x06source\x12\x16\n" +
@@ -2338,90 +2413,92 @@ func file_troupe_keeper_v1_keeper_proto_rawDescGZIP() []byte {
 	return file_troupe_keeper_v1_keeper_proto_rawDescData
 }
 
-var file_troupe_keeper_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_troupe_keeper_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_troupe_keeper_v1_keeper_proto_goTypes = []any{
 	(*Hello)(nil),               // 0: troupe.keeper.v1.Hello
 	(*Welcome)(nil),             // 1: troupe.keeper.v1.Welcome
 	(*Process)(nil),             // 2: troupe.keeper.v1.Process
 	(*Request)(nil),             // 3: troupe.keeper.v1.Request
 	(*Launch)(nil),              // 4: troupe.keeper.v1.Launch
-	(*Mount)(nil),               // 5: troupe.keeper.v1.Mount
-	(*Limits)(nil),              // 6: troupe.keeper.v1.Limits
-	(*File)(nil),                // 7: troupe.keeper.v1.File
-	(*Lifecycle)(nil),           // 8: troupe.keeper.v1.Lifecycle
-	(*Command)(nil),             // 9: troupe.keeper.v1.Command
-	(*Exec)(nil),                // 10: troupe.keeper.v1.Exec
-	(*Exit)(nil),                // 11: troupe.keeper.v1.Exit
-	(*Renew)(nil),               // 12: troupe.keeper.v1.Renew
-	(*Tasks)(nil),               // 13: troupe.keeper.v1.Tasks
-	(*Stop)(nil),                // 14: troupe.keeper.v1.Stop
-	(*List)(nil),                // 15: troupe.keeper.v1.List
-	(*Leave)(nil),               // 16: troupe.keeper.v1.Leave
-	(*Shutdown)(nil),            // 17: troupe.keeper.v1.Shutdown
-	(*Update)(nil),              // 18: troupe.keeper.v1.Update
-	(*Output)(nil),              // 19: troupe.keeper.v1.Output
-	(*Expire)(nil),              // 20: troupe.keeper.v1.Expire
-	(*Release)(nil),             // 21: troupe.keeper.v1.Release
-	(*Reply)(nil),               // 22: troupe.keeper.v1.Reply
-	(*Record)(nil),              // 23: troupe.keeper.v1.Record
-	(*Owner)(nil),               // 24: troupe.keeper.v1.Owner
-	(*Held)(nil),                // 25: troupe.keeper.v1.Held
-	(*Cleanup)(nil),             // 26: troupe.keeper.v1.Cleanup
-	(*messages.TaskRef)(nil),    // 27: troupe.v1.TaskRef
-	(*messages.Attachment)(nil), // 28: troupe.v1.Attachment
-	(messages.TaskState)(0),     // 29: troupe.v1.TaskState
-	(*messages.TaskStatus)(nil), // 30: troupe.v1.TaskStatus
+	(*SeatLimit)(nil),           // 5: troupe.keeper.v1.SeatLimit
+	(*Mount)(nil),               // 6: troupe.keeper.v1.Mount
+	(*Limits)(nil),              // 7: troupe.keeper.v1.Limits
+	(*File)(nil),                // 8: troupe.keeper.v1.File
+	(*Lifecycle)(nil),           // 9: troupe.keeper.v1.Lifecycle
+	(*Command)(nil),             // 10: troupe.keeper.v1.Command
+	(*Exec)(nil),                // 11: troupe.keeper.v1.Exec
+	(*Exit)(nil),                // 12: troupe.keeper.v1.Exit
+	(*Renew)(nil),               // 13: troupe.keeper.v1.Renew
+	(*Tasks)(nil),               // 14: troupe.keeper.v1.Tasks
+	(*Stop)(nil),                // 15: troupe.keeper.v1.Stop
+	(*List)(nil),                // 16: troupe.keeper.v1.List
+	(*Leave)(nil),               // 17: troupe.keeper.v1.Leave
+	(*Shutdown)(nil),            // 18: troupe.keeper.v1.Shutdown
+	(*Update)(nil),              // 19: troupe.keeper.v1.Update
+	(*Output)(nil),              // 20: troupe.keeper.v1.Output
+	(*Expire)(nil),              // 21: troupe.keeper.v1.Expire
+	(*Release)(nil),             // 22: troupe.keeper.v1.Release
+	(*Reply)(nil),               // 23: troupe.keeper.v1.Reply
+	(*Record)(nil),              // 24: troupe.keeper.v1.Record
+	(*Owner)(nil),               // 25: troupe.keeper.v1.Owner
+	(*Held)(nil),                // 26: troupe.keeper.v1.Held
+	(*Cleanup)(nil),             // 27: troupe.keeper.v1.Cleanup
+	(*messages.TaskRef)(nil),    // 28: troupe.v1.TaskRef
+	(*messages.Attachment)(nil), // 29: troupe.v1.Attachment
+	(messages.TaskState)(0),     // 30: troupe.v1.TaskState
+	(*messages.TaskStatus)(nil), // 31: troupe.v1.TaskStatus
 }
 var file_troupe_keeper_v1_keeper_proto_depIdxs = []int32{
 	2,  // 0: troupe.keeper.v1.Welcome.keeper:type_name -> troupe.keeper.v1.Process
 	4,  // 1: troupe.keeper.v1.Request.run:type_name -> troupe.keeper.v1.Launch
-	13, // 2: troupe.keeper.v1.Request.attach:type_name -> troupe.keeper.v1.Tasks
-	14, // 3: troupe.keeper.v1.Request.stop:type_name -> troupe.keeper.v1.Stop
-	13, // 4: troupe.keeper.v1.Request.forget:type_name -> troupe.keeper.v1.Tasks
-	13, // 5: troupe.keeper.v1.Request.prune:type_name -> troupe.keeper.v1.Tasks
-	15, // 6: troupe.keeper.v1.Request.list:type_name -> troupe.keeper.v1.List
-	16, // 7: troupe.keeper.v1.Request.leave:type_name -> troupe.keeper.v1.Leave
-	17, // 8: troupe.keeper.v1.Request.shutdown:type_name -> troupe.keeper.v1.Shutdown
-	12, // 9: troupe.keeper.v1.Request.renew:type_name -> troupe.keeper.v1.Renew
-	20, // 10: troupe.keeper.v1.Request.expire:type_name -> troupe.keeper.v1.Expire
-	21, // 11: troupe.keeper.v1.Request.release:type_name -> troupe.keeper.v1.Release
-	27, // 12: troupe.keeper.v1.Launch.task:type_name -> troupe.v1.TaskRef
-	14, // 13: troupe.keeper.v1.Launch.on_expiry:type_name -> troupe.keeper.v1.Stop
-	6,  // 14: troupe.keeper.v1.Launch.limits:type_name -> troupe.keeper.v1.Limits
-	7,  // 15: troupe.keeper.v1.Launch.files:type_name -> troupe.keeper.v1.File
-	8,  // 16: troupe.keeper.v1.Launch.lifecycle:type_name -> troupe.keeper.v1.Lifecycle
-	14, // 17: troupe.keeper.v1.Launch.policy:type_name -> troupe.keeper.v1.Stop
-	5,  // 18: troupe.keeper.v1.Launch.mounts:type_name -> troupe.keeper.v1.Mount
-	28, // 19: troupe.keeper.v1.Launch.attachment:type_name -> troupe.v1.Attachment
-	9,  // 20: troupe.keeper.v1.Lifecycle.pre_start:type_name -> troupe.keeper.v1.Command
-	9,  // 21: troupe.keeper.v1.Lifecycle.post_start:type_name -> troupe.keeper.v1.Command
-	9,  // 22: troupe.keeper.v1.Lifecycle.stop:type_name -> troupe.keeper.v1.Command
-	9,  // 23: troupe.keeper.v1.Lifecycle.post_stop:type_name -> troupe.keeper.v1.Command
-	9,  // 24: troupe.keeper.v1.Lifecycle.sidecars:type_name -> troupe.keeper.v1.Command
-	14, // 25: troupe.keeper.v1.Lifecycle.policy:type_name -> troupe.keeper.v1.Stop
-	27, // 26: troupe.keeper.v1.Exec.task:type_name -> troupe.v1.TaskRef
-	9,  // 27: troupe.keeper.v1.Exec.command:type_name -> troupe.keeper.v1.Command
-	27, // 28: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
-	27, // 29: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
-	29, // 30: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
-	19, // 31: troupe.keeper.v1.Update.outputs:type_name -> troupe.keeper.v1.Output
-	30, // 32: troupe.keeper.v1.Update.statuses:type_name -> troupe.v1.TaskStatus
-	22, // 33: troupe.keeper.v1.Update.replies:type_name -> troupe.keeper.v1.Reply
-	27, // 34: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
-	27, // 35: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
-	24, // 36: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
-	25, // 37: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
-	13, // 38: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
-	2,  // 39: troupe.keeper.v1.Owner.keeper:type_name -> troupe.keeper.v1.Process
-	30, // 40: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
-	2,  // 41: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
-	26, // 42: troupe.keeper.v1.Held.cleanup:type_name -> troupe.keeper.v1.Cleanup
-	4,  // 43: troupe.keeper.v1.Cleanup.launch:type_name -> troupe.keeper.v1.Launch
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	14, // 2: troupe.keeper.v1.Request.attach:type_name -> troupe.keeper.v1.Tasks
+	15, // 3: troupe.keeper.v1.Request.stop:type_name -> troupe.keeper.v1.Stop
+	14, // 4: troupe.keeper.v1.Request.forget:type_name -> troupe.keeper.v1.Tasks
+	14, // 5: troupe.keeper.v1.Request.prune:type_name -> troupe.keeper.v1.Tasks
+	16, // 6: troupe.keeper.v1.Request.list:type_name -> troupe.keeper.v1.List
+	17, // 7: troupe.keeper.v1.Request.leave:type_name -> troupe.keeper.v1.Leave
+	18, // 8: troupe.keeper.v1.Request.shutdown:type_name -> troupe.keeper.v1.Shutdown
+	13, // 9: troupe.keeper.v1.Request.renew:type_name -> troupe.keeper.v1.Renew
+	21, // 10: troupe.keeper.v1.Request.expire:type_name -> troupe.keeper.v1.Expire
+	22, // 11: troupe.keeper.v1.Request.release:type_name -> troupe.keeper.v1.Release
+	28, // 12: troupe.keeper.v1.Launch.task:type_name -> troupe.v1.TaskRef
+	15, // 13: troupe.keeper.v1.Launch.on_expiry:type_name -> troupe.keeper.v1.Stop
+	7,  // 14: troupe.keeper.v1.Launch.limits:type_name -> troupe.keeper.v1.Limits
+	8,  // 15: troupe.keeper.v1.Launch.files:type_name -> troupe.keeper.v1.File
+	9,  // 16: troupe.keeper.v1.Launch.lifecycle:type_name -> troupe.keeper.v1.Lifecycle
+	15, // 17: troupe.keeper.v1.Launch.policy:type_name -> troupe.keeper.v1.Stop
+	6,  // 18: troupe.keeper.v1.Launch.mounts:type_name -> troupe.keeper.v1.Mount
+	29, // 19: troupe.keeper.v1.Launch.attachment:type_name -> troupe.v1.Attachment
+	5,  // 20: troupe.keeper.v1.Launch.seats:type_name -> troupe.keeper.v1.SeatLimit
+	10, // 21: troupe.keeper.v1.Lifecycle.pre_start:type_name -> troupe.keeper.v1.Command
+	10, // 22: troupe.keeper.v1.Lifecycle.post_start:type_name -> troupe.keeper.v1.Command
+	10, // 23: troupe.keeper.v1.Lifecycle.stop:type_name -> troupe.keeper.v1.Command
+	10, // 24: troupe.keeper.v1.Lifecycle.post_stop:type_name -> troupe.keeper.v1.Command
+	10, // 25: troupe.keeper.v1.Lifecycle.sidecars:type_name -> troupe.keeper.v1.Command
+	15, // 26: troupe.keeper.v1.Lifecycle.policy:type_name -> troupe.keeper.v1.Stop
+	28, // 27: troupe.keeper.v1.Exec.task:type_name -> troupe.v1.TaskRef
+	10, // 28: troupe.keeper.v1.Exec.command:type_name -> troupe.keeper.v1.Command
+	28, // 29: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
+	28, // 30: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
+	30, // 31: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
+	20, // 32: troupe.keeper.v1.Update.outputs:type_name -> troupe.keeper.v1.Output
+	31, // 33: troupe.keeper.v1.Update.statuses:type_name -> troupe.v1.TaskStatus
+	23, // 34: troupe.keeper.v1.Update.replies:type_name -> troupe.keeper.v1.Reply
+	28, // 35: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
+	28, // 36: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
+	25, // 37: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
+	26, // 38: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
+	14, // 39: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
+	2,  // 40: troupe.keeper.v1.Owner.keeper:type_name -> troupe.keeper.v1.Process
+	31, // 41: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
+	2,  // 42: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
+	27, // 43: troupe.keeper.v1.Held.cleanup:type_name -> troupe.keeper.v1.Cleanup
+	4,  // 44: troupe.keeper.v1.Cleanup.launch:type_name -> troupe.keeper.v1.Launch
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_troupe_keeper_v1_keeper_proto_init() }
@@ -2442,7 +2519,7 @@ func file_troupe_keeper_v1_keeper_proto_init() {
 		(*Request_Expire)(nil),
 		(*Request_Release)(nil),
 	}
-	file_troupe_keeper_v1_keeper_proto_msgTypes[23].OneofWrappers = []any{
+	file_troupe_keeper_v1_keeper_proto_msgTypes[24].OneofWrappers = []any{
 		(*Record_Owner)(nil),
 		(*Record_Held)(nil),
 		(*Record_Released)(nil),
@@ -2454,7 +2531,7 @@ func file_troupe_keeper_v1_keeper_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_keeper_v1_keeper_proto_rawDesc), len(file_troupe_keeper_v1_keeper_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

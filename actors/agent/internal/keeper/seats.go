@@ -1,0 +1,44 @@
+package keeper
+
+import (
+	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/seats"
+)
+
+// awaitSeat has a task wait until fewer tasks of its job run than its launch allows. Package seats has the rules.
+func (k *keeper) awaitSeat(t *task, given *wire.SeatLimit) {
+	limit := &plumbing.SeatLimit{Revision: given.Revision, Count: given.Count, Version: given.Version}
+	k.admitAll(k.seats.Add(t, t.key.Ref(), limit))
+	k.checkSeatsLater()
+}
+
+func (k *keeper) admitAll(tasks []*task) {
+	for _, t := range tasks {
+		k.admit(t)
+	}
+}
+
+func (k *keeper) checkSeatsLater() {
+	if k.seatCheckScheduled || k.seats.Waiting() == 0 {
+		return
+	}
+	k.seatCheckScheduled = true
+	k.after(seats.CheckInterval, func() {
+		k.seatCheckScheduled = false
+		for _, t := range k.seats.TakeOverdue() {
+			k.returnToClient(t)
+		}
+		k.checkSeatsLater()
+	})
+}
+
+// returnToClient lets go of a task that has not started, as if it had never been launched.
+func (k *keeper) returnToClient(t *task) {
+	delete(k.held, t.key)
+	t.status = seats.Returned(t.key.Ref())
+	k.announce(t)
+	close(t.done)
+	k.live--
+	k.exitIfDone()
+}
