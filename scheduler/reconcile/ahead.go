@@ -192,9 +192,9 @@ func (p *pass) planQueues() (plan queuePlan) {
 func (p *pass) reviewSent() {
 	for _, queue := range p.queues.sent {
 		for _, slot := range queue.Slots {
-			if last := p.snapshot.LastTask(p.serviceID, slot); last == nil || last.Ended() && !last.Ahead {
-				p.offerAgainFrom(slot)
-				break
+			last := p.snapshot.LastTask(p.serviceID, slot)
+			if (last == nil || last.Ended()) && slot < p.createFrom && p.service.IsOpen(slot) {
+				p.vacant.Insert(slot)
 			}
 		}
 	}
