@@ -78,8 +78,8 @@ func (d *Daemon) removeTemporaryDir() error {
 			". With --data-dir, a later run uses it again.")
 	}
 	if len(jobFiles) > 0 {
-		d.notify(fmt.Sprintf("The files that %s made were kept in %s. With --collect and --results, a run fetches them.",
-			units.Count(len(jobFiles), "task"), commonDir(jobFiles)))
+		const format = "The files that %s made were kept in %s. With --collect and --results, a run fetches them."
+		d.notify(fmt.Sprintf(format, units.Count(len(jobFiles), "task"), commonDir(jobFiles)))
 	}
 	return err
 }

@@ -29,7 +29,7 @@ const (
 	maxDirect = 2
 )
 
-// cache keeps the blobs that were fetched last. It drops the packs that were used longest ago to stay within its budget.
+// cache keeps the blobs that were fetched last. To stay within its budget, it drops the packs used longest ago.
 type cache struct {
 	store  blob.Store
 	dir    string

@@ -16,7 +16,8 @@ func timesShowWrites(dir int) bool {
 // clone makes a range of one file share its blocks with that of another, until either is written to.
 func clone(to *os.File, toOffset int64, from *os.File, fromOffset, size int64) error {
 	return unix.IoctlFileCloneRange(int(to.Fd()), &unix.FileCloneRange{
-		Src_fd: int64(from.Fd()), Src_offset: uint64(fromOffset), Src_length: uint64(size), Dest_offset: uint64(toOffset),
+		Src_fd: int64(from.Fd()), Src_offset: uint64(fromOffset), Src_length: uint64(size),
+		Dest_offset: uint64(toOffset),
 	})
 }
 

@@ -102,3 +102,20 @@ func TestOldSparesStayOnlyInTheRoomThatTheCacheLeaves(t *testing.T) {
 		expect(t, fmt.Sprint("spares after ", step.now.Sub(ended)), len(left), step.left)
 	}
 }
+
+func TestASpareThatIsDamagedWhileItWaitsIsNotUsed(t *testing.T) {
+	n := newNode(t)
+	template := n.template("mkdir -p d/e; seq 100 | tee in d/e/in >d/other")
+	model := n.newTask(template)
+	must(t, model.stage())
+	for _, damage := range []string{"printf X | dd of=$f conv=notrunc", ": >$f", "rm $f"} {
+		k := n.newTask(template)
+		must(t, k.stage())
+		k.tidy()
+		count := shell(t, string(n.dir), "for f in $(find staging/tmp-* -type f); do "+damage+" 2>/dev/null; echo; done | wc -l")
+		expect(t, "files that were damaged", count, "3")
+		next := n.newTask(template)
+		must(t, next.stage())
+		expect(t, "what a task finds after "+damage, next.describe(), model.describe())
+	}
+}

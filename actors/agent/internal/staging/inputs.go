@@ -137,7 +137,7 @@ func (i *input) check(ctx context.Context, parent int, name string, anyOwner boo
 	}
 	was, now := i.Stamp, stampOf(&stat)
 	switch {
-	case !i.hasMode(&stat, unix.S_IFREG) || stat.Size != i.Size || now.Inode != was.Inode || now.Modified != was.Modified:
+	case !i.looksUnwritten(&stat):
 		return changed
 	case now == was:
 		return asNew
@@ -175,6 +175,25 @@ func (i *input) dirIsAsNew(parent int, name string, count int, anyOwner bool) bo
 	return listed && len(names) == count && (anyOwner || stampOf(&stat).sameOwner(i.Stamp))
 }
 
+// looksUnwritten reports whether a file is the one that was placed, unless someone has hidden a write to it.
+func (i *input) looksUnwritten(stat *unix.Stat_t) bool {
+	now := stampOf(stat)
+	sameStamp := now.Inode == i.Stamp.Inode && now.Modified == i.Stamp.Modified
+	return sameStamp && stat.Size == i.Size && i.hasMode(stat, unix.S_IFREG)
+}
+
+// areIntact reports whether inputs have been left alone while they were spares, now that they are in a directory.
+func areIntact(dir string, files []input) bool {
+	for i := range files {
+		var stat unix.Stat_t
+		file := &files[i]
+		if unix.Lstat(dir+"/"+file.Path, &stat) != nil || file.Mode.IsRegular() && !file.looksUnwritten(&stat) {
+			return false
+		}
+	}
+	return true
+}
+
 func (i *input) hasMode(stat *unix.Stat_t, kind uint32) bool {
 	return uint32(stat.Mode) == kind|uint32(i.Mode.Perm()) //nolint:unconvert // it is narrower on macOS
 }
@@ -198,7 +217,7 @@ func hasAttributes(file *os.File) bool {
 	names := make([]byte, 256)
 	size, err := unix.Flistxattr(int(file.Fd()), names)
 	if err != nil {
-		return err != unix.ENOTSUP //nolint:errorlint // it is a bare number
+		return !errors.Is(err, unix.ENOTSUP)
 	}
 	for name := range bytes.SplitSeq(names[:size], []byte{0}) {
 		if len(name) > 0 && string(name) != "security.selinux" && string(name) != "com.apple.provenance" {

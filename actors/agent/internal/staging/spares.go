@@ -35,9 +35,9 @@ func sourceOf(spec *messages.ServiceSpec, target filetree.Target) string {
 type spare struct {
 	path  string
 	since time.Time
-	// contents has all that lies beneath a directory.
-	contents []input
-	charge   int64
+	// inputs has the file or directory itself, and then all that lies beneath it.
+	inputs []input
+	charge int64
 }
 
 // spares hands inputs on from ended tasks, so a node has about as many copies as it has had tasks at once.
@@ -52,9 +52,11 @@ type spares struct {
 }
 
 func (s *spares) add(file *input, path string, contents []input) {
-	fresh := &spare{path: path, since: time.Now(), contents: contents, charge: max(file.Size, minBlobCharge)}
-	for _, inner := range contents {
-		fresh.charge += max(inner.Size, minBlobCharge)
+	fresh := &spare{path: path, since: time.Now(), inputs: append([]input{*file}, contents...)}
+	// The rename has moved this time, so the next task's stamp is made anew.
+	fresh.inputs[0].Stamp.Changed = 0
+	for _, next := range fresh.inputs {
+		fresh.charge += max(next.Size, minBlobCharge)
 	}
 	key := spareKey{file.Source, file.Path}
 	s.mu.Lock()
@@ -69,23 +71,28 @@ func (s *spares) sweepLater() {
 	}
 }
 
-// take moves a spare for an input to a path, and reports whether it has.
-func (s *spares) take(file *input, to string) (contents []input, taken bool) {
+// take moves a spare for an input into a task's new directory, and returns the inputs that it has brought, if any.
+func (s *spares) take(file *input, dir string) []input {
 	key := spareKey{file.Source, file.Path}
 	s.mu.Lock()
 	list := s.files[key]
 	if len(list) == 0 {
 		s.mu.Unlock()
-		return nil, false
+		return nil
 	}
 	last := list[len(list)-1]
 	s.set(key, slices.Delete(list, len(list)-1, len(list)))
 	s.mu.Unlock()
+	to := dir + "/" + file.Path
 	if err := unix.Rename(last.path, to); err != nil {
 		_ = remove.All(last.path) // Close tries again
-		return nil, false
+		return nil
 	}
-	return last.contents, true
+	if !areIntact(dir, last.inputs) {
+		_ = remove.All(to) // what stays is in the way of the input, which then fails the task
+		return nil
+	}
+	return last.inputs
 }
 
 func (s *spares) set(key spareKey, list []*spare) {

@@ -198,19 +198,20 @@ func (s *supplier) supply(target int, entry filetree.Entry) (supplied bool, _ er
 
 // add notes an input, and reports whether there was a spare for it.
 func (s *supplier) add(next input) (taken bool) {
-	to := s.dir + "/" + next.Path
 	if next.Source != "" && next.Mode.IsDir() {
-		if _, err := os.Lstat(to); err == nil {
+		if _, err := os.Lstat(s.dir + "/" + next.Path); err == nil {
 			// No spare can replace a directory that an earlier tree has made, so it must not become one either.
 			next.Source = ""
 		}
 	}
-	var contents []input
 	if next.mayBeSpare() {
-		contents, taken = s.spares.take(&next, to)
+		if brought := s.spares.take(&next, s.dir); brought != nil {
+			s.placed = append(s.placed, brought...)
+			return true
+		}
 	}
-	s.placed = append(append(s.placed, next), contents...)
-	return taken
+	s.placed = append(s.placed, next)
+	return false
 }
 
 // checkCollision refuses an input that the driver would replace or hide with one of the spec's files or volumes.

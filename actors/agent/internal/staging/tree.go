@@ -119,7 +119,8 @@ func checkUnmounted(taskDir string) error {
 		return !found, found
 	})
 	if err != nil {
-		return fmt.Errorf("cannot list the node's mounts: %v", err) //nolint:errorlint // it is not the task's directory that is missing
+		// It is not wrapped, or the caller might take it that the task's directory is missing.
+		return errors.New("cannot list the node's mounts: " + err.Error())
 	}
 	if len(mounts) > 0 {
 		return fmt.Errorf("it left something mounted at %q: unmount that before the task ends", mounts[0].Mountpoint)
