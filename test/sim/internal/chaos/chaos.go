@@ -103,7 +103,9 @@ func Run(seed uint64, detail Detail) Result {
 	phases := []func(){c.bootstrap, c.injectFaults, c.stopReading, c.heal, c.converge, c.finishReading, c.checkRelease}
 	c.restores = c.oneIn(6)
 	if c.restores {
-		phases = []func(){c.bootstrap, c.planBackup, c.injectFaults, c.stopReading, c.heal, c.restore, c.recoverFromRestore}
+		phases = []func(){
+			c.bootstrap, c.planBackup, c.injectFaults, c.stopReading, c.heal, c.restore, c.recoverFromRestore,
+		}
 	}
 	for _, phase := range phases {
 		if c.audit.Violation == nil {

@@ -100,7 +100,8 @@ func (f *follower) damageOutput() {
 func (f *follower) interruptStreaming() {
 	for _, m := range f.nodes {
 		if !m.node.left && f.oneIn(2) {
-			f.world.Schedule(func() { f.inject(fault{nodeReboot, func(*cluster) *machine { return m }, (*machine).reboot}) })
+			reboot := fault{nodeReboot, func(*cluster) *machine { return m }, (*machine).reboot}
+			f.world.Schedule(func() { f.inject(reboot) })
 		}
 	}
 }
@@ -124,7 +125,8 @@ func (c *cluster) finishReading() {
 func (f *follower) start(options delivery.Options, phase delivery.Phase) {
 	command := &command{follower: f, pieces: slices.Clone(f.reading.Pieces), open: f.open, flushed: f.open}
 	f.command = command
-	options.Iteration, options.Order, options.Phase = f.reading.Iteration, f.order, func() delivery.Phase { return phase }
+	options.Iteration, options.Order = f.reading.Iteration, f.order
+	options.Phase = func() delivery.Phase { return phase }
 	position := &delivery.Position{}
 	if err := json.Unmarshal(f.position, position); err != nil {
 		f.audit.Fail(audit.ProductError, "a position does not read back: %v", err)
