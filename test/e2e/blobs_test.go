@@ -159,6 +159,13 @@ func TestALostInputIsNamedAndApplyingAgainMendsIt(t *testing.T) {
 
 	address := c.adminOf("s1").Servers[0]
 	c.kill("s1", "a1")
+	c.run(0, "restore", "file.backup", "--data-dir", "copied")
+	c.must(os.CopyFS(c.path("copied/blobs"), os.DirFS(c.path("s1/blobs"))))
+	c.launch(c.serverArgs("copied", "--listen", address)...).says("ready at")
+	input := []blob.ID{blob.Sum([]byte(text))}
+	c.must(c.blobsVia(t, c.adminOf("copied").Token, "copied").Get(t.Context(), input, blob.Blob.Check))
+	c.kill("copied")
+
 	c.run(0, "restore", "file.backup", "--data-dir", "s2").says("holds no inputs or outputs")
 	c.launch(c.serverArgs("s2", "--listen", address)...).says("ready at", "no intact copy is left")
 	c.addAgents("a2")

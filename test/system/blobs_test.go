@@ -139,8 +139,20 @@ func TestABucketHoldsTheFiles(t *testing.T) {
 	l.Await("the restored cluster to make its own copy", func() bool { return len(b.Keys(first[0].String())) == 2 })
 	l.Must(l.Client(s3).Blobs().Get(t.Context(), first, blob.Blob.Check))
 
+	// The way back to disks is through a new server.
+	s4 := l.Machine("s4")
+	join := l.Run(0, "token", "create", "--role", "server", "--config", "s3/admin.yaml").Stdout.String()
+	s4.Launch("server", "--listen", s4.Address+":"+lab.Port, "--join", strings.TrimSpace(join)).Says("ready at")
+	l.Run(0, "server", "rm", "s3", "--config", "s4/admin.yaml")
+	b.Daemon.Signal(syscall.SIGSTOP)
+	l.Must(l.Client(s4).Blobs().Get(t.Context(), first, blob.Blob.Check))
+	b.Daemon.Signal(syscall.SIGCONT)
+
+	relaunch(s4, "--blobs", b.URL).Says("ready at", "moved the stored files")
 	b.PowerOff()
-	client, err := api.NewClient(api.ClientConfig{Token: s3.Token(), LeaderPatience: time.Second})
+	client, err := api.NewClient(api.ClientConfig{
+		Token: s4.Token(), Servers: []string{s4.Address + ":" + lab.Port}, LeaderPatience: time.Second,
+	})
 	l.Must(err)
 	defer client.Close()
 	store := client.Blobs()
