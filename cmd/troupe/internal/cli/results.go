@@ -12,7 +12,6 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/item"
-	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -59,14 +58,11 @@ The exit status is 0 only if every slot has succeeded, and all its results are t
 // prepareFiles finds what a run sends, and sees that it could write its results. A directory that is sent does not
 // bring the run's own results or state along.
 func (a *app) prepareFiles(work *submission, resultsDir string, local bool, dataDir string) error {
-	// The cluster of such a run ends with it, so what it does not fetch is lost.
-	lastChance := local && dataDir == ""
 	if resultsDir == "" {
-		if names := unclaimedOutputs(work.request); lastChance && len(names) > 0 {
-			a.Err.Warn("the outputs of " + units.List(names) + " end with this run: keep them with --results DIR")
-		}
 		return work.listFiles(dataDir)
 	}
+	// The cluster of such a run ends with it, so what it does not fetch is lost.
+	lastChance := local && dataDir == ""
 	jobDirs, err := results.Prepare(resultsDir, work.request, lastChance)
 	if err != nil {
 		return exit.Usage.Errorf("--results: %w", err)
@@ -74,32 +70,23 @@ func (a *app) prepareFiles(work *submission, resultsDir string, local bool, data
 	return work.listFiles(append(jobDirs, dataDir)...)
 }
 
-// unclaimedOutputs returns the jobs that have outputs which are no other's inputs.
-func unclaimedOutputs(request *messages.ApplyRequest) (names []string) {
-	claimed := map[string]bool{}
-	for _, service := range request.Services {
-		for _, input := range service.Spec.GetTemplate().GetInputs() {
-			claimed[view.Name(service.Spec.Namespace, input.Job)] = true
-		}
-	}
-	for _, service := range request.Services {
-		name := view.Name(service.Spec.Namespace, service.Spec.Name)
-		if len(service.Spec.GetTemplate().GetOutputs()) > 0 && !claimed[name] {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
 // followAndFetch follows a run, and meanwhile fetches its results if there is a directory for them.
 func followAndFetch(
-	ctx context.Context, client *api.Client, run *follow.Run, changes []*messages.Change, resultsDir string,
+	ctx, forced context.Context, client *api.Client, run *follow.Run, changes []*messages.Change, resultsDir string,
 ) error {
 	if resultsDir == "" {
 		return run.Follow(ctx, changes)
 	}
 	fetcher := results.NewFetcher(client, run.Console, resultsDir, run.Quiet)
-	run.Beside = append(run.Beside, fetcher.Follow)
+	fetcher.LastChance = run.Local != nil && run.Local.DataDir == ""
+	fetch := func(ctx context.Context, jobs []*messages.ServiceStatus, ended <-chan struct{}) error {
+		if fetcher.LastChance {
+			// Only a second Ctrl-C gives up the results of the slots that have finished.
+			ctx = forced
+		}
+		return fetcher.Follow(ctx, jobs, ended)
+	}
+	run.Beside = append(run.Beside, fetch)
 	if err := run.Follow(ctx, changes); err != nil {
 		return err
 	}

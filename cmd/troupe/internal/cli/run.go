@@ -154,7 +154,7 @@ func (a *app) run(ctx context.Context, flags *runFlags, work submission) error {
 	}
 	defer client.Close()
 	a.warnOfRelativePaths(work.request)
-	return a.applyAndFollow(ctx, client, run, flags, work)
+	return a.applyAndFollow(ctx, forced, client, run, flags, work)
 }
 
 // runLocally starts a cluster in this process, runs the work on it, and shuts it down.
@@ -169,7 +169,7 @@ func (a *app) runLocally(ctx, forced context.Context, run *follow.Run, flags *ru
 	config.Notify = func(notice string) { a.Err.Linef("%s", notice) }
 	config.Node.Env = os.Environ()
 	config.Node.ReleaseOutput = config.DataDir == ""
-	config.Node.DropOutputs = true
+	config.Node.DropOutputs = flags.job.files.results != ""
 	cluster, err := daemon.Start(forced, config)
 	if err != nil {
 		return err
@@ -181,7 +181,7 @@ func (a *app) runLocally(ctx, forced context.Context, run *follow.Run, flags *ru
 	client, err := newClient(cluster.Admin, retryTime)
 	if err == nil {
 		defer client.Close()
-		err = a.applyAndFollow(ctx, client, run, flags, work)
+		err = a.applyAndFollow(ctx, forced, client, run, flags, work)
 	}
 	stopTasks()
 	if err := cluster.Shutdown(); err != nil {
@@ -191,7 +191,7 @@ func (a *app) runLocally(ctx, forced context.Context, run *follow.Run, flags *ru
 }
 
 func (a *app) applyAndFollow(
-	ctx context.Context, client *api.Client, run *follow.Run, flags *runFlags, work submission,
+	ctx, forced context.Context, client *api.Client, run *follow.Run, flags *runFlags, work submission,
 ) error {
 	// A local run has its data directory to itself, so a live job there belongs to no other run.
 	work.request.KeepLiveJobs = !flags.local
@@ -228,7 +228,7 @@ func (a *app) applyAndFollow(
 
 	run.Client = client
 	err = a.withInput(ctx, client, &flags.input, run, reply.Changes, func() error {
-		return followAndFetch(ctx, client, run, reply.Changes, flags.job.files.results)
+		return followAndFetch(ctx, forced, client, run, reply.Changes, flags.job.files.results)
 	})
 	writeErr := a.Out.Failure()
 	switch {

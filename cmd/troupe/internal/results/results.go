@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -42,6 +44,10 @@ type Client interface {
 
 // Fetcher fetches results for one command.
 type Fetcher struct {
+	// LastChance is for a cluster that ends with the command. What Follow cannot write to the directory then goes to a
+	// temporary one.
+	LastChance bool
+
 	client Client
 	out    *console.Console
 	dir    string
@@ -162,18 +168,41 @@ func (j *job) follow(ctx context.Context, ended <-chan struct{}) error {
 	}
 	<-running.Done()
 
-	// What could not be had earlier may be there by now.
+	err := j.fetchRest(ctx)
+	if err == nil {
+		j.finish(ctx, true)
+		err = j.problemsError()
+	}
+	if err != nil && j.LastChance && ctx.Err() == nil {
+		j.rescue(ctx)
+	}
+	return err
+}
+
+// fetchRest begins with the slots that could not be had earlier, which may be there by now.
+func (j *job) fetchRest(ctx context.Context) error {
 	var again []*messages.SlotResult
 	for _, slot := range slices.Sorted(maps.Keys(j.problems)) {
 		again = append(again, j.problems[slot].result)
 	}
-	err := j.fetchResults(ctx, again)
-	if err == nil {
-		err = j.catchUp(ctx)
-	}
-	if err != nil {
+	if err := j.fetchResults(ctx, again); err != nil {
 		return err
 	}
-	j.finish(ctx, true)
-	return j.problemsError()
+	return j.catchUp(ctx)
+}
+
+// rescue fetches the slots that are not in the job's directory into a temporary one, and says where that is.
+func (j *job) rescue(ctx context.Context) {
+	wanted := j.dir
+	wanted.removePartial(ctx)
+	temporary, err := os.MkdirTemp("", "troupe-results-")
+	if err == nil {
+		j.dir = directory{path: filepath.Join(temporary, j.status.Name)}
+		err = j.fetchRest(ctx)
+		j.dir.removePartial(ctx)
+		j.out.Err.Linef("%s: the results that are not in %s were kept in %s", j.name, wanted.path, j.dir.path)
+	}
+	if err != nil {
+		j.out.Err.Warn("some results of " + j.name + " are lost: " + exit.Message(err))
+	}
 }
