@@ -20,6 +20,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/daemon"
 	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/gcpacing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -170,6 +171,7 @@ func (a *app) runLocally(ctx, forced context.Context, run *follow.Run, flags *ru
 	config.Node.Env = os.Environ()
 	config.Node.ReleaseOutput = config.DataDir == ""
 	config.Node.DropOutputs = flags.job.files.results != ""
+	gcpacing.Start()
 	cluster, err := daemon.Start(forced, config)
 	if err != nil {
 		return err
