@@ -55,6 +55,9 @@ func selectResults(
 	const notFound = messages.FailureCode_FAILURE_CODE_NOT_FOUND
 	job := snapshot.ServiceView(request.Service)
 	switch {
+	case snapshot.OutdatedServer() != "":
+		// This comes first, since a client asks for no job to learn whether every server is new enough.
+		return nil, nil, snapshot.NeedCurrentLevel("a job's results were asked for")
 	case job == nil:
 		return nil, nil, messages.Failf(notFound,
 			"there is no job %d: if there was, it has been removed", request.Service)
@@ -64,8 +67,6 @@ func selectResults(
 		return nil, nil, messages.Failf(invalid, "%s is a service, and only jobs have results", job.Name)
 	case job.Expired:
 		return nil, nil, job.ExpiredFailure()
-	case snapshot.OutdatedServer() != "":
-		return nil, nil, snapshot.NeedCurrentLevel("the results of " + job.Name + " were asked for")
 	case request.Item == "" && request.FromSlot != nil:
 		return job, job.FinishedSlots(*request.FromSlot), nil
 	case request.Item == "":

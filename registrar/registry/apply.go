@@ -196,7 +196,7 @@ func (w *Writer) storeService(service *plumbing.Service, old, spec *messages.Ser
 		revision.Minor = old != nil && old.Itemised == spec.Itemised && proto.Equal(withScaleOf(old, spec), spec)
 		w.recordSecrets(revision, old)
 		revisionTable.Put(w.tx, revision)
-		if featureOfLevel(spec) != "" {
+		if plumbing.FeatureOfLevel(spec) != "" {
 			w.raiseLevel()
 		}
 	}

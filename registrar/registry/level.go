@@ -38,33 +38,10 @@ func (w *Writer) raiseLevel() bool {
 	return true
 }
 
-// featureOfLevel names something in a spec that only servers of the current level understand, or returns nothing.
-func featureOfLevel(spec *messages.ServiceSpec) string {
-	switch template := spec.GetTemplate(); {
-	case spec.GetItemsFrom() != "":
-		return "the items of another job"
-	case len(template.GetInputs()) > 0 || template.GetSendItems():
-		return "inputs"
-	case len(template.GetOutputs()) > 0:
-		return "outputs"
-	case template.GetItemFormat() != nil:
-		return "items with columns or special bytes"
-	case template.GetAttachment() != nil:
-		return "a terminal or a standard input"
-	case spec.GetKeep() != nil:
-		return "keep"
-	case spec.GetRestart().GetMemoryFactor() != 0:
-		return "restart.memory_factor"
-	}
-	return ""
-}
-
 // CheckLevel refuses a request that one of the servers would not understand, or returns nil.
 func (s *Snapshot) CheckLevel(request *messages.ApplyRequest) *messages.Failure {
-	for _, declared := range request.GetServices() {
-		if feature := featureOfLevel(declared.GetSpec()); feature != "" {
-			return s.NeedCurrentLevel(declared.Spec.Name + " uses " + feature)
-		}
+	if use := plumbing.UseOfLevel(request); use != "" {
+		return s.NeedCurrentLevel(use)
 	}
 	return nil
 }

@@ -42,6 +42,7 @@ func TestAClusterOfTheReleaseIsUpgradedUnderLoad(t *testing.T) {
 			// The server that was upgraded first follows a released leader, and later an upgraded one.
 			useCommandLine(l, client, []*lab.Machine{followers[0], leader}[(step+i)%2],
 				fmt.Sprint("step", step, "-", i))
+			usePipeline(l, fmt.Sprint("step", step, "-", i), step >= len(followers))
 		}
 	}
 
@@ -93,6 +94,23 @@ jobs:
 	run("", "token", "create", "--role", "viewer")
 	run("", "rm", name)
 	run("", "secret", "rm", name)
+}
+
+// usePipeline runs a pipeline with the current command line, against the server that useCommandLine had under that
+// name. A released server would take its second job for one without items, which succeeds.
+func usePipeline(l *lab.Lab, name string, serversUpgraded bool) {
+	l.T.Helper()
+	l.Write(name+"-stages.yaml", fmt.Sprintf(`troupe: 1
+jobs:
+  %s-first: {each: [x], command: "true"}
+  %[1]s-second: {each: {job: %[1]s-first}, command: echo "did $TROUPE_ITEM"}
+`, name))
+	p := l.Command(lab.Binary(), "run", "--config", name+".yaml", name+"-stages.yaml").Start()
+	if !serversUpgraded {
+		p.Exits(1).Says("upgrade every server first")
+	} else if !strings.Contains(p.Exits(0).Stdout.String(), "did x") {
+		l.T.Fatalf("the second job printed nothing: %s", p)
+	}
 }
 
 func TestTheProgramOfManualNamesIsTrueToTheRelease(t *testing.T) {

@@ -73,6 +73,9 @@ what apply's would be.`,
 		if err := a.nameFiles(ctx, work); err != nil {
 			return err
 		}
+		if err := query.CheckUnderstood(ctx, client, work.request); err != nil {
+			return err
+		}
 		request := &messages.PreviewRequest{Apply: work.request}
 		for _, secret := range work.secrets {
 			namespace := cmp.Or(secret.Namespace, messages.DefaultNamespace)
@@ -155,6 +158,9 @@ func (a *app) readJobFiles(paths []string) (work submission, err error) {
 // apply calls Apply. It stores the secrets afterwards, so that files which are refused change none.
 // Tasks wait for their secrets meanwhile.
 func (s submission) apply(ctx context.Context, client *api.Client) (*messages.ApplyResponse, error) {
+	if err := query.CheckUnderstood(ctx, client, s.request); err != nil {
+		return nil, err
+	}
 	reply, err := client.Apply(ctx, s.request)
 	if err != nil {
 		return nil, err

@@ -47,7 +47,7 @@ func (l JobLogs) Print(ctx context.Context, job *messages.ServiceStatus) error {
 		deliver = d.Run
 	}
 	outcome, err := deliver()
-	if tooOld(err) {
+	if query.TooOld(err) {
 		return ErrTooOld
 	}
 	if problems := (hints{job: job, local: l.Local}).describe(outcome.Gaps); err == nil && len(problems) > 0 {

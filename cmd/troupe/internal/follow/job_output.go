@@ -116,20 +116,13 @@ func (j *jobOutput) run() {
 		j.outcome, j.err = j.delivery.Run()
 	}
 	j.printer.close(j.isInterrupted() || j.err != nil && errors.Is(j.err, context.Canceled))
-	if tooOld(j.err) {
+	if query.TooOld(j.err) {
 		j.fallBack()
 	}
 }
 
 func (j *jobOutput) isInterrupted() bool {
 	return delivery.Phase(j.phase.Load()) == delivery.Interrupted
-}
-
-// tooOld reports whether an error says that a server keeps no results.
-func tooOld(err error) bool {
-	failure, _ := errors.AsType[*messages.Failure](err)
-	return connect.CodeOf(err) == connect.CodeUnimplemented ||
-		failure.GetCode() == messages.FailureCode_FAILURE_CODE_CONFLICT
 }
 
 // fallBack prints the job's lines as a service's, where that is a fair reading of the format.
