@@ -121,6 +121,8 @@ func TestAgentWorksOnWhenItsDiskFills(t *testing.T) {
 	l.Servers("s1")
 	disk := l.Machine("a1").SmallDisk(32)
 	agent := l.Agent("a1")
+	// A task with output would wait for room.
+	l.Write("quiet", "")
 	checkCanaries, work := startCanaries(l), startLoggedJob(l)
 	work.awaitRun(agent)
 
@@ -144,6 +146,7 @@ func TestAgentThatCannotWriteItsJournalLeavesAndReturns(t *testing.T) {
 	// This is too small for the journal's reserve.
 	disk := l.Machine("a1").SmallDisk(4)
 	agent := l.Agent("a1")
+	l.Write("quiet", "")
 	work := startLoggedJob(l)
 	work.awaitRun(agent)
 

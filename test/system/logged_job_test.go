@@ -16,6 +16,7 @@ const slots, concurrency = 100, 3
 
 // loggedJob is a job whose tasks log their own starts and ends, so that what ran is known independently of what the
 // cluster says. The tasks are slow until the job is told to hurry, so that it lasts through any faults.
+// They print a line, unless there is a file named quiet.
 type loggedJob struct{ l *lab.Lab }
 
 func startLoggedJob(l *lab.Lab) loggedJob {
@@ -27,7 +28,7 @@ jobs:
     resources: {cpu: 0.1}
     command: |
       echo "start $TROUPE_SLOT $TROUPE_TASK $TROUPE_NODE" >>$LAB/runs
-      echo some output
+      [ -e $LAB/quiet ] || echo some output
       if [ ! -e $LAB/hurry ]; then sleep 1.5; fi
       while [ $TROUPE_SLOT -ge %d ] && [ ! -e $LAB/hurry ]; do sleep 0.2; done
       echo "end $TROUPE_SLOT $TROUPE_TASK $TROUPE_NODE" >>$LAB/runs
