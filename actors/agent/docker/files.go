@@ -22,11 +22,7 @@ func (t *task) copyFiles(ctx context.Context, id string, launch *driver.Launch) 
 	if len(launch.Files) == 0 {
 		return nil
 	}
-	found, err := t.engine.Inspect(ctx, id)
-	if err != nil {
-		return err
-	}
-	uid, gid, err := t.resolveUser(ctx, id, found.Config.User)
+	workdir, uid, gid, err := t.startsAs(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -36,7 +32,7 @@ func (t *task) copyFiles(ctx context.Context, id string, launch *driver.Launch) 
 	for _, file := range launch.Files {
 		name := path.Join("/", file.Name)
 		if !path.IsAbs(file.Name) {
-			name = path.Join("/", found.Config.WorkingDir, file.Name)
+			name = path.Join("/", workdir, file.Name)
 		}
 		if isHiddenByEngine(name) {
 			return permanentErrorf("cannot write %s: the engine mounts its own there, so give the file another name",
@@ -125,6 +121,16 @@ func isHiddenByEngine(name string) bool {
 	top, _, _ := strings.Cut(name[1:], "/")
 	return slices.Contains([]string{"dev", "proc", "sys"}, top) ||
 		slices.Contains([]string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}, name)
+}
+
+// startsAs returns the working directory and the user of a container, be they the spec's or the image's.
+func (t *task) startsAs(ctx context.Context, id string) (workdir string, uid, gid int, _ error) {
+	found, err := t.engine.Inspect(ctx, id)
+	if err != nil {
+		return "", 0, 0, err
+	}
+	uid, gid, err = t.resolveUser(ctx, id, found.Config.User)
+	return found.Config.WorkingDir, uid, gid, err
 }
 
 // resolveUser turns a user, with an optional group, into the numbers that they have in the container.

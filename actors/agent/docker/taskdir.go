@@ -56,11 +56,7 @@ func makeInside(taskDir, name string) error {
 // handOverTaskDir gives the task's directory, with all that it holds, to the user of a container that has yet to start.
 // An agent that is not root cannot, and lets that user write to the directories instead.
 func (t *task) handOverTaskDir(ctx context.Context, id string) error {
-	found, err := t.engine.Inspect(ctx, id)
-	if err != nil {
-		return err
-	}
-	uid, gid, err := t.resolveUser(ctx, id, found.Config.User)
+	_, uid, gid, err := t.startsAs(ctx, id)
 	if err != nil {
 		return err
 	}
