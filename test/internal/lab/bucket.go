@@ -39,11 +39,9 @@ func (l *Lab) Bucket() *Bucket {
 	l.Must(os.Mkdir(l.Path("weed"), 0o700))
 	l.Write("weed.json", fmt.Sprintf(`{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"], `+
 		`"credentials": [{"accessKey": %q, "secretKey": %q}]}]}`, BucketKey, BucketSecret))
-	// One volume is to be enough. SeaweedFS makes no second one in its first 15 seconds, and writes wait while it tries.
-	m.Daemon = m.Start("env", "WEED_MASTER_VOLUME_GROWTH_COPY_1=1",
-		weed, "server", "-s3", "-s3.config=weed.json", "-dir=weed", "-ip="+m.Address,
+	m.Daemon = m.Start(weed, "server", "-s3", "-s3.config=weed.json", "-dir=weed", "-ip="+m.Address,
 		"-master.telemetry=false", "-master.peers=none", "-volume.max=64",
-		"-master.volumeSizeLimitMB=1024", "-volume.minFreeSpace=1MiB", "-s3.port.iceberg=0",
+		"-master.volumeSizeLimitMB=64", "-volume.minFreeSpace=1MiB", "-s3.port.iceberg=0",
 		"-filer.localSocket="+l.Path("filer.sock"), "-s3.localSocket="+l.Path("s3.sock"))
 
 	b.Client, err = minio.New(host, &minio.Options{
@@ -53,7 +51,8 @@ func (l *Lab) Bucket() *Bucket {
 	l.Await("the bucket to take an object", func() bool {
 		// This fails if an earlier try has made it.
 		_ = b.Client.MakeBucket(l.T.Context(), b.Name, minio.MakeBucketOptions{})
-		return b.Write("first", "text") == nil
+		// A new SeaweedFS takes one object at once, and then holds up the rest until it is 15 seconds old.
+		return b.Write("first", "text") == nil && b.Write("second", "text") == nil
 	})
 	l.Env = append(l.Env, "AWS_ACCESS_KEY_ID="+BucketKey, "AWS_SECRET_ACCESS_KEY="+BucketSecret)
 	return b
