@@ -95,7 +95,7 @@ func startPair(t *testing.T) *pair {
 	}
 	p.leader = start("s1", true)
 	for _, key := range []string{"s1", "s2"} {
-		server := &plumbing.Server{Name: key, Key: key, Address: key + ":1"}
+		server := &plumbing.Server{Name: key, Key: key, Address: key + ":1", Level: plumbing.CurrentLevel}
 		mustCall[*plumbing.RegisterServerResponse](t, p.leader, &plumbing.RegisterServerRequest{Server: server})
 	}
 	p.follower = start("s2", false)

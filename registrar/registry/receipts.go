@@ -69,7 +69,9 @@ func (w *Writer) applyOnce(op *plumbing.Operation, outcome *plumbing.Outcome) *m
 	id := request.GetRequestId()
 	checksum := checksumOf(request)
 	if receipt := receiptTable.Get(w.live.db, name{text: id}); receipt != nil {
-		if receipt.Checksum != 0 && receipt.Checksum != checksum {
+		// A refusal stands for a write whose content it does not carry.
+		_, standsIn := request.(*plumbing.RefuseRequest)
+		if !standsIn && receipt.Checksum != 0 && receipt.Checksum != checksum {
 			return messages.Failf(invalid, "the request ID %q was used for another write: give each write its own", id)
 		}
 		outcome.Changes, outcome.Exec = receipt.Changes, receipt.Exec

@@ -142,7 +142,7 @@ jobs:
 `, c.dir))
 	leader, followers := c.leader()
 	leaderFirst := c.via(leader, followers[0], followers[1])
-	run := c.start("run", "talk.yaml", "--no-prefix", leaderFirst).prints("a1 line", "a2 line")
+	run := c.start("run", "talk.yaml", "--line-buffer", leaderFirst).prints("a1 line", "a2 line")
 	wait := c.start("wait", "talk", leaderFirst)
 	atLeader := c.start("logs", "talk", "-f", "--no-prefix", leaderFirst).prints("a1 line", "a2 line")
 	atFollower := c.start("logs", "talk", "-f", "--no-prefix", c.via(followers[0])).prints("a1 line", "a2 line")

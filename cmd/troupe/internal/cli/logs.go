@@ -122,7 +122,7 @@ func (a *app) printLogs(ctx context.Context, client *api.Client, s *messages.Ser
 	mayBeExact := format.NoPrefix && !format.LineBuffer && !selectsLines && !a.json
 	switch {
 	case follow.RunsOnce(s) && (mustBeExact || mayBeExact):
-		err := a.printExactly(ctx, client, s, request, flags)
+		err := a.printExactly(ctx, client, s, request.Slots, flags)
 		if !errors.Is(err, follow.ErrTooOld) || mustBeExact {
 			return err
 		}
@@ -135,15 +135,15 @@ func (a *app) printLogs(ctx context.Context, client *api.Client, s *messages.Ser
 
 // printExactly prints the bytes of a job's slots, one slot at a time.
 func (a *app) printExactly(
-	ctx context.Context, client *api.Client, job *messages.ServiceStatus, request *messages.LogsRequest, flags logsFlags,
+	ctx context.Context, client *api.Client, job *messages.ServiceStatus, slots []uint64, flags logsFlags,
 ) error {
-	if len(request.Slots) > 0 {
-		if err := query.CheckSlots(ctx, client, job, request.Slots); err != nil {
+	if len(slots) > 0 {
+		if err := query.CheckSlots(ctx, client, job, slots); err != nil {
 			return err
 		}
 	}
 	logs := follow.JobLogs{
-		Client: client, Console: a.Console, Format: flags.format.Format, Slots: request.Slots, Follow: flags.follow,
+		Client: client, Console: a.Console, Format: flags.format.Format, Slots: slots, Follow: flags.follow,
 	}
 	if a.dataDir != "" {
 		logs.Local = &follow.Local{DataDir: a.dataDir}

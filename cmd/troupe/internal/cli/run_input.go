@@ -119,7 +119,8 @@ func (a *app) settleInput(ctx context.Context, client *api.Client, flags *runFla
 
 // withInput calls rest, which follows the run to its end. It gives the task its input meanwhile, or its terminal first.
 func (a *app) withInput(
-	ctx context.Context, client *api.Client, r *runInput, run *follow.Run, changes []*messages.Change, rest func() error,
+	ctx context.Context, client *api.Client, r *runInput, run *follow.Run, changes []*messages.Change,
+	rest func() error,
 ) error {
 	defer a.hintOfUnusedInput(r)
 	if r.spec == nil {
