@@ -118,7 +118,8 @@ func (e blobEndpoints) Authenticate(request *http.Request) (guard.Caller, error)
 	if err != nil {
 		return caller, caller.Refuse(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, err.Error())
 	}
-	_, err = e.server.Call(request.Context(), &plumbing.CheckPeerRequest{Role: who.Role, Key: who.Key(), Node: who.Node})
+	check := &plumbing.CheckPeerRequest{Role: who.Role, Key: who.Key(), Node: who.Node}
+	_, err = e.server.Call(request.Context(), check)
 	if err != nil && !messages.AsFailure(err).Retryable() {
 		return caller, caller.Refuse(messages.FailureCode_FAILURE_CODE_FORBIDDEN, err.Error())
 	} else if err != nil {

@@ -19,7 +19,8 @@ import (
 func namesTrees(request *messages.ApplyRequest) bool {
 	hasTree := func(input *messages.Input) bool { return len(input.GetTree()) > 0 }
 	return slices.ContainsFunc(request.GetServices(), func(service *messages.ServiceDeclaration) bool {
-		return len(service.GetItemFiles()) > 0 || slices.ContainsFunc(service.GetSpec().GetTemplate().GetInputs(), hasTree)
+		inputs := service.GetSpec().GetTemplate().GetInputs()
+		return len(service.GetItemFiles()) > 0 || slices.ContainsFunc(inputs, hasTree)
 	})
 }
 

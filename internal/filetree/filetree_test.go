@@ -163,7 +163,7 @@ func noise(size int) string {
 func TestATreeComesBackAsItWas(t *testing.T) {
 	want := files{
 		"run.sh": "#!/bin/sh\n", "empty": "", "void/": "", "a/b/c": "deep", "a.b": "sorts after a/", "a/same": "deep",
-		" odd\n\t*?\\'é": "odd", "-rf": "dash", "a/up": "-> ../run.sh", "a/b/dangling": "-> nothing",
+		"  odd\n\t*?\\'é": "odd", "-rf": "dash", "a/up": "-> ../run.sh", "a/b/dangling": "-> nothing",
 		"exact": noise(blob.MaxSize), "large": noise(blob.MaxSize + 1), "shut/inside": "x",
 	}
 	if os.WriteFile(filepath.Join(t.TempDir(), "\xff"), nil, 0o600) == nil {

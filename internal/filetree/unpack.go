@@ -27,8 +27,9 @@ type UnpackOptions struct {
 	Owner *Owner
 	// Progress is told of so many more bytes that have been written. It is called from several goroutines.
 	Progress func(bytes int64)
-	// Supply is called in order with each entry, at its path in the root, once the directory above it is made. It is not
-	// called for a file or link that an earlier tree had. It returns true if it has put a regular file there itself.
+	// Supply is called in order with each entry, at its path in the root, once the directory above it is made. It is
+	// not called for a file or link that an earlier tree had. It returns true if it has put a regular file there
+	// itself.
 	Supply func(target int, entry Entry) (bool, error)
 	// WriteAt writes a blob into a file, in place of the file's own method.
 	WriteAt func(file *os.File, data blob.Blob, offset int64) error

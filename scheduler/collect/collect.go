@@ -16,9 +16,10 @@ import (
 )
 
 const (
-	// Wait is the length of each step. ShortWait is for a disk that is nearly full, and is still longer than an Apply
-	// can take from its check to its commit, or a sender between its uses of what it has sent.
-	Wait      = 12 * time.Hour
+	// Wait is the length of each step.
+	Wait = 12 * time.Hour
+	// ShortWait is for a disk that is nearly full. It is still longer than an Apply can take from its check to its
+	// commit, or a sender between its uses of what it has sent.
 	ShortWait = 3 * blob.HoldInterval
 	// lostWait is how long a task that was lost is thought able to return.
 	lostWait = 7 * 24 * time.Hour

@@ -217,7 +217,8 @@ func TestManyPutsWaitForMemoryAndHoldUpNoOtherRole(t *testing.T) {
 	running := serveStore(t, hooked{&blob.Memory{}, func(b *blob.Blob) error {
 		if len(b.Data) == size {
 			now := inside.Add(1)
-			for seen := most.Load(); now > seen && !most.CompareAndSwap(seen, now); seen = most.Load() {
+			for seen := most.Load(); now > seen && !most.CompareAndSwap(seen, now); {
+				seen = most.Load()
 			}
 			<-release
 			inside.Add(-1)

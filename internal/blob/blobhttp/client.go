@@ -208,7 +208,7 @@ func (c *Client) try(ctx context.Context, attempt func(address string) (progress
 			return combine(failures)
 		}
 		if !retry.Wait(ctx, roundBackoff, round) {
-			return fmt.Errorf("%w; the last error was: %v", ctx.Err(), combine(failures)) //nolint:errorlint // It is past.
+			return fmt.Errorf("%w; the last error was: %s", ctx.Err(), combine(failures).Error())
 		}
 	}
 }

@@ -66,7 +66,7 @@ func (s *stream) sayAlive() {
 func (s *stream) Read(buffer []byte) (int, error) {
 	_ = s.controller.SetReadDeadline(time.Now().Add(stallTimeout))
 	n, err := s.body.Read(buffer)
-	if err == nil || err == io.EOF { //nolint:errorlint // A reader returns it bare.
+	if err == nil || err == io.EOF {
 		// After any other error the deadline stays, so that nothing waits for the rest.
 		_ = s.controller.SetReadDeadline(time.Time{})
 	}

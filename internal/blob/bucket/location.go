@@ -27,8 +27,8 @@ type Location struct {
 var errForm = errors.New("write it as s3://BUCKET/PREFIX for Amazon S3, or https://HOST/BUCKET/PREFIX for another " +
 	"service, with ?region=NAME after either if need be")
 
-// ParseLocation reads the URL of a bucket, and takes what an s3 one leaves out from Amazon's usual variables. Its errors
-// do not repeat the URL, into which someone may have put a secret.
+// ParseLocation reads the URL of a bucket, and takes what an s3 one leaves out from Amazon's usual variables. Its
+// errors do not repeat the URL, into which someone may have put a secret.
 func ParseLocation(text string, getenv func(string) string) (Location, error) {
 	if strings.Contains(text, "@") {
 		return Location{}, errors.New("it cannot hold credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, " +

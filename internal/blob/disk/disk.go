@@ -1,7 +1,8 @@
 // Package disk keeps blobs in a directory.
 //
 // Blobs are appended to packs, so a batch costs two syncs however many it has. A record enters a pack's index only
-// once its data is durable, and so a crash leaves no record of a blob that is not whole. All records are also in memory.
+// once its data is durable, and so a crash leaves no record of a blob that is not whole. All records are also in
+// memory.
 //
 // The caller of Put has checked each blob against its ID. From then on a CRC-32C guards the data, which costs a tenth
 // as much. A blob that fails that check is forgotten, so that it can be put again.

@@ -48,7 +48,8 @@ func (j *job) fetchBatch(ctx context.Context, results []*messages.SlotResult) er
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	unlock, err := j.dir.lock(ctx, func() { j.out.Err.Linef("waiting for another command that writes to %s", j.dir.path) })
+	waiting := func() { j.out.Err.Linef("waiting for another command that writes to %s", j.dir.path) }
+	unlock, err := j.dir.lock(ctx, waiting)
 	if err != nil {
 		return err
 	}
@@ -173,7 +174,8 @@ func (b *batch) unpack(ctx context.Context, root *os.Root, slots []*slot, resume
 		targets[i].Dir = path.Join(s.partial, filesDir)
 		copy(targets[i].Tree[:], s.result.Result.Files)
 	}
-	err := filetree.Unpack(ctx, b.client.Blobs(), root, targets, filetree.UnpackOptions{Progress: b.count, Resume: resume})
+	options := filetree.UnpackOptions{Progress: b.count, Resume: resume}
+	err := filetree.Unpack(ctx, b.client.Blobs(), root, targets, options)
 	slotsFault := slices.ContainsFunc([]error{blob.ErrGone, filetree.ErrUnfit, syscall.ENAMETOOLONG, syscall.EILSEQ},
 		func(fault error) bool { return errors.Is(err, fault) })
 	switch {

@@ -182,7 +182,8 @@ func (f finding) mayReplace(wanted record) error {
 	case !f.exists:
 	case f.record == nil:
 		if entries, err := os.ReadDir(f.path); err != nil || len(entries) > 0 {
-			return fmt.Errorf("%s is in the way, and Troupe did not write it: move it, or name another directory", f.path)
+			return fmt.Errorf("%s is in the way, and Troupe did not write it: move it, or name another directory",
+				f.path)
 		}
 	case f.record.Namespace != wanted.Namespace || f.record.Service != wanted.Service:
 		return fmt.Errorf("%s has the results of %s: name another directory", f.path,
