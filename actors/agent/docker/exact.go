@@ -22,7 +22,7 @@ const dockerPiece = 16 << 10
 var (
 	errSilentEngine = permanentErrorf("it has stopped sending")
 	errShortLog     = permanentErrorf("its log lacks some; see whether its disk is full")
-	errUnknownEnd   = permanentErrorf("it cannot tell whether a long last line ends in a line feed; use Docker 23 or later")
+	errUnknownEnd   = permanentErrorf("it cannot tell how a long last line ends; use Docker 23 or later")
 )
 
 // streamCopy is how far one stream has been read from the engine's log.

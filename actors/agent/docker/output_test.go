@@ -10,19 +10,19 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func (r *fixture) runningJob(id uint64) watched {
+func (r *fixture) runningJob() watched {
 	r.t.Helper()
-	launch := r.launch(id, plain)
+	launch := r.launch(1, plain)
 	launch.Spec.Mode = messages.Mode_MODE_JOB
 	w := r.run(launch)
 	w.becomes(running, "")
 	return w
 }
 
-// exact returns what is stored of a job's task, on standard output and standard error.
-func (r *fixture) exact(id uint64) (streams [2]string) {
+// exact returns what is stored of the first task, on standard output and standard error.
+func (r *fixture) exact() (streams [2]string) {
 	for done := false; !done; {
-		from := &messages.OutputRange{Task: id, StdoutOffset: int64(len(streams[0])), StderrOffset: int64(len(streams[1]))}
+		from := &messages.OutputRange{Task: 1, StdoutOffset: int64(len(streams[0])), StderrOffset: int64(len(streams[1]))}
 		response, err := r.ReadOutput(r.t.Context(), &messages.ReadOutputRequest{
 			Service: 1, Tasks: []*messages.OutputRange{from},
 		})
@@ -41,13 +41,13 @@ func (r *fixture) exact(id uint64) (streams [2]string) {
 
 func TestAJobsOutputIsExactAcrossRestartsWhateverTheClockDoes(t *testing.T) {
 	r := newFixture(t)
-	r.runningJob(1)
+	r.runningJob()
 	r.engine.only(func(c *container) {
 		expect(t, "the engine's log", c.HostConfig.LogConfig.Type, "local")
 		c.say(1, "\xff\x00 half")
 		c.say(2, "warning\n")
 	})
-	r.await("the first bytes", func() bool { return r.exact(1) == [2]string{"\xff\x00 half", "warning\n"} })
+	r.await("the first bytes", func() bool { return r.exact() == [2]string{"\xff\x00 half", "warning\n"} })
 	r.crash()
 	long := strings.Repeat("x", 600<<10)
 	r.engine.only(func(c *container) {
@@ -56,9 +56,9 @@ func TestAJobsOutputIsExactAcrossRestartsWhateverTheClockDoes(t *testing.T) {
 		c.exit(0)
 	})
 	r.open()
-	result := r.runningOrEndedJob(1).becomes(succeeded, "").Result
+	result := r.runningOrEndedJob().becomes(succeeded, "").Result
 	want := [2]string{"\xff\x00 half a line\n" + long, "warning\n"}
-	if got := r.exact(1); got != want {
+	if got := r.exact(); got != want {
 		t.Errorf("got %d and %d bytes, which are not those written", len(got[0]), len(got[1]))
 	}
 	if !result.OutputKept || result.StdoutBytes != int64(len(want[0])) || result.StderrBytes != int64(len(want[1])) {
@@ -67,18 +67,18 @@ func TestAJobsOutputIsExactAcrossRestartsWhateverTheClockDoes(t *testing.T) {
 
 	r.crash()
 	r.open()
-	again := r.runningOrEndedJob(1).becomes(succeeded, "").Result
+	again := r.runningOrEndedJob().becomes(succeeded, "").Result
 	expect(t, "the result after a restart", again.GetStdoutBytes() == result.StdoutBytes, "true")
 	r.must(r.Prune(t.Context(), []*messages.TaskRef{ref(1)}))
-	expect(t, "kept after the task's record", r.exact(1) == want, "true")
+	expect(t, "kept after the task's record", r.exact() == want, "true")
 }
 
 // runningOrEndedJob is what an agent does for a task that the driver has adopted.
-func (r *fixture) runningOrEndedJob(id uint64) watched { return r.run(r.launch(id, plain)) }
+func (r *fixture) runningOrEndedJob() watched { return r.run(r.launch(1, plain)) }
 
 func TestAJobFailsIfTheEngineHasLostSomeOfItsOutput(t *testing.T) {
 	r := newFixture(t)
-	task := r.runningJob(1)
+	task := r.runningJob()
 	r.engine.only(func(c *container) {
 		c.say(1, "first\n")
 		c.pieces = append(c.pieces, piece{stream: 1, text: "written to a full disk\n", unlogged: true})
@@ -98,14 +98,14 @@ func (c *container) sayLongLine(rest int, end string) string {
 func TestTheLineFeedsThatAnOldEngineDropsArePutBack(t *testing.T) {
 	for _, lastEnd := range []string{"\n", ""} {
 		r := fixtureOn(t, newFake(t))
-		task := r.runningJob(1)
+		task := r.runningJob()
 		var want string
 		r.engine.only(func(c *container) {
 			want = c.sayLongLine(0, "\n") + c.sayLongLine(dockerPiece-1, "\n") + c.sayLongLine(7, lastEnd)
 			c.exit(0)
 		})
 		task.becomes(succeeded, "")
-		if got := r.exact(1)[0]; got != want {
+		if got := r.exact()[0]; got != want {
 			t.Errorf("with the end %q: got %d bytes, want %d", lastEnd, len(got), len(want))
 		}
 	}
@@ -113,14 +113,14 @@ func TestTheLineFeedsThatAnOldEngineDropsArePutBack(t *testing.T) {
 
 func TestALineFeedThatNobodyHasSeenIsNotGuessed(t *testing.T) {
 	r := newFixture(t)
-	r.runningJob(1)
+	r.runningJob()
 	r.crash()
 	r.engine.only(func(c *container) {
 		c.sayLongLine(7, "\n")
 		c.exit(0)
 	})
 	r.open()
-	r.runningOrEndedJob(1).becomes(failure, "use Docker 23 or later")
+	r.runningOrEndedJob().becomes(failure, "use Docker 23 or later")
 }
 
 // fillBudget leaves a job's container paused, with output that there is no room for.
@@ -137,7 +137,7 @@ func fillBudget(t *testing.T) (r *fixture, task watched, written string) {
 	filler.becomes(succeeded, "")
 	r.awaitNoContainers()
 
-	task = r.runningJob(1)
+	task = r.runningJob()
 	r.engine.only(func(c *container) { c.say(1, "held up\n") })
 	task.becomes(running, "waits to write its output: the output of jobs fills the node's budget of 100 KiB")
 	r.await("the pause", func() bool { return r.engine.containers["id2"].State.Paused })
@@ -150,7 +150,7 @@ func TestAContainerIsPausedWhileThereIsNoRoomForItsOutput(t *testing.T) {
 	r.await("the container to go on", func() bool { return !r.engine.containers["id2"].State.Paused })
 	r.engine.only(func(c *container) { c.exit(0) })
 	task.becomes(succeeded, "")
-	expect(t, "output", r.exact(1)[0], written)
+	expect(t, "output", r.exact()[0], written)
 }
 
 func TestTheNextDriverResumesAContainerThatWasPaused(t *testing.T) {
@@ -160,13 +160,13 @@ func TestTheNextDriverResumesAContainerThatWasPaused(t *testing.T) {
 	r.open()
 	r.await("the container to go on", func() bool { return !r.engine.containers["id2"].State.Paused })
 	r.engine.only(func(c *container) { c.exit(0) })
-	r.runningOrEndedJob(1).becomes(succeeded, "")
-	expect(t, "output", r.exact(1)[0], written)
+	r.runningOrEndedJob().becomes(succeeded, "")
+	expect(t, "output", r.exact()[0], written)
 }
 
 func TestAContainerThatWaitsForRoomCanBeStopped(t *testing.T) {
 	r, task, written := fillBudget(t)
 	r.must(r.Stop(t.Context(), ref(1), driver.Stop{Signal: "KILL", State: stopped, Reason: "asked"}))
 	task.becomes(stopped, "asked")
-	expect(t, "its last words", r.exact(1)[0], written)
+	expect(t, "its last words", r.exact()[0], written)
 }

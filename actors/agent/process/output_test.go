@@ -126,6 +126,15 @@ func TestAJobsOutputAndFilesOutliveItsTasksAndTheKeeper(t *testing.T) {
 	n.equal("services with output", fmt.Sprint(services), "[]")
 }
 
+func TestAJobsTaskThatCannotStartIsKnownToHaveNoOutput(t *testing.T) {
+	n := openNode(t)
+	launch := job(1, "")
+	launch.Argv = []string{"/no/such/program"}
+	if end := n.run(launch).end(); end.State != failed || !end.Result.GetOutputKept() || end.Result.StdoutBytes != 0 {
+		t.Errorf("got %v", end)
+	}
+}
+
 func TestAJobWaitsForRoomAndThenLosesNothing(t *testing.T) {
 	n := fillBudget(t)
 	large, small := n.run(job(1, "seq 100000")), n.run(job(2, "echo exited already"))

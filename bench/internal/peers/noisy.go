@@ -16,8 +16,9 @@ import (
 const (
 	shouter = "yes"
 	mib     = 1 << 20
-	// logBound is the documented 8 MiB of a task's log, and room for its other files.
-	logBound = 8*mib + 256<<10
+	// logBound is the documented 32 MiB of a service's log, the file that is begun before the oldest goes, and room for
+	// the task's other files.
+	logBound = 36*mib + 256<<10
 )
 
 // noisyNeighbour runs idle tasks beside one that writes lines as fast as it can.
@@ -79,7 +80,7 @@ func runNoisyTask(ctx context.Context, n *node, b *startPipe, dir string) (rate 
 		if peak > logBound {
 			return false, fmt.Errorf("one task's files have grown to %d bytes", peak)
 		}
-		return written >= int64(n.lab.Size(2048, 32))*mib, err
+		return written >= int64(n.lab.Size(2048, 64))*mib, err
 	})
 	if err == nil && peak < mib {
 		err = fmt.Errorf("%d bytes were written, but no log has grown in %s", written, dir)

@@ -19,6 +19,8 @@ import (
 // A task is queued while it has a launch, active until finishedAt is set, and ended once its status says so.
 type task struct {
 	key layout.Key
+	// ofJob is set for a live task of a job.
+	ofJob bool
 	// status is the last that was published, or nil until the task starts. It is replaced, and never changed.
 	status *messages.TaskStatus
 	// onStatus are called after the next status. While the task is live, done is a channel to close after the last.
@@ -230,9 +232,13 @@ func lostStatus(key layout.Key, startedAt int64, reason string) *messages.TaskSt
 // endUnstarted ends a task that never had a process. If it is still in the queue, it will be skipped there.
 func (k *keeper) endUnstarted(t *task, state messages.TaskState, reason string) {
 	now := time.Now().UnixNano()
-	k.end(t, &messages.TaskStatus{
+	status := &messages.TaskStatus{
 		Task: t.key.Ref(), State: state, Reason: wire.Text(reason, wire.MaxText), StartedAt: now, EndedAt: now,
-	})
+	}
+	if t.ofJob {
+		status.Result = &messages.TaskResult{OutputKept: true} // so no reader looks for any
+	}
+	k.end(t, status)
 }
 
 // end gives a live task its final status.

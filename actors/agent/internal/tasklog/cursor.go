@@ -136,7 +136,8 @@ func (c *cursor) missing(from, to uint64) error {
 		g.before = last.lastAt + 1
 		g.text = "output up to " + time.Unix(0, last.lastAt).UTC().Format(time.RFC3339)
 	}
-	g.text += fmt.Sprintf(" was rotated away: a node keeps about %s of a service's output, for %s, and its first crashes",
+	g.text += " was rotated away: "
+	g.text += fmt.Sprintf("a node keeps about %s of a service's output, for %s, and its first crashes",
 		units.Bytes(serviceSegmentCount*serviceSegments.size), units.Count(uint64(serviceAge/(24*time.Hour)), "day"))
 	return g
 }

@@ -116,13 +116,14 @@ func (v *view) readInOrder(from []byte, r *response) error {
 		} else if err == nil {
 			data, err = c.data(&next)
 		}
-		if g, isGap := errors.AsType[*gap](err); isGap {
+		switch g, isGap := errors.AsType[*gap](err); {
+		case isGap:
 			r.addProblem(&next, next.kind, g.text)
-		} else if errors.Is(err, io.EOF) {
+		case errors.Is(err, io.EOF):
 			r.CaughtUp = true
-		} else if err != nil {
+		case err != nil:
 			return err
-		} else {
+		default:
 			r.add(&next, 0, data)
 		}
 	}

@@ -298,7 +298,7 @@ func TestAStoreLeavesAloneADirectoryThatHasReplacedItsOwn(t *testing.T) {
 	old := n.writer(1, false)
 	n.write(old, stdout, "before\n")
 	n.settle()
-	defer n.Store.Close()
+	defer n.Close()
 	n.must(os.RemoveAll(string(n.dir)))
 	n.must(os.Mkdir(string(n.dir), 0o700))
 	n.open()

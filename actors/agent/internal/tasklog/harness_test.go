@@ -83,14 +83,13 @@ func (n *node) write(w *Writer, stream messages.LogStream, text string) {
 }
 
 // run stores the whole standard output of a task.
-func (n *node) run(id uint64, job bool, texts ...string) *Writer {
+func (n *node) run(id uint64, job bool, texts ...string) {
 	n.t.Helper()
 	w := n.writer(id, job)
 	for _, text := range texts {
 		n.write(w, stdout, text)
 	}
 	w.Close(time.Now())
-	return w
 }
 
 func (n *node) segments() []string {

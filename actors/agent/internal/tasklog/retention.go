@@ -23,7 +23,10 @@ const (
 
 // rotate deletes the oldest segments of a service that has too many.
 func (l *log) rotate() {
-	for len(l.segments)-len(l.kept) > serviceSegmentCount && l.deleteOldest() {
+	for len(l.segments)-len(l.kept) > serviceSegmentCount {
+		if deleted := l.deleteOldest(); !deleted {
+			return
+		}
 	}
 }
 
@@ -151,7 +154,8 @@ func (l *log) expire(below uint64) error {
 	var markErr error
 	if next != old {
 		// A disk that is too full for the mark needs the room all the more.
-		if markErr = errors.Join(l.store.dir.MakeOutput(l.service), layout.Touch(l.dir.expiryMark(next))); markErr == nil {
+		markErr = layout.Touch(l.dir.expiryMark(next))
+		if markErr == nil {
 			_ = os.Remove(l.dir.expiryMark(old)) // the higher mark counts
 			l.expired = next
 		}

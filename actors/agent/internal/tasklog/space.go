@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// maxReserve is the most of a disk that jobs leave free, for the node's journal and for what tasks write themselves.
+	// maxReserve is the most of a disk that jobs leave free, for the node's journal and for the files of tasks.
 	// On a small disk the reserve is a tenth.
 	maxReserve = 256 << 20
 	// measureInterval is how long a measurement holds. One that found no room holds for retryInterval.
@@ -110,8 +110,8 @@ func (s *space) measure(urgent bool) (room int64, shortage error) {
 		left -= jobBytes(layout.Dir(dir))
 	}
 	if left < room {
-		return left, fmt.Errorf("the output of jobs fills the node's budget of %s; raise its agent's --output-budget, or %s",
-			units.Bytes(s.budget.Bytes), howToFreeRoom)
+		return left, fmt.Errorf("the output of jobs fills the node's budget of %s; "+
+			"raise its agent's --output-budget, or %s", units.Bytes(s.budget.Bytes), howToFreeRoom)
 	}
 	return room, shortage
 }
