@@ -204,6 +204,7 @@ func (t *tasks) advanceLane(c *kit.Context, l *lane) {
 	limit := t.seatLimit(l, seats)
 	free := seats - taken + l.earlyTurns(limit)
 	l.waiting = 0
+	var onItsWay *record
 	for _, r := range l.members {
 		switch {
 		case !r.awaitsTurn() || r.unassigned || r.task.Desired != desiredRun:
@@ -211,10 +212,13 @@ func (t *tasks) advanceLane(c *kit.Context, l *lane) {
 			t.advance(c, r)
 		case free > 0 && l.waiting == 0 && r.phase == journaled:
 			free--
-			r.hadTurn, r.seatLimit = true, limit
+			r.hadTurn, r.seatLimit = true, limitBehind(limit, onItsWay)
 			t.advance(c, r)
 		default:
 			l.waiting++
+		}
+		if r.seatLimit != nil && r.status == nil {
+			onItsWay = r
 		}
 	}
 	if l.waiting > 0 && !l.expiry.Waiting() {

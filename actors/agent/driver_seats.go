@@ -3,6 +3,8 @@ package agent
 import (
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
@@ -41,6 +43,16 @@ func (t *tasks) seatLimit(l *lane, seats int) *plumbing.SeatLimit {
 		return nil
 	}
 	return &plumbing.SeatLimit{Revision: l.like.Revision, Count: uint32(seats), Version: t.version}
+}
+
+// limitBehind keeps a launch from overtaking an earlier one, since each has a runner of its own. Either may be nil.
+func limitBehind(limit *plumbing.SeatLimit, earlier *record) *plumbing.SeatLimit {
+	if limit == nil || earlier == nil {
+		return limit
+	}
+	limit = proto.CloneOf(limit)
+	limit.Behind = earlier.task.Ref()
+	return limit
 }
 
 // earlyTurns returns how many tasks may wait in the driver.

@@ -2099,7 +2099,9 @@ type SeatLimit struct {
 	Revision uint32                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	Count    uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
 	// That of the assignments which the count is from. The count of the latest version holds.
-	Version       uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	Version uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	// If set, the task does not start before this one has reached the driver.
+	Behind        *messages.TaskRef `protobuf:"bytes,4,opt,name=behind,proto3" json:"behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2153,6 +2155,13 @@ func (x *SeatLimit) GetVersion() uint64 {
 		return x.Version
 	}
 	return 0
+}
+
+func (x *SeatLimit) GetBehind() *messages.TaskRef {
+	if x != nil {
+		return x.Behind
+	}
+	return nil
 }
 
 // RunnerStarted tells the tasks actor that a task's runner has started or restarted, and needs its Assign.
@@ -2487,11 +2496,12 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\x05seats\x18G \x01(\v2\x1d.troupe.plumbing.v1.SeatLimitR\x05seats\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"W\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x83\x01\n" +
 	"\tSeatLimit\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\rR\brevision\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x18\n" +
-	"\aversion\x18\x03 \x01(\x04R\aversion\"#\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\x12*\n" +
+	"\x06behind\x18\x04 \x01(\v2\x12.troupe.v1.TaskRefR\x06behind\"#\n" +
 	"\rRunnerStarted\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\x04R\x04task\"*\n" +
 	"\x14ForgetDeregistration\x12\x12\n" +
@@ -2633,11 +2643,12 @@ var file_troupe_plumbing_v1_link_proto_depIdxs = []int32{
 	48, // 55: troupe.plumbing.v1.Assign.revision:type_name -> troupe.v1.Revision
 	31, // 56: troupe.plumbing.v1.Assign.secrets:type_name -> troupe.plumbing.v1.Assign.SecretsEntry
 	25, // 57: troupe.plumbing.v1.Assign.seats:type_name -> troupe.plumbing.v1.SeatLimit
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	49, // 58: troupe.plumbing.v1.SeatLimit.behind:type_name -> troupe.v1.TaskRef
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_troupe_plumbing_v1_link_proto_init() }

@@ -29,8 +29,11 @@ func IsReturned(status *messages.TaskStatus) bool {
 	return status.State == messages.TaskState_TASK_STATE_ASSIGNED && status.Reason == reasonReturned
 }
 
-// Gate has the tasks that were launched with a limit, from then until their ends. Its zero is ready.
+// Gate has the tasks that were launched with a limit, from then until their ends.
 type Gate[T comparable] struct {
+	// Holds reports whether the driver holds a task, which may have ended.
+	Holds func(*messages.TaskRef) bool
+
 	groups []*group[T]
 	byTask map[T]*group[T]
 }
@@ -47,6 +50,8 @@ type group[T comparable] struct {
 type waiter[T comparable] struct {
 	task T
 	slot uint64
+	// behind is the task that was launched before it, and may yet be on its way.
+	behind *messages.TaskRef
 	// checked is set once it has waited through a call of TakeOverdue.
 	checked bool
 }
@@ -71,8 +76,8 @@ func (g *Gate[T]) Add(task T, ref *messages.TaskRef, limit *plumbing.SeatLimit) 
 	g.byTask[task] = own
 	bySlot := func(w waiter[T], slot uint64) int { return cmp.Compare(w.slot, slot) }
 	at, _ = slices.BinarySearchFunc(own.waiting, ref.Slot, bySlot)
-	own.waiting = slices.Insert(own.waiting, at, waiter[T]{task: task, slot: ref.Slot})
-	return own.fill()
+	own.waiting = slices.Insert(own.waiting, at, waiter[T]{task: task, slot: ref.Slot, behind: limit.Behind})
+	return own.fill(g.Holds)
 }
 
 // Remove is called as any task ends, whether or not it has started. It returns the tasks that are to start now.
@@ -88,11 +93,14 @@ func (g *Gate[T]) Remove(task T) []T {
 		own.running--
 	}
 	defer g.dropEmptyGroups()
-	return own.fill()
+	return own.fill(g.Holds)
 }
 
-func (g *group[T]) fill() (starting []T) {
+func (g *group[T]) fill(holds func(*messages.TaskRef) bool) (starting []T) {
 	for len(g.waiting) > 0 && g.running < int(g.limit.Count) {
+		if behind := g.waiting[0].behind; behind != nil && !holds(behind) {
+			break
+		}
 		starting = append(starting, g.waiting[0].task)
 		g.waiting = slices.Delete(g.waiting, 0, 1)
 		g.running++

@@ -40,6 +40,16 @@ func TestTasksTakeSeatsInTheOrderOfTheirSlots(t *testing.T) {
 	}
 }
 
+func TestALaunchThatOvertakesAnotherWaitsForIt(t *testing.T) {
+	g, arrived := &gate{t: t}, false
+	g.Holds = func(*messages.TaskRef) bool { return arrived }
+	limit := &plumbing.SeatLimit{Count: 1, Behind: &messages.TaskRef{Service: 1, Slot: 1}}
+	g.expect("the second alone", g.Add(2, &messages.TaskRef{Service: 1, Slot: 2}, limit))
+	arrived = true
+	g.expect("the first", g.add(1, 1, 0), 1)
+	g.expect("its end", g.Remove(1), 2)
+}
+
 func TestTheLimitOfTheLatestAssignmentsHolds(t *testing.T) {
 	g := &gate{t: t}
 	g.expect("the first", g.add(1, 1, 5), 1)

@@ -93,6 +93,17 @@ func TestShortTasksShareCommitsAndKeepToTheirSeatsAndOrder(t *testing.T) {
 	}
 }
 
+func TestWithAConcurrencyOfOneShortTasksRunInOrder(t *testing.T) {
+	overSeeds(t, 20, func(t *testing.T, c *cluster) {
+		c.addNodes(2, 2)
+		c.apply(job("short", "takes=1ms", count(50), concurrency(1)))
+		c.wait("short")
+		for i, r := range c.runLog.runs {
+			expect(t, "the next slot", r.env["TROUPE_SLOT"], fmt.Sprint(i))
+		}
+	})
+}
+
 func TestLongTasksAndThoseThatNeedMoreThanASeatAreNotQueued(t *testing.T) {
 	for name, declared := range map[string]part{
 		"long":         job("short", "takes=1s", count(40), cpus(1)),

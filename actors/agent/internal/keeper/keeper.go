@@ -155,6 +155,7 @@ func newKeeper(dir layout.Dir) (*keeper, error) {
 		lease: lease{holders: map[*task]stopRequest{}, overdue: map[*task]time.Duration{}},
 	}
 	k.store = tasklog.NewStore(dir, func(service uint64) { k.listener.Load().sendGrowth(service) })
+	k.seats.Holds = k.holds
 	k.spares.dir = dir
 	if err := dir.RemoveSpares(); err != nil {
 		return nil, err

@@ -74,10 +74,12 @@ type process struct {
 
 // New returns the driver of one node.
 func New(clock Clock, witness Witness) *Driver {
-	return &Driver{
+	d := &Driver{
 		clock: clock, witness: witness, held: map[uint64]*process{}, outputs: map[uint64]*messages.TaskRef{},
 		kept: keptOutput{chunks: map[uint64][]*messages.OutputChunk{}},
 	}
+	d.seats.Holds = d.holds
+	return d
 }
 
 // Held counts the tasks that have not been forgotten.
@@ -99,7 +101,7 @@ func (d *Driver) Open(context.Context) (known []driver.Known, _ error) {
 
 // Reboot ends every process, and forgets them.
 func (d *Driver) Reboot() {
-	d.seats = seats.Gate[*process]{}
+	d.seats = seats.Gate[*process]{Holds: d.holds}
 	for _, id := range slices.Sorted(maps.Keys(d.held)) {
 		d.kill(d.held[id])
 	}

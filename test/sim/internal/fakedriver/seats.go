@@ -9,6 +9,8 @@ import (
 // KeepsSeats tells the agent that a launch may have a limit.
 func (d *Driver) KeepsSeats(*messages.TaskTemplate) bool { return true }
 
+func (d *Driver) holds(task *messages.TaskRef) bool { return d.held[task.Id] != nil }
+
 func (d *Driver) awaitSeat(p *process, launch driver.Launch) {
 	p.waiting = &launch
 	p.status = &messages.TaskStatus{Task: launch.Task, State: messages.TaskState_TASK_STATE_ASSIGNED}

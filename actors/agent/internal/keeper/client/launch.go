@@ -27,7 +27,9 @@ func NewLaunch(launch driver.Launch) *wire.Launch {
 		out.Policy = policy
 	}
 	if limit := launch.Seats; limit != nil {
-		out.Seats = &wire.SeatLimit{Revision: limit.Revision, Count: limit.Count, Version: limit.Version}
+		out.Seats = &wire.SeatLimit{
+			Revision: limit.Revision, Count: limit.Count, Version: limit.Version, Behind: limit.Behind,
+		}
 	}
 	if launch.OnExpiry != nil {
 		out.OnExpiry = toStop(nil, *launch.OnExpiry)

@@ -716,6 +716,7 @@ type SeatLimit struct {
 	Revision      uint32                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	Count         uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
 	Version       uint64                 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	Behind        *messages.TaskRef      `protobuf:"bytes,4,opt,name=behind,proto3" json:"behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -769,6 +770,13 @@ func (x *SeatLimit) GetVersion() uint64 {
 		return x.Version
 	}
 	return 0
+}
+
+func (x *SeatLimit) GetBehind() *messages.TaskRef {
+	if x != nil {
+		return x.Behind
+	}
+	return nil
 }
 
 // Mount puts a link to a task's data in its directory.
@@ -2295,11 +2303,12 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\n" +
 	"attachment\x18\x1e \x01(\v2\x15.troupe.v1.AttachmentR\n" +
 	"attachment\x121\n" +
-	"\x05seats\x18\x1f \x01(\v2\x1b.troupe.keeper.v1.SeatLimitR\x05seats\"W\n" +
+	"\x05seats\x18\x1f \x01(\v2\x1b.troupe.keeper.v1.SeatLimitR\x05seats\"\x83\x01\n" +
 	"\tSeatLimit\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\rR\brevision\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x18\n" +
-	"\aversion\x18\x03 \x01(\x04R\aversion\"\x88\x01\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\x12*\n" +
+	"\x06behind\x18\x04 \x01(\v2\x12.troupe.v1.TaskRefR\x06behind\"\x88\x01\n" +
 	"\x05Mount\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\fR\x06source\x12\x16\n" +
@@ -2470,35 +2479,36 @@ var file_troupe_keeper_v1_keeper_proto_depIdxs = []int32{
 	6,  // 18: troupe.keeper.v1.Launch.mounts:type_name -> troupe.keeper.v1.Mount
 	29, // 19: troupe.keeper.v1.Launch.attachment:type_name -> troupe.v1.Attachment
 	5,  // 20: troupe.keeper.v1.Launch.seats:type_name -> troupe.keeper.v1.SeatLimit
-	10, // 21: troupe.keeper.v1.Lifecycle.pre_start:type_name -> troupe.keeper.v1.Command
-	10, // 22: troupe.keeper.v1.Lifecycle.post_start:type_name -> troupe.keeper.v1.Command
-	10, // 23: troupe.keeper.v1.Lifecycle.stop:type_name -> troupe.keeper.v1.Command
-	10, // 24: troupe.keeper.v1.Lifecycle.post_stop:type_name -> troupe.keeper.v1.Command
-	10, // 25: troupe.keeper.v1.Lifecycle.sidecars:type_name -> troupe.keeper.v1.Command
-	15, // 26: troupe.keeper.v1.Lifecycle.policy:type_name -> troupe.keeper.v1.Stop
-	28, // 27: troupe.keeper.v1.Exec.task:type_name -> troupe.v1.TaskRef
-	10, // 28: troupe.keeper.v1.Exec.command:type_name -> troupe.keeper.v1.Command
-	28, // 29: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
-	28, // 30: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
-	30, // 31: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
-	20, // 32: troupe.keeper.v1.Update.outputs:type_name -> troupe.keeper.v1.Output
-	31, // 33: troupe.keeper.v1.Update.statuses:type_name -> troupe.v1.TaskStatus
-	23, // 34: troupe.keeper.v1.Update.replies:type_name -> troupe.keeper.v1.Reply
-	28, // 35: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
-	28, // 36: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
-	25, // 37: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
-	26, // 38: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
-	14, // 39: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
-	2,  // 40: troupe.keeper.v1.Owner.keeper:type_name -> troupe.keeper.v1.Process
-	31, // 41: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
-	2,  // 42: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
-	27, // 43: troupe.keeper.v1.Held.cleanup:type_name -> troupe.keeper.v1.Cleanup
-	4,  // 44: troupe.keeper.v1.Cleanup.launch:type_name -> troupe.keeper.v1.Launch
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	28, // 21: troupe.keeper.v1.SeatLimit.behind:type_name -> troupe.v1.TaskRef
+	10, // 22: troupe.keeper.v1.Lifecycle.pre_start:type_name -> troupe.keeper.v1.Command
+	10, // 23: troupe.keeper.v1.Lifecycle.post_start:type_name -> troupe.keeper.v1.Command
+	10, // 24: troupe.keeper.v1.Lifecycle.stop:type_name -> troupe.keeper.v1.Command
+	10, // 25: troupe.keeper.v1.Lifecycle.post_stop:type_name -> troupe.keeper.v1.Command
+	10, // 26: troupe.keeper.v1.Lifecycle.sidecars:type_name -> troupe.keeper.v1.Command
+	15, // 27: troupe.keeper.v1.Lifecycle.policy:type_name -> troupe.keeper.v1.Stop
+	28, // 28: troupe.keeper.v1.Exec.task:type_name -> troupe.v1.TaskRef
+	10, // 29: troupe.keeper.v1.Exec.command:type_name -> troupe.keeper.v1.Command
+	28, // 30: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
+	28, // 31: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
+	30, // 32: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
+	20, // 33: troupe.keeper.v1.Update.outputs:type_name -> troupe.keeper.v1.Output
+	31, // 34: troupe.keeper.v1.Update.statuses:type_name -> troupe.v1.TaskStatus
+	23, // 35: troupe.keeper.v1.Update.replies:type_name -> troupe.keeper.v1.Reply
+	28, // 36: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
+	28, // 37: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
+	25, // 38: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
+	26, // 39: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
+	14, // 40: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
+	2,  // 41: troupe.keeper.v1.Owner.keeper:type_name -> troupe.keeper.v1.Process
+	31, // 42: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
+	2,  // 43: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
+	27, // 44: troupe.keeper.v1.Held.cleanup:type_name -> troupe.keeper.v1.Cleanup
+	4,  // 45: troupe.keeper.v1.Cleanup.launch:type_name -> troupe.keeper.v1.Launch
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_troupe_keeper_v1_keeper_proto_init() }
