@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tidwall/btree"
+
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/scheduler/place"
@@ -28,8 +30,8 @@ const (
 type queues struct {
 	// paces is by node. It has those on which a task has ended quickly.
 	paces map[uint64]*pace
-	// No slot below from has a task that has not ended.
-	from uint64
+	// active has the slots that may have a task which has not ended.
+	active btree.Set[uint64]
 	// sent is what the last pass queued.
 	sent []*plumbing.QueueTasks
 }
@@ -68,14 +70,22 @@ func wasGivenBack(task *messages.Task) bool {
 	return task.State == messages.TaskState_TASK_STATE_STOPPED && plumbing.Withdrawn(task)
 }
 
+func (p *pass) tracksQueues() bool {
+	return p.mayQueue && p.service.Spec.Mode == messages.Mode_MODE_JOB
+}
+
 // notePace learns from the last task of the slot that is being examined.
 func (p *pass) notePace() {
-	if !p.mayQueue || p.service.Spec.Mode != messages.Mode_MODE_JOB || len(p.tasks) == 0 {
+	if !p.tracksQueues() || len(p.tasks) == 0 {
 		return
 	}
 	q, task := &p.queues, p.tasks[len(p.tasks)-1]
-	q.from = min(q.from, task.Slot)
-	if !task.Ended() || p.examineFrom != noSlot {
+	if !task.Ended() {
+		q.active.Insert(task.Slot)
+		return
+	}
+	q.active.Delete(task.Slot)
+	if p.examineFrom != noSlot {
 		return
 	}
 	node, took := q.paces[task.Node], time.Duration(task.EndedAt-task.StartedAt)
@@ -204,13 +214,13 @@ func (p *pass) reviewSent() {
 // findLanes also returns the slots whose tasks wait for a node, and could be queued.
 func (p *pass) findLanes() (lanes []*lane, unplaced []uint64) {
 	byNode := make(map[uint64][]*lane)
-	from := p.queues.from
-	p.queues.from = p.createFrom
-	for task := range p.snapshot.Tasks(p.serviceID, from) {
-		if !task.Ended() {
-			p.queues.from = min(p.queues.from, task.Slot)
+	for _, slot := range p.queues.active.Keys() {
+		task := p.snapshot.LastTask(p.serviceID, slot)
+		if task == nil || task.Ended() {
+			p.queues.active.Delete(slot)
 		}
 		switch {
+		case task == nil:
 		case task.Placeable():
 			if !task.Replacement || p.service.MayQueueSlot(task.Slot, p.now) {
 				unplaced = append(unplaced, task.Slot)
@@ -224,7 +234,7 @@ func (p *pass) findLanes() (lanes []*lane, unplaced []uint64) {
 				lanes = append(lanes, here[at])
 			}
 			here[at].add(task)
-		case plumbing.Withdrawn(task) && p.snapshot.LastTask(p.serviceID, task.Slot) == task:
+		case plumbing.Withdrawn(task):
 			// The snapshot may be ahead of the slots that are marked dirty.
 			if p.service.IsOpen(task.Slot) {
 				p.noteWithdrawal(task)
@@ -248,8 +258,10 @@ func (l *lane) add(task *messages.Task) {
 // unplaced ones to the lanes in turn, so that slots start in order across nodes.
 func (p *pass) fillQueues(plan queuePlan) {
 	changes := p.changes
-	if len(changes.Create) > 0 {
-		p.queues.from = min(p.queues.from, slices.Min(changes.Create))
+	if p.tracksQueues() {
+		for _, slot := range changes.Create {
+			p.queues.active.Insert(slot)
+		}
 	}
 	if len(plan.lanes) == 0 {
 		return
