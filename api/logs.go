@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/logstream"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/retry"
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
@@ -66,6 +67,11 @@ func StreamLogs(
 	if err := send(&messages.LogsResponse{Slot: located.Slot}); err != nil {
 		return err
 	}
+	if notice := expiryNotice(request, located); notice != nil {
+		if err := send(&messages.LogsResponse{Lines: []*messages.LogLine{notice}}); err != nil {
+			return err
+		}
+	}
 
 	l := &logsCall{gateway: gateway, query: query, send: send}
 	l.ofJob = (&messages.ServiceSpec{Mode: service.Mode}).IsJob()
@@ -80,6 +86,17 @@ func StreamLogs(
 		return l.follow(reading, located.Nodes, request.UntilEnded)
 	}
 	return l.merge(reading, located.Nodes)
+}
+
+// expiryNotice says that some slots have expired, to a reader that asks for all their past.
+func expiryNotice(request *messages.LogsRequest, located *plumbing.LocateLogsResponse) *messages.LogLine {
+	if located.ExpiredSlots == 0 || request.Follow || request.Since.AsTime().Unix() > 0 || len(request.Tasks) > 0 {
+		return nil
+	}
+	notice := logstream.NewNotice(time.Now(), "the output of "+units.Count(located.ExpiredSlots, "slot")+
+		" has expired: `keep` in the job file says for how long that is kept")
+	notice.Lost = true
+	return notice
 }
 
 // serviceToRead checks a request, and returns the service that it names.

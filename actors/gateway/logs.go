@@ -49,8 +49,26 @@ func (g *gateway) locateLogs(c call, request *plumbing.LocateLogsRequest) {
 		snapshot := g.Registry.Snapshot()
 		c.answer(&plumbing.LocateLogsResponse{
 			Nodes: maps.Collect(nodesWithOutput(snapshot, request)), Ended: ended(snapshot), Slot: slotOfItem,
+			ExpiredSlots: expiredSlots(snapshot, request),
 		})
 	})
+}
+
+// expiredSlots counts the requested slots that have finished, and whose output has expired.
+func expiredSlots(snapshot *registry.Snapshot, request *plumbing.LocateLogsRequest) (count uint64) {
+	job := snapshot.ServiceView(request.Service)
+	if job == nil || !job.HasExpiredSlots {
+		return 0
+	}
+	if len(request.Slots) == 0 {
+		return uint64(job.SlotsWithoutResult())
+	}
+	for _, slot := range request.Slots {
+		if snapshot.SlotResult(job.Id, slot).GetExpired() {
+			count++
+		}
+	}
+	return count
 }
 
 // findItem returns the slot that has an item.

@@ -425,7 +425,9 @@ type LocateLogsResponse struct {
 	// No more output is to come.
 	Ended bool `protobuf:"varint,2,opt,name=ended,proto3" json:"ended,omitempty"`
 	// That of the request's item, if it has one.
-	Slot          *uint64 `protobuf:"varint,3,opt,name=slot,proto3,oneof" json:"slot,omitempty"`
+	Slot *uint64 `protobuf:"varint,3,opt,name=slot,proto3,oneof" json:"slot,omitempty"`
+	// How many of the requested slots have expired, of a job whose other slots have run since.
+	ExpiredSlots  uint64 `protobuf:"varint,4,opt,name=expired_slots,json=expiredSlots,proto3" json:"expired_slots,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +479,13 @@ func (x *LocateLogsResponse) GetEnded() bool {
 func (x *LocateLogsResponse) GetSlot() uint64 {
 	if x != nil && x.Slot != nil {
 		return *x.Slot
+	}
+	return 0
+}
+
+func (x *LocateLogsResponse) GetExpiredSlots() uint64 {
+	if x != nil {
+		return x.ExpiredSlots
 	}
 	return 0
 }
@@ -844,11 +853,12 @@ const file_troupe_plumbing_v1_gateway_proto_rawDesc = "" +
 	"\vuntil_ended\x18\x04 \x01(\bR\n" +
 	"untilEnded\x12\x14\n" +
 	"\x05slots\x18\x05 \x03(\x04R\x05slots\x12\x12\n" +
-	"\x04item\x18\x06 \x01(\tR\x04item\"\xcf\x01\n" +
+	"\x04item\x18\x06 \x01(\tR\x04item\"\xf4\x01\n" +
 	"\x12LocateLogsResponse\x12G\n" +
 	"\x05nodes\x18\x01 \x03(\v21.troupe.plumbing.v1.LocateLogsResponse.NodesEntryR\x05nodes\x12\x14\n" +
 	"\x05ended\x18\x02 \x01(\bR\x05ended\x12\x17\n" +
-	"\x04slot\x18\x03 \x01(\x04H\x00R\x04slot\x88\x01\x01\x1a8\n" +
+	"\x04slot\x18\x03 \x01(\x04H\x00R\x04slot\x88\x01\x01\x12#\n" +
+	"\rexpired_slots\x18\x04 \x01(\x04R\fexpiredSlots\x1a8\n" +
 	"\n" +
 	"NodesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +

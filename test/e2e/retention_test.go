@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -64,4 +65,18 @@ func TestAJobWaitsAtTheNodesBudgetUntilAnotherIsRemoved(t *testing.T) {
 	if got := second.exits(0).stdout.String(); got != strings.Repeat("\x00", 900000) {
 		t.Errorf("got %d bytes", len(got))
 	}
+}
+
+func TestLogsNamesTheSlotsThatExpiredBeforeAnotherRanAgain(t *testing.T) {
+	c := newCluster(t)
+	c.addAgents("a1")
+	const file = "troupe: 1\njobs:\n  say: {each: [x, y, z], command: echo said $TROUPE_ITEM, keep: %s}\n"
+	c.applyFile(fmt.Sprintf(file, "100ms"), "--wait")
+	c.awaitCommand("the expiry", func() bool { return c.start("logs", "say").wait().stdout.String() == "" })
+	c.applyFile(fmt.Sprintf(file, "1h"))
+	c.run(0, "rerun", "say", "--slot", "1")
+	c.run(0, "wait", "say")
+	c.run(1, "logs", "say").prints("said y").says("the output of 2 slots has expired")
+	c.run(1, "logs", "say", "--item", "z").says("the output of 1 slot has expired")
+	c.run(0, "logs", "say", "--slot", "1").prints("said y")
 }
