@@ -72,6 +72,9 @@ func TestColumns(t *testing.T) {
 		"a,b\n\" x \",\"one\ntwo\"\n":              `["A" "B"] [" x ,\"one\ntwo\""]`,
 		"a,b\n5\" disk,1\n":                        `["A" "B"] ["\"5\"\" disk\",1"]`,
 		"a,b\n":                                    `["A" "B"] []`,
+		"#id,path\na,x\nb,y\n":                     `["ID" "PATH"] ["a,x" "b,y"]`,
+		"##v4\n#CHROM\tPOS\nchr1\t5\nchr2\t6\n":    `["CHROM" "POS"] ["chr1,5" "chr2,6"]`,
+		"#by x, y, z\na,b\nv,w\n":                  `["A" "B"] ["v,w"]`,
 		"a,b\nx,\ny,z\nv,w\n":                      `["A" "B"] ["x," "y,z" "v,w"]`,
 	} {
 		list, err := read(text, header)
@@ -135,6 +138,11 @@ func TestWhatAProgramMayMisreadDrawsAWarning(t *testing.T) {
 		"lr;n\n0.1;1\n0,2;2\n0,3;3\n": `[standard input:3: tasks get "0,2" as it is written`,
 		"a,n\nx,\"1,200.5\"\n":        `[standard input:2: tasks get "1,200.5" as it is written`,
 		"a,n\nx,1\nTotal,1\n":         "[standard input:3: looks like a row of totals",
+		"# id,path\na,x\nb,y\n":       "[standard input:2: is taken for the header",
+		"name\nDoe, Jane\nFlat, 3\n":  "[standard input:2: is taken for the header",
+		"# a comment\na,n\nx,1\n":     "[]",
+		"Title,\na,n\nx,1\n":          "[]",
+		"Title\n\na,n\nx,1\n":         "[]",
 		"a,n\nsum,1\nx,\"1,2,3\"\n":   "[]",
 	} {
 		if list, err := read(text, header); err != nil || !strings.HasPrefix(fmt.Sprint(list.Warnings), want) {

@@ -78,6 +78,11 @@ func readTable(file source.Position, text string, delimiter rune) (List, error) 
 	}
 	list := set.List(tree.Field{At: file})
 	list.Format = format
+	if layout.guessed {
+		list.Warnings = append(list.Warnings, layout.header.at.Errorf("is taken for the header, and so is no item: "+
+			"if the header is the line above, take any # off that, and put values that have a %s in quotes",
+			nameOf(layout.delimiter)))
+	}
 	list.Warnings = append(list.Warnings, doubts.warnings()...)
 	return list, nil
 }
@@ -116,6 +121,8 @@ func (d *doubts) warnings() (warnings []error) {
 type layout struct {
 	delimiter rune
 	header    row
+	// guessed is set if the row above the header could be the header too.
+	guessed bool
 	// problem, if set, says why the table's first rows do not fit it.
 	problem error
 }
@@ -165,7 +172,7 @@ func layoutWith(file source.Position, text string, delimiter rune, certain bool)
 		return layout{problem: cmp.Or(unreadable, file.Errorf("is empty, so it has no header"))}
 	}
 	at := headerIndex(sample, certain)
-	l := layout{delimiter: delimiter, header: sample[at]}
+	l := layout{delimiter: delimiter, header: sample[at], guessed: at > 0 && mayBeHeader(sample[at-1], sample[at])}
 	for _, r := range sample[at+1:] {
 		l.problem = cmp.Or(l.problem, l.check(r))
 	}
@@ -179,23 +186,37 @@ func headerIndex(sample []row, certain bool) int {
 	// The last row could only be the header of nothing.
 	for i := 1; i < len(sample)-1; i++ {
 		above, candidate := sample[i-1], sample[i]
-		isTitle := above.width() == 1 || strings.HasPrefix(above.values[0], "#")
+		belowComment := isComment(above, candidate)
+		isTitle := above.width() == 1 || belowComment
 		if !isTitle && !candidate.afterGap {
 			return 0
 		}
-		if candidate.filled() < 2 || strings.HasPrefix(candidate.values[0], "#") {
+		if candidate.filled() < 2 || isComment(candidate, sample[i+1]) {
 			continue
 		}
 		// A spreadsheet pads a title to the table's width. A first line that is bare and unmarked may instead be the
 		// header of one column, whose values happen to have the delimiter in them.
-		marked := candidate.afterGap || len(above.values) > 1 || strings.HasPrefix(above.values[0], "#")
-		narrower := above.width() < candidate.width() || strings.HasPrefix(above.values[0], "#")
+		marked := candidate.afterGap || len(above.values) > 1 || belowComment
+		narrower := above.width() < candidate.width() || belowComment
 		if narrower && !hasNumber(candidate) && (marked || certain || slices.ContainsFunc(sample[i+1:], hasNumber)) {
 			return i
 		}
 		return 0
 	}
 	return 0
+}
+
+// isComment reports whether a row begins with "#", and is no header such as "#id,path" of the row below it.
+func isComment(r, below row) bool {
+	rest, marked := strings.CutPrefix(r.values[0], "#")
+	fits := len(r.values) > 1 && len(r.values) == len(below.values) && r.filled() == len(r.values) && !below.afterGap
+	return marked && (!fits || strings.ContainsAny(rest, " #"))
+}
+
+// mayBeHeader reports whether a row that was passed over could as well be the header, with the next as an item.
+func mayBeHeader(r, next row) bool {
+	oneColumn := len(r.values) == 1 && !strings.HasPrefix(r.values[0], "#")
+	return !next.afterGap && (oneColumn || r.width() == next.width())
 }
 
 var number = source.Pattern(`^[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$`)
