@@ -126,7 +126,10 @@ func (s *Store) round(ctx context.Context, withBucket bool) error {
 	if err != nil {
 		return err
 	}
-	_, err = backend.Missing(ctx, verdicts[collect.Unmark])
+	damaged, err := backend.Missing(ctx, verdicts[collect.Unmark])
+	for _, id := range damaged {
+		needed[id] = 0
+	}
 	if err == nil && unreadable == nil {
 		err = errors.Join(
 			backend.Delete(ctx, verdicts[collect.Delete], view.Cutoff(wait)),

@@ -124,6 +124,19 @@ func (s *Store) bringBack(ctx context.Context, id blob.ID) (*blob.Buffer, error)
 	return nil, blob.Gone(id)
 }
 
+// mend looks for another copy of a blob that has arrived damaged. Failing that, it moves the object out of its place,
+// so that Missing asks for the blob again. It deletes nothing, since the damage may have been done on the way.
+func (s *Store) mend(ctx context.Context, id blob.ID) (*blob.Buffer, error) {
+	buffer, err := s.bringBack(ctx, id)
+	if !errors.Is(err, blob.ErrGone) {
+		return buffer, err
+	}
+	if err := s.Mark(ctx, []blob.ID{id}); err != nil {
+		return nil, err
+	}
+	return s.bringBack(ctx, id)
+}
+
 // earlierGenerations returns their folders, the latest first.
 func (s *Store) earlierGenerations(ctx context.Context) (folders []string, _ error) {
 	if s.generation == 0 {
@@ -168,12 +181,8 @@ func (s *Store) Get(ctx context.Context, ids []blob.ID, use func(blob.Blob) erro
 		ahead = ahead[1:]
 		buffer, err := s.client.read(ctx, next, id)
 		if errors.Is(err, errDamaged) {
-			// Without it, Missing says that the blob must be put again.
-			if err = s.client.remove(ctx, s.key(id)); err == nil {
-				err = errAbsent
-			}
-		}
-		if errors.Is(err, errAbsent) {
+			buffer, err = s.mend(ctx, id)
+		} else if errors.Is(err, errAbsent) {
 			buffer, err = s.bringBack(ctx, id)
 		}
 		if err != nil {

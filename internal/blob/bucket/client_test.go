@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -98,6 +99,42 @@ func TestAnObjectThatIsCutShortIsNeitherUsedNorDeleted(t *testing.T) {
 	err := store.Get(t.Context(), []blob.ID{testBlob.ID}, func(blob.Blob) error { return nil })
 	if err == nil || errors.Is(err, blob.ErrGone) {
 		t.Errorf("got %v, want an error that is worth another try", err)
+	}
+}
+
+func TestAnObjectThatArrivesDamagedOnceIsNotLost(t *testing.T) {
+	var mutex sync.Mutex
+	var objects map[string][]byte
+	spoilt := false
+	store := storeAt(t, testSecret, func(writer http.ResponseWriter, request *http.Request) {
+		mutex.Lock()
+		defer mutex.Unlock()
+		key := strings.TrimPrefix(request.URL.Path, "/files/")
+		source := strings.TrimPrefix(request.Header.Get("X-Amz-Copy-Source"), "files/")
+		writer.Header().Set("Last-Modified", time.Now().UTC().Format(http.TimeFormat))
+		switch {
+		case request.Method == http.MethodDelete:
+			delete(objects, key)
+			writer.WriteHeader(http.StatusNoContent)
+		case source != "":
+			objects[key] = objects[source]
+			fmt.Fprint(writer, "<CopyObjectResult><ETag>copied</ETag></CopyObjectResult>")
+		case request.Method == http.MethodPut:
+			objects[key], _ = io.ReadAll(request.Body)
+		case objects[key] == nil:
+			refuse(http.StatusNotFound, "NoSuchKey")(writer, request)
+		case !spoilt:
+			spoilt = true
+			fmt.Fprint(writer, "the page of a proxy")
+		default:
+			_, _ = writer.Write(objects[key])
+		}
+	})
+	objects = map[string][]byte{store.key(testBlob.ID): testBlob.Data}
+	for range 2 {
+		if err := store.Get(t.Context(), []blob.ID{testBlob.ID}, blob.Blob.Check); err != nil {
+			t.Fatal(err)
+		}
 	}
 }
 
