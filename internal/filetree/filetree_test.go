@@ -232,6 +232,7 @@ func TestGlob(t *testing.T) {
 	task := files{
 		"a.out": "a", ".hidden.out": "h", "b.txt": "b", "sub/c.out": "c", "sub/deep/d.out": "d", "sub/deep/link": "-> d.out",
 		"alias.lnk": "-> sub/c.out", "loop": "-> .", "secret/key.out": "k", "[x]": "brackets",
+		"latest": "-> sub",
 	}
 	root := openRoot(t, task.write(t))
 	deep := files{"sub/deep/d.out": "d", "sub/deep/link": "-> d.out"}
@@ -240,6 +241,8 @@ func TestGlob(t *testing.T) {
 		"**/[!.ac]*.out":          {"sub/deep/d.out": "d"},
 		"**/**/c.out ./b.txt":     {"sub/c.out": "c", "b.txt": "b"},
 		"sub/deep sub/deep/d.out": deep,
+		"latest/*.out */b.txt":    {"latest/c.out": "c"},
+		"**/latest/deep":          {"latest/deep/d.out": "d", "latest/deep/link": "-> d.out"},
 		"*/deep/**":               deep,
 		`*.lnk \[x]`:              {"alias.lnk": "c", "[x]": "brackets"},
 	} {
@@ -262,12 +265,14 @@ func TestGlobStaysInItsDirectory(t *testing.T) {
 	outer := files{"private": "secret", "task/up": "-> ../private", "task/dir/up": "-> ../../private", "task/out": "-> .."}.write(t)
 	must(t, os.Symlink(outer+"/private", outer+"/task/absolute"))
 	root := openRoot(t, outer+"/task")
-	for _, pattern := range []string{"up", "absolute", "dir", "out", "**", "../private", "/etc/passwd", "[", ""} {
+	for _, pattern := range []string{"up", "absolute", "dir", "out", "out/private", "**", "../private", "/etc/passwd", "[", ""} {
 		if _, err := Glob(root, []string{pattern}, GlobOptions{}); !errors.Is(err, ErrUnfit) {
 			t.Errorf("%q: got %v", pattern, err)
 		}
 	}
-	if listing, err := Glob(root, []string{"out/private"}, GlobOptions{}); err != nil || listing.Len() > 0 {
+	_, err := Glob(root, []string{"out/*"}, GlobOptions{})
+	expectError(t, err, ErrUnfit, `"out" is a link to ".."`)
+	if listing, err := Glob(root, []string{"*/private"}, GlobOptions{}); err != nil || listing.Len() > 0 {
 		t.Errorf("the search passed through a link: %v", err)
 	}
 }

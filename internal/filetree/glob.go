@@ -39,7 +39,7 @@ func CheckPattern(pattern string) error {
 //
 // Each step of a pattern is as for path.Match, or is "**", which stands for any number of directories. A directory
 // that matches is taken whole. A link that matches is followed, but not out of the root. The search itself passes
-// through no link.
+// only through a link that a step names exactly.
 func Glob(root *os.Root, patterns []string, options GlobOptions) (*Listing, error) {
 	listing := &Listing{disk: root, options: options}
 	var matches []string
@@ -74,7 +74,7 @@ func Glob(root *os.Root, patterns []string, options GlobOptions) (*Listing, erro
 }
 
 // explainLink replaces the error of a link that the root refused to follow.
-func explainLink(root *os.Root, name string, err error) error {
+func explainLink(root disk, name string, err error) error {
 	target, notLink := root.Readlink(name)
 	if _, broken := root.Stat(name); notLink != nil || broken == nil {
 		return err
@@ -116,11 +116,30 @@ func (s *search) visit(name string, isDir bool, next []int) error {
 		return err
 	}
 	for _, child := range children {
-		if err := s.visit(path.Join(name, child.Name()), child.IsDir(), s.after(next, child)); err != nil {
+		if err := s.visitChild(path.Join(name, child.Name()), child, next); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s *search) visitChild(name string, child fs.FileInfo, next []int) error {
+	after := s.after(next, child)
+	if child.Mode().Type() != fs.ModeSymlink || slices.Contains(after, len(s.steps)) {
+		return s.visit(name, child.IsDir(), after)
+	}
+	// A wildcard could go round a loop of links.
+	exact := slices.DeleteFunc(slices.Clone(next), func(step int) bool {
+		return s.steps[step] != child.Name() || s.steps[step] == "**"
+	})
+	if len(exact) == 0 {
+		return nil
+	}
+	target, err := s.listing.disk.Stat(name)
+	if err != nil {
+		return explainLink(s.listing.disk, name, unreadable(name, err))
+	}
+	return s.visit(name, target.IsDir(), s.after(exact, child))
 }
 
 // after returns the steps that may come next beneath a child of a directory.
