@@ -160,6 +160,10 @@ func openKept(t *testing.T, archive string, restore bool) {
 		t.Errorf("the result in the journal became %+v", tasks)
 	}
 	c.run(0, "logs", "-n", "kept", "items").prints("output of one", "output of three")
+	c.run(1, "results", "-n", "kept", "items", "results").says("slot 1 failed")
+	if got := c.lines("results/items/2/stdout"); !slices.Equal(got, []string{"output of three"}) {
+		t.Errorf("the result of a slot that finished before results were kept is %q", got)
+	}
 	c.run(0, "rerun", "-n", "kept", "items", "--failed")
 	c.run(1, "wait", "-n", "kept", "items")
 	if tasks := look[[]task](c.world, "tasks", "-n", "kept", "items"); len(tasks) != 6 {
