@@ -49,7 +49,9 @@ func (w *Writer) act(request *messages.ActRequest, outcome *plumbing.Outcome) *m
 	return nil
 }
 
-func (w *Writer) applyAction(was *ServiceView, action *messages.Action, by string) (*messages.Change, *messages.Failure) {
+func (w *Writer) applyAction(
+	was *ServiceView, action *messages.Action, by string,
+) (*messages.Change, *messages.Failure) {
 	if problem := whyNotApplicable(was, action); problem != "" {
 		return nil, messages.Failf(conflict, "%s %s", was.Name, problem)
 	}

@@ -22,7 +22,8 @@ func (w *Writer) apply(request *messages.ApplyRequest, outcome *plumbing.Outcome
 	services := request.GetServices()
 	before := make([]*ServiceView, len(services))
 	for i, declared := range services {
-		before[i] = w.live.ServiceViewNamed(cmp.Or(declared.Spec.Namespace, messages.DefaultNamespace), declared.Spec.Name)
+		namespace := cmp.Or(declared.Spec.Namespace, messages.DefaultNamespace)
+		before[i] = w.live.ServiceViewNamed(namespace, declared.Spec.Name)
 	}
 	if failure := w.checkJobNames(request); failure != nil {
 		return failure
@@ -288,7 +289,9 @@ func (v *ServiceView) underWay() bool {
 }
 
 // keepsSameWork reports whether a spec and its items leave a job all its slots, with the same work in each.
-func (s *Snapshot) keepsSameWork(job *ServiceView, spec *messages.ServiceSpec, declared *messages.ServiceDeclaration) bool {
+func (s *Snapshot) keepsSameWork(
+	job *ServiceView, spec *messages.ServiceSpec, declared *messages.ServiceDeclaration,
+) bool {
 	old := job.Spec
 	if old.Itemised != spec.Itemised || old.Gang != spec.Gang || old.ItemsFrom != spec.ItemsFrom ||
 		!sameWork(old.Template, s.withItemFormat(spec).Template, true) {

@@ -57,12 +57,13 @@ func (w *Writer) completeChanges(e *edits, changes []*messages.Change) {
 			continue
 		}
 		change.Revision, change.Iteration = job.Revision, job.Iteration
-		switch {
-		case change.Action != "unchanged" || was == nil || was.Generation == job.Generation:
-		case job.Iteration != was.Iteration || job.Succeeded+job.Failed < was.Succeeded+was.Failed && job.Slots >= was.Slots:
+		if change.Action != "unchanged" || was == nil || was.Generation == job.Generation {
+			continue
+		}
+		change.Action = "updated"
+		reopened := job.Succeeded+job.Failed < was.Succeeded+was.Failed && job.Slots >= was.Slots
+		if reopened || job.Iteration != was.Iteration {
 			change.Action = "rerun"
-		default:
-			change.Action = "updated"
 		}
 	}
 }

@@ -234,7 +234,8 @@ func (w *Writer) changeItems(
 	case spec.ItemsFrom != "":
 		return nil, messages.Failf(conflict, "%s has the items of %s: change those", service.Name, spec.ItemsFrom)
 	case adds && spec.Template.SendItems:
-		return nil, messages.Failf(conflict, "%s is sent the file of each item: apply it with a longer list", service.Name)
+		return nil, messages.Failf(conflict, "%s is sent the file of each item: apply it with a longer list",
+			service.Name)
 	}
 	if problem := validate.Rows(spec.Template.ItemFormat, action.Items); adds && problem != nil {
 		return nil, messages.Failf(invalid, "%s: %v", service.Name, problem)

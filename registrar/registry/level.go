@@ -52,5 +52,6 @@ func (s *Snapshot) NeedCurrentLevel(text string) *messages.Failure {
 	if server == "" {
 		return nil
 	}
-	return messages.Failf(conflict, "%s, and the server %s is too old for that: upgrade every server first", text, server)
+	return messages.Failf(conflict, "%s, and the server %s is too old for that: upgrade every server first",
+		text, server)
 }

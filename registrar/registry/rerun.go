@@ -37,7 +37,8 @@ func (w *Writer) rerunSlots(job *ServiceView, slots []uint64, because string) bo
 		w.reopen(service)
 	}
 	w.storeService(service, job.Spec, job.Spec, nil)
-	w.eventOf(job, "job.rerun", "%s of iteration %d, because %s", units.Count(len(slots), "slot"), job.Iteration, because)
+	w.eventOf(job, "job.rerun", "%s of iteration %d, because %s",
+		units.Count(len(slots), "slot"), job.Iteration, because)
 	return true
 }
 
@@ -48,7 +49,8 @@ func (w *Writer) rerunNamedSlots(job *ServiceView, action *messages.Action) (*me
 		choose = job.chooseByNode
 	}
 	chosen, failure := choose(action)
-	if failure = cmp.Or(w.live.NeedCurrentLevel("some slots of "+job.Name+" are to run again"), failure); failure != nil {
+	failure = cmp.Or(w.live.NeedCurrentLevel("some slots of "+job.Name+" are to run again"), failure)
+	if failure != nil {
 		return nil, failure
 	}
 	slots := job.chooseFinished(chosen)

@@ -184,7 +184,8 @@ func (v *ServiceView) upstreamBlocker(seen map[uint64]bool) (first *Blocker) {
 			continue
 		}
 		blocker := &Blocker{Name: other.Name, Service: other}
-		if idle && !(bySlot && other.Outcome == failed) {
+		// A job with the same items that has given up fails this one instead: see AbandonedBy.
+		if gaveUp := bySlot && other.Outcome == failed; idle && !gaveUp {
 			blocker.findCause(seen)
 		}
 		if blocker.Permanent() {

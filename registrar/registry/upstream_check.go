@@ -100,7 +100,8 @@ func (s *Snapshot) stillNeeded(spec *messages.ServiceSpec, downstream []uint64) 
 	for _, id := range downstream {
 		names = append(names, s.Service(id).Name)
 	}
-	return messages.Failf(conflict, "the items or outputs of %s are used by %s: remove those with it, or change them first",
+	return messages.Failf(conflict,
+		"the items or outputs of %s are used by %s: remove those with it, or change them first",
 		spec.Name, strings.Join(describe.FirstFew(names), ", "))
 }
 
@@ -125,7 +126,8 @@ func (s *Snapshot) checkUpstream(spec *messages.ServiceSpec) *messages.Failure {
 	}
 	// Only now is it known which columns the job's command can name.
 	declared := &messages.ServiceDeclaration{Spec: s.withItemFormat(spec)}
-	if err := validate.ApplyRequest(&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{declared}}); err != nil {
+	request := &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{declared}}
+	if err := validate.ApplyRequest(request); err != nil {
 		return messages.Failf(invalid, "%v", err)
 	}
 	return nil

@@ -42,8 +42,8 @@ func (a *Audit) checkEnd(t *task) {
 		a.Fail(Outcomes, "%s is stored as failed, but its run was %v", t, reported)
 	case state == succeeded:
 		a.checkOutputs(t)
-	case state != failed && reported != nil && reported.result == "ok" && t.service.job() && !a.stoppedWhileStoring(t) &&
-		!a.machine(reported.machine).rebootedSince(reported.began):
+	case state != failed && reported != nil && reported.result == "ok" && t.service.job() &&
+		!a.stoppedWhileStoring(t) && !a.machine(reported.machine).rebootedSince(reported.began):
 		a.Fail(Slots, "%s is stored as %s, but its run was %v", t, word(state), reported)
 	}
 	if t.service.job() && t.counts() {
