@@ -49,6 +49,12 @@ var publicFiles = []string{
 // renamedFields are never set in what the API returns, and the manual does not show them.
 var renamedFields = []protoreflect.FullName{"troupe.v1.Task.muster", "troupe.v1.ActorStart.muster"}
 
+// retiredFields may be gone if their numbers are reserved. They passed only between a local run and the keeper that it
+// had started, on a connection whose Hello asked for them.
+var retiredFields = []protoreflect.FullName{
+	"troupe.keeper.v1.Hello.lossless", "troupe.keeper.v1.Request.resume", "troupe.keeper.v1.News.stalls",
+}
+
 // comparison finds what a program that was built with one set of protos would miss in another.
 type comparison struct {
 	today *protoregistry.Files
@@ -122,7 +128,9 @@ func (c *comparison) message(old, now protoreflect.MessageDescriptor) {
 	c.seen[pair] = true
 	for i := range old.Fields().Len() {
 		was := old.Fields().Get(i)
-		c.field(was, now.Fields().ByNumber(was.Number()))
+		if !slices.Contains(retiredFields, was.FullName()) || !now.ReservedRanges().Has(was.Number()) {
+			c.field(was, now.Fields().ByNumber(was.Number()))
+		}
 	}
 }
 
