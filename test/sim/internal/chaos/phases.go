@@ -118,6 +118,8 @@ func (c *cluster) checkRelease() {
 	c.checkWakeUp()
 	if c.oneIn(8) {
 		c.checkLeaseExpiry()
+	} else if c.oneIn(20) {
+		c.checkReturn()
 	}
 	probe := &messages.ApplyRequest{RequestId: c.requestID()}
 	for _, pool := range poolNames {

@@ -33,6 +33,23 @@ func (c *cluster) checkPortHandover() {
 	c.settle(0)
 }
 
+// checkReturn has a job wait for a node that comes back with tasks that have been replaced, and are slow to stop.
+func (c *cluster) checkReturn() {
+	spec := newSpec("straggler", messages.Mode_MODE_REPLICATED)
+	spec.Count, spec.Template.Shell = proto.Uint32(maxNodes), "lingers=6s"
+	c.declare("run on every node", spec)
+	c.settle(0)
+	m := anyNode(c)
+	c.note("%s is cut off", m.name)
+	mend := both(m.partition(true, true), c.audit.Troubled(m.name))
+	c.pass(2 * nodeTimeout)
+	job := newSpec("newcomer", messages.Mode_MODE_JOB)
+	job.Template.Shell, job.Placement.Node = "takes=10ms", m.name
+	c.declare("wait for a node to return", job)
+	mend()
+	c.settle(0)
+}
+
 // checkLeaseExpiry cuts a node off until its leased tasks, which are slow to stop, have been replaced. Few fault phases
 // last that long.
 func (c *cluster) checkLeaseExpiry() {
