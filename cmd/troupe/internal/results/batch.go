@@ -175,7 +175,17 @@ func (b *batch) unpack(ctx context.Context, root *os.Root, slots []*slot, resume
 		copy(targets[i].Tree[:], s.result.Result.Files)
 	}
 	options := filetree.UnpackOptions{Progress: b.count, Resume: resume}
+	var resumed []string
+	if resume {
+		options.Supply = func(_ int, entry filetree.Entry) (bool, error) {
+			resumed = append(resumed, entry.Path)
+			return false, nil
+		}
+	}
 	err := filetree.Unpack(ctx, b.client.Blobs(), root, targets, options)
+	if err == nil {
+		err = checkDistinct(root, resumed)
+	}
 	slotsFault := slices.ContainsFunc([]error{blob.ErrGone, filetree.ErrUnfit, syscall.ENAMETOOLONG, syscall.EILSEQ},
 		func(fault error) bool { return errors.Is(err, fault) })
 	switch {
@@ -197,6 +207,24 @@ func (b *batch) unpack(ctx context.Context, root *os.Root, slots []*slot, resume
 	}
 	// The hidden name of the slot's directory would mean nothing to the user.
 	slots[0].filesGone = errors.New(strings.ReplaceAll(exit.Message(err), slots[0].partial+"/", ""))
+	return nil
+}
+
+// checkDistinct fails if two names lead to one file, as "a" and "A" do where case is ignored. A fetch that resumes
+// would have taken the first for a damaged copy of the second.
+func checkDistinct(root *os.Root, names []string) error {
+	inodes := make(map[uint64]bool, len(names))
+	for _, name := range names {
+		info, err := root.Lstat(name)
+		if err != nil {
+			return err
+		}
+		inode := info.Sys().(*syscall.Stat_t).Ino
+		if inodes[inode] && !info.IsDir() {
+			return filetree.ErrUnfit
+		}
+		inodes[inode] = true
+	}
 	return nil
 }
 

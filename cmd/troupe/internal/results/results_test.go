@@ -198,6 +198,33 @@ func TestAFetchThatIsCutShortLeavesNoPartOfASlotAndResumes(t *testing.T) {
 	}
 }
 
+// A hard link stands for two names that differ only in case, on a file system that ignores it.
+func TestAResumedFetchNoticesTwoNamesForOneFile(t *testing.T) {
+	c := newCluster(t, "a")
+	sizes := map[string]int64{"one": blob.MaxSize + 1, "two": blob.MaxSize + 2}
+	source := t.TempDir()
+	for name, size := range sizes {
+		c.must(errors.Join(os.WriteFile(source+"/"+name, nil, 0o644), os.Truncate(source+"/"+name, size)))
+	}
+	listing, err := filetree.List(source, ".")
+	c.must(err)
+	trees, err := filetree.Store(t.Context(), &c.Memory, []*filetree.Listing{listing}, filetree.StoreOptions{})
+	c.must(err)
+	c.results[0].Result.Files = trees[0][:]
+	c.failOn = blob.Sum(make([]byte, blob.MaxSize))
+	c.fetch("no server answered")
+
+	partial := c.path(partialDir + "/0-1-1/files")
+	c.must(errors.Join(os.RemoveAll(partial+"/two"), os.Link(partial+"/one", partial+"/two")))
+	c.failOn = blob.ID{}
+	c.fetch()
+	for name, size := range sizes {
+		if data, err := os.ReadFile(c.path("0/files/" + name)); err != nil || int64(len(data)) != size {
+			t.Errorf("%s has %d bytes, want %d: %v", name, len(data), size, err)
+		}
+	}
+}
+
 func TestWhatIsGoneIsNamedAfterTheRestIsFetched(t *testing.T) {
 	c := newCluster(t, "a", "b", "c", "d", "e")
 	c.Delete(blob.Sum([]byte("b")))
