@@ -87,13 +87,17 @@ func (g *Gate[T]) Remove(task T) []T {
 		return nil
 	}
 	delete(g.byTask, task)
-	if at := slices.IndexFunc(own.waiting, func(w waiter[T]) bool { return w.task == task }); at >= 0 {
+	if at := own.indexOf(task); at >= 0 {
 		own.waiting = slices.Delete(own.waiting, at, at+1)
 	} else {
 		own.running--
 	}
 	defer g.dropEmptyGroups()
 	return own.fill(g.Holds)
+}
+
+func (g *group[T]) indexOf(task T) int {
+	return slices.IndexFunc(g.waiting, func(w waiter[T]) bool { return w.task == task })
 }
 
 func (g *group[T]) fill(holds func(*messages.TaskRef) bool) (starting []T) {
@@ -117,11 +121,7 @@ func (g *Gate[T]) dropEmptyGroups() {
 func (g *Gate[T]) TakeOverdue() (overdue []T) {
 	for _, own := range g.groups {
 		if slices.ContainsFunc(own.waiting, func(w waiter[T]) bool { return w.checked }) {
-			for _, w := range own.waiting {
-				overdue = append(overdue, w.task)
-				delete(g.byTask, w.task)
-			}
-			own.waiting = nil
+			overdue = append(overdue, g.takeWaiting(own)...)
 		}
 		for i := range own.waiting {
 			own.waiting[i].checked = true
@@ -129,6 +129,25 @@ func (g *Gate[T]) TakeOverdue() (overdue []T) {
 	}
 	g.dropEmptyGroups()
 	return overdue
+}
+
+// TakeBehind removes and returns the tasks that wait for the seat of one that is being stopped. Whatever stops that
+// one may be meant for them too.
+func (g *Gate[T]) TakeBehind(task T) []T {
+	own := g.byTask[task]
+	if own == nil || own.indexOf(task) >= 0 {
+		return nil
+	}
+	return g.takeWaiting(own)
+}
+
+func (g *Gate[T]) takeWaiting(own *group[T]) (taken []T) {
+	for _, w := range own.waiting {
+		taken = append(taken, w.task)
+		delete(g.byTask, w.task)
+	}
+	own.waiting = nil
+	return taken
 }
 
 // Waiting counts the tasks that have no seat yet.

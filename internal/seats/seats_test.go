@@ -50,6 +50,16 @@ func TestALaunchThatOvertakesAnotherWaitsForIt(t *testing.T) {
 	g.expect("its end", g.Remove(1), 2)
 }
 
+func TestNothingStartsInTheSeatOfATaskThatIsStopped(t *testing.T) {
+	g := &gate{t: t}
+	for slot := range uint64(3) {
+		g.add(slot, 1, 1)
+	}
+	g.expect("behind one that waits", g.TakeBehind(1))
+	g.expect("behind the one that runs", g.TakeBehind(0), 1, 2)
+	g.expect("its end", g.Remove(0))
+}
+
 func TestTheLimitOfTheLatestAssignmentsHolds(t *testing.T) {
 	g := &gate{t: t}
 	g.expect("the first", g.add(1, 1, 5), 1)

@@ -32,19 +32,19 @@ func (k *keeper) checkSeatsLater() {
 	k.seatCheckScheduled = true
 	k.after(seats.CheckInterval, func() {
 		k.seatCheckScheduled = false
-		for _, t := range k.seats.TakeOverdue() {
-			k.returnToClient(t)
-		}
+		k.returnToClient(k.seats.TakeOverdue())
 		k.checkSeatsLater()
 	})
 }
 
-// returnToClient lets go of a task that has not started, as if it had never been launched.
-func (k *keeper) returnToClient(t *task) {
-	delete(k.held, t.key)
-	t.status = seats.Returned(t.key.Ref())
-	k.announce(t)
-	close(t.done)
-	k.live--
-	k.exitIfDone()
+// returnToClient lets go of tasks that have not started, as if they had never been launched.
+func (k *keeper) returnToClient(tasks []*task) {
+	for _, t := range tasks {
+		delete(k.held, t.key)
+		t.status = seats.Returned(t.key.Ref())
+		k.announce(t)
+		close(t.done)
+		k.live--
+		k.exitIfDone()
+	}
 }

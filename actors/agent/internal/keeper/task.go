@@ -103,6 +103,7 @@ func (k *keeper) stop(t *task, s *stopRequest) {
 	if t.stop != nil || !t.active() {
 		return
 	}
+	k.returnToClient(k.seats.TakeBehind(t))
 	switch {
 	case t.launch != nil:
 		k.endUnstarted(t, s.state, s.reason)

@@ -21,7 +21,9 @@ func isQuietAtFirst(launch *wire.Launch) bool {
 
 // addYoung records that a task runs, and tells the client later.
 func (k *keeper) addYoung(t *task, startedAt int64) {
-	t.status = &messages.TaskStatus{Task: t.key.Ref(), State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: startedAt}
+	t.status = &messages.TaskStatus{
+		Task: t.key.Ref(), State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: startedAt,
+	}
 	k.record(t.record())
 	k.young = append(k.young, t)
 	if len(k.young) == 1 {

@@ -212,6 +212,7 @@ func (d *Driver) Stop(_ context.Context, task *messages.TaskRef, stop driver.Sto
 	case p.waiting != nil:
 		d.endUnstarted(p, stop.State, stop.Reason)
 	default:
+		d.returnAll(d.seats.TakeBehind(p))
 		p.cancel()
 		p.stop, p.cancel = &stop, d.clock.AfterFunc(max(stopTime, min(p.lingers, stop.Grace)), func() { d.exit(p, 0) })
 	}

@@ -34,13 +34,17 @@ func (d *Driver) checkSeatsLater() {
 	d.checksSeats = true
 	d.clock.AfterFunc(seats.CheckInterval, func() {
 		d.checksSeats = false
-		for _, p := range d.seats.TakeOverdue() {
-			delete(d.held, p.status.Task.Id)
-			delete(d.outputs, p.status.Task.Id)
-			p.report(seats.Returned(p.status.Task))
-		}
+		d.returnAll(d.seats.TakeOverdue())
 		d.checkSeatsLater()
 	})
+}
+
+func (d *Driver) returnAll(unstarted []*process) {
+	for _, p := range unstarted {
+		delete(d.held, p.status.Task.Id)
+		delete(d.outputs, p.status.Task.Id)
+		p.report(seats.Returned(p.status.Task))
+	}
 }
 
 // endUnstarted ends a task that waits for a seat.
