@@ -171,11 +171,19 @@ func (d *Delivery) Run() (Outcome, error) {
 	if err != nil {
 		return d.sumUp(), err
 	}
-	d.outcome.Unfinished = last.FirstUnfinished != nil
+	d.outcome.Unfinished = d.leavesUnfinished(last)
 	if len(d.losses) == 0 && d.position.Group == nil {
 		d.position.Whole = last.Finished
 	}
 	return d.sumUp(), d.commit()
+}
+
+// leavesUnfinished reports whether a selected slot has no result, once all the results there are have been delivered.
+func (d *Delivery) leavesUnfinished(p page) bool {
+	if len(d.Only) > 0 {
+		return len(d.served) < len(d.Only)
+	}
+	return p.FirstUnfinished != nil
 }
 
 func (d *Delivery) sumUp() Outcome {
@@ -358,6 +366,7 @@ func (d *Delivery) Dump() (Outcome, error) {
 	if _, err := d.deliverInOrder(page{phase: Ending}, func(slot uint64) { delete(live, slot) }); err != nil {
 		return d.sumUp(), err
 	}
+	d.outcome.Unfinished = d.leavesUnfinished(before)
 	for _, task := range before.Live {
 		if live[task.Slot] {
 			delete(live, task.Slot)

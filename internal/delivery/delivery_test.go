@@ -209,6 +209,51 @@ func TestOnlyWhatHasBeenDeliveredIsReleasedAndTheLastBytesAreSpared(t *testing.T
 	})
 }
 
+// Other tasks could take the room of its retry, and then wait for this reader, which waits for that retry.
+func TestAReaderThatPacesTasksWaitsForNoRetry(t *testing.T) {
+	c, sink := newFakeCluster(t, 2), newFakeSink()
+	first := c.start(0, 1, false).write(stderr, "oops\n")
+	var other *fakeTask
+	c.then(func() {
+		if sink.pieceAt >= 0 {
+			t.Error("a task that may be retried holds up the output of other jobs")
+		}
+		first.die()
+		first = c.start(0, 1, true).print("a")
+	})
+	c.then(func() {
+		first.die()
+		other = c.start(1, 1, true).print("b")
+	})
+	c.then(func() {
+		if !slices.ContainsFunc(c.calls, func(call *fakeCall) bool {
+			read, _ := call.request.(*messages.ReadOutputRequest)
+			return read.GetWait()
+		}) {
+			t.Error("no read lets the other task write on")
+		}
+		other.succeed()
+		c.start(0, 1, true).print("a").succeed()
+	})
+	sink.deliver(c, Options{Order: BySlot, Release: true})
+	expectText(t, sink.stdout, "ab")
+}
+
+func TestLinesOfAnAttemptThatEndedBeforeTheDeliveryCountAsLeftOut(t *testing.T) {
+	c, sink := newFakeCluster(t, 2), newFakeSink()
+	c.start(0, 1, false).print("missed\n").die()
+	seen := c.start(1, 1, false).print("seen\n")
+	c.then(func() {
+		seen.die()
+		c.start(0, 1, true).print("a\n").succeed()
+		c.start(1, 1, true).print("b\n").succeed()
+	})
+	if outcome := sink.deliver(c, Options{}); outcome.Retried != 1 {
+		t.Errorf("%d slots count as delivered without their earlier attempts", outcome.Retried)
+	}
+	expectText(t, sink.stdout, "seen\na\nb\n")
+}
+
 func TestADumpHasTheChosenSlotsThatHaveFinishedAndThenThoseThatRun(t *testing.T) {
 	for want, only := range map[string][]uint64{"124so far": nil, "4": {4}, "1so far": {1, 0}, "": {3}} {
 		c, sink := newFakeCluster(t, 5), newFakeSink()
@@ -216,8 +261,9 @@ func TestADumpHasTheChosenSlotsThatHaveFinishedAndThenThoseThatRun(t *testing.T)
 		for _, slot := range []uint64{4, 1, 2} {
 			c.start(slot, 1, true).print(fmt.Sprint(slot)).succeed()
 		}
-		if outcome, err := sink.delivery(c, Options{Order: BySlot, Only: only}).Dump(); err != nil || outcome.Gaps != nil {
-			t.Errorf("got %v, %v", outcome, err)
+		outcome, err := sink.delivery(c, Options{Order: BySlot, Only: only}).Dump()
+		if err != nil || outcome.Gaps != nil || outcome.Unfinished != (want != "4") {
+			t.Errorf("slots %v give %+v, %v", only, outcome, err)
 		}
 		expectText(t, sink.stdout, want)
 	}

@@ -108,6 +108,7 @@ func (d *Delivery) settleLines(p page) error {
 			return err
 		}
 	}
+	d.countMissedAttempts(owed)
 	if err := d.forgetAttempts(owed, p.last()); err != nil {
 		return err
 	}
@@ -152,6 +153,26 @@ func (d *Delivery) hasAll(result *messages.SlotResult) bool {
 		return sizesOf(result) == offsets{}
 	}
 	return !t.ahead && t.seen == sizesOf(result)
+}
+
+// countMissedAttempts counts the results of which no earlier attempt has been seen. A delivery that joins a job does
+// not read the attempts that had ended by then.
+func (d *Delivery) countMissedAttempts(results []*messages.SlotResult) {
+	if d.Fresh {
+		return
+	}
+	missed := map[uint64]uint64{}
+	for _, result := range results {
+		if result.Attempt > 1 {
+			missed[result.Slot] = result.Task
+		}
+	}
+	for id, t := range d.position.Tasks {
+		if id < missed[t.Slot] {
+			delete(missed, t.Slot)
+		}
+	}
+	d.outcome.Retried += len(missed)
 }
 
 // forgetAttempts ends the lines of the earlier attempts at some results' slots. At the end it does so for every task

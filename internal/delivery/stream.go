@@ -41,9 +41,11 @@ func (d *Delivery) pickLive(p page) error {
 	d.keepStanding(p.Live)
 	var choices []*messages.LiveTask
 	crowded := len(p.Live) > 1 && len(d.Only) != 1 && d.Order == ByTask
+	// Tasks that wait for their reader keep their room on the node, which a retry that holds up the reader may need.
+	mayAwaitRetry := !crowded && (d.Alone || !d.Release)
 	for _, live := range p.Live {
 		isNext := d.Order == ByTask || live.Slot == d.groups.head
-		if isNext && d.selected(live.Slot) && (live.Last || !crowded) {
+		if isNext && d.selected(live.Slot) && (live.Last || mayAwaitRetry) {
 			choices = append(choices, live)
 		}
 	}
@@ -72,6 +74,7 @@ func (d *Delivery) pickLive(p page) error {
 	return nil
 }
 
+// keepStanding lets the tasks of a node that paces them write on, while the delivery waits for something else.
 func (d *Delivery) keepStanding(live []*messages.LiveTask) {
 	if !d.Release || len(live) == 0 || d.Alone || d.groups.standing != nil && !d.poll(d.groups.standing) {
 		return
@@ -130,6 +133,9 @@ func (d *Delivery) stream() (page, error) {
 			if live.Slot == s.group.Slot && s.reading == nil && (!s.ended || live.Task != s.live.Task) {
 				s.read(live)
 			}
+		}
+		if s.reading == nil {
+			s.keepStanding(p.Live)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package follow
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
@@ -50,7 +51,12 @@ func (l JobLogs) Print(ctx context.Context, job *messages.ServiceStatus) error {
 	if query.TooOld(err) {
 		return ErrTooOld
 	}
-	if problems := (hints{job: job, local: l.Local}).describe(outcome.Gaps); err == nil && len(problems) > 0 {
+	hints := hints{job: job, local: l.Local}
+	if outcome.Unfinished {
+		l.Console.Err.Warn(fmt.Sprintf("the output of %s is partial, since not every slot has finished: `%s` has "+
+			"the lines of tasks that were stopped", name(job), hints.logs("--line-buffer")))
+	}
+	if problems := hints.describe(outcome.Gaps); err == nil && len(problems) > 0 {
 		return exit.Failed.Errorf("%s", strings.Join(problems, "\n"))
 	}
 	return err
