@@ -8,8 +8,13 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
 )
+
+// errAddedTo is why the output of a task that was replaced cannot be taken off a file after all.
+var errAddedTo = errors.New("a task's output cannot be taken back, since something else has been written after it")
 
 // errAbandoned refuses a write that would come in the middle of a task's output, which a resumed run will continue.
 var errAbandoned = errors.New("another job's output was cut short")
@@ -21,6 +26,8 @@ type Destination struct {
 	shared bool
 	// file is nil unless standard output is a regular file. Its size is that from before the run wrote anything.
 	file *fileMark
+	// appends says that the file was opened as ">>" does it.
+	appends bool
 	// pipe says that standard output is one, and piped counts the bytes of jobs that have gone into it.
 	pipe  bool
 	piped atomic.Int64
@@ -38,6 +45,31 @@ type fileMark struct {
 	ID   string `json:"id"`
 	Path string `json:"path,omitempty"`
 	Size int64  `json:"size"`
+	// Ending is the checksum of the last bytes before Size. It is empty if they cannot be read.
+	Ending string `json:"ending,omitempty"`
+}
+
+// endingBytes is how much of a file tells whether it has been written anew.
+const endingBytes = 4096
+
+// at returns the mark of the same file at a size, with the bytes that it has now.
+func (m fileMark) at(size int64) *fileMark {
+	m.Size, m.Ending = size, ""
+	file, err := os.Open(m.Path)
+	if err != nil {
+		return &m
+	}
+	defer file.Close()
+	ending := make([]byte, min(max(size, 0), endingBytes))
+	if _, err := file.ReadAt(ending, size-int64(len(ending))); err == nil {
+		m.Ending = checksum(ending)
+	}
+	return &m
+}
+
+// extends reports whether a file still has what it had at an earlier mark.
+func (m fileMark) extends(earlier fileMark) bool {
+	return m.Size >= earlier.Size && (earlier.Ending == "" || m.at(earlier.Size).Ending == earlier.Ending)
 }
 
 // isLike reports whether two marks are of one file, or one has taken the other's place.
@@ -77,6 +109,8 @@ func NewDestination(to *console.Console) *Destination {
 	if out.Mode().IsRegular() {
 		d.file = &fileMark{ID: fileID(out), Size: out.Size()}
 		d.file.Path, _ = os.Readlink(fmt.Sprint("/proc/self/fd/", to.Out.File().Fd()))
+		flags, _ := unix.FcntlInt(to.Out.File().Fd(), unix.F_GETFL, 0)
+		d.appends = flags&unix.O_APPEND != 0
 	}
 	return d
 }

@@ -87,9 +87,9 @@ type printer struct {
 	buffers [2][]byte
 	// unended has the beginning of a line for each stream that is a terminal.
 	unended [2][]byte
-	// retracted is how many bytes the next commit first takes off standard output.
-	retracted int64
-	hasTurn   bool
+	// retracted is how many bytes the next commit first takes off standard output, if its size is still retractedFrom.
+	retracted, retractedFrom int64
+	hasTurn                  bool
 }
 
 const outIndex, errIndex = 0, 1
@@ -226,7 +226,9 @@ func (p *printer) Retract() bool {
 		return false
 	}
 	p.buffers[outIndex] = p.buffers[outIndex][:p.pieceAt]
-	p.retracted += p.piece.Written
+	if p.piece.Written > 0 {
+		p.retracted, p.retractedFrom = p.piece.Written, p.piece.Start+p.piece.Written
+	}
 	p.piece.Written, p.piece.MidLine[outIndex] = 0, false
 	return true
 }
@@ -246,6 +248,9 @@ func (p *printer) Commit(position *delivery.Position) error {
 	}
 	size := p.to.size()
 	if p.retracted > 0 {
+		if size != p.retractedFrom {
+			return errAddedTo
+		}
 		size -= p.retracted
 		if err := p.to.truncate(size); err != nil {
 			return err
@@ -299,19 +304,29 @@ func (p *printer) writeOut(out []byte, size int64, after checkpoint) error {
 		return err
 	}
 	// The checkpoint before counts any bytes that have been retracted since.
-	p.place.File.Size = size + p.retracted
+	p.markFile(size + p.retracted)
 	p.place.Writing = &pendingWrite{checkpoint: after, Size: size + int64(len(out))}
 	p.file.save(p.record)
 	p.place.Writing = nil
 	written, err := p.to.Out.Write(out)
-	if err != nil && written > 0 && p.to.size() == size+int64(written) {
+	if err == nil {
+		p.markFile(p.to.size())
+		return nil
+	}
+	if written > 0 && p.to.size() == size+int64(written) {
 		// A run that is resumed once there is room goes on from the last whole write.
 		_ = p.to.truncate(size)
 	}
-	if err == nil {
-		p.place.File.Size = p.to.size()
-	}
+	// Whatever the file gains from now on is not this write's.
+	p.file.save(p.record)
 	return err
+}
+
+// markFile notes for the record how far the file has come.
+func (p *printer) markFile(size int64) {
+	if p.file != nil && (size != p.place.File.Size || p.retracted > 0) {
+		p.place.File = p.place.File.at(size)
+	}
 }
 
 // leave gives up the turn.

@@ -18,6 +18,8 @@ const stdout, stderr = messages.LogStream_LOG_STREAM_STDOUT, messages.LogStream_
 type shell struct {
 	*testing.T
 	dir string
+	// said has the standard error of all the runs.
+	said *strings.Builder
 }
 
 // printing is one run. Its position counts the pieces that have been printed.
@@ -27,7 +29,7 @@ type printing struct {
 	position *delivery.Position
 }
 
-func newShell(t *testing.T) shell { return shell{t, t.TempDir()} }
+func newShell(t *testing.T) shell { return shell{t, t.TempDir(), &strings.Builder{}} }
 
 func (s shell) must(err error) {
 	s.Helper()
@@ -37,7 +39,7 @@ func (s shell) must(err error) {
 }
 
 func (s shell) start(out io.Writer) printing {
-	to := NewDestination(console.New(out, io.Discard))
+	to := NewDestination(console.New(out, s.said))
 	positions := &Positions{Dir: filepath.Join(s.dir, "printed")}
 	p, position := newPrinter(to, Format{NoPrefix: true}, delivery.ByTask, "", positions, &messages.ServiceStatus{Id: 1})
 	s.Cleanup(p.file.close)
@@ -102,6 +104,81 @@ func TestARepeatedRunGoesOnFromWhatItsDestinationHas(t *testing.T) {
 	s.must(os.Remove(filepath.Join(s.dir, "out")))
 	s.redirect(">>", "out").printUpTo('g').close(false)
 	s.expectFile("out", "abcdefg")
+}
+
+func (s shell) appendTo(name, text string) {
+	old, err := os.ReadFile(filepath.Join(s.dir, name))
+	s.must(err)
+	s.must(os.WriteFile(filepath.Join(s.dir, name), append(old, text...), 0o600))
+}
+
+func TestAFileThatIsEmptiedGetsEverythingEvenIfItHadNothing(t *testing.T) {
+	s := newShell(t)
+	s.redirect(">", "first").printUpTo('b').close(false)
+	s.redirect(">", "out").printUpTo('b').close(false)
+	s.redirect(">>", "out").printUpTo('b').close(false)
+	s.expectFile("out", "")
+	s.redirect(">", "out").printUpTo('b').close(false)
+	s.expectFile("out", "ab")
+}
+
+// This is "{ other; troupe run; } >out", repeated when the other command has more to say.
+func TestAFileThatWasWrittenAnewGetsEverythingWhateverItsSize(t *testing.T) {
+	s := newShell(t)
+	for _, before := range []string{"1", "123", "1234567"} {
+		s.must(os.WriteFile(filepath.Join(s.dir, "out"), []byte(before), 0o600))
+		s.redirect(">>", "out").printUpTo('b').close(false)
+		s.expectFile("out", before+"ab")
+	}
+}
+
+func TestOutputThatAShortenedFileGetsTwiceDrawsAWarning(t *testing.T) {
+	s := newShell(t)
+	s.redirect(">", "out").printUpTo('c').close(true)
+	s.redirect(">", "out").printUpTo('c').close(true)
+	if s.said.Len() > 0 {
+		t.Errorf("an emptied file draws %q", s.said)
+	}
+	s.must(os.Truncate(filepath.Join(s.dir, "out"), 2))
+	s.redirect(">>", "out").printUpTo('c').close(false)
+	s.expectFile("out", "ababc")
+	if !strings.Contains(s.said.String(), "has changed since") {
+		t.Errorf("a shortened file draws %q", s.said)
+	}
+}
+
+func TestWhatOthersAddToAFileIsNeverTakenOff(t *testing.T) {
+	t.Run("while a piece is taken back", func(t *testing.T) {
+		s := newShell(t)
+		p := s.redirect(">>", "out")
+		p.Begin(0, "")
+		p.Write(stdout, []byte("half"))
+		s.must(p.Commit(p.position))
+		p.Retract()
+		s.appendTo("out", " and theirs")
+		if p.Commit(p.position) == nil {
+			t.Error("a piece that stays in the file is no error")
+		}
+		s.expectFile("out", "half and theirs")
+	})
+	t.Run("after a write that failed", func(t *testing.T) {
+		s := newShell(t)
+		s.redirect(">", "out").close(false)
+		readOnly, err := os.Open(filepath.Join(s.dir, "out"))
+		s.must(err)
+		defer readOnly.Close()
+		p := s.start(readOnly)
+		p.Begin(0, "")
+		p.Write(stdout, make([]byte, 2*blockBytes))
+		if p.Commit(p.position) == nil {
+			t.Fatal("the write did not fail")
+		}
+		p.close(false)
+		theirs := strings.Repeat("x", blockBytes)
+		s.appendTo("out", theirs)
+		s.redirect(">>", "out").printUpTo('a').close(false)
+		s.expectFile("out", theirs+"a")
+	})
 }
 
 func TestWhatWasOnlyShownOrDiscardedIsNotLeftOutOfAFile(t *testing.T) {

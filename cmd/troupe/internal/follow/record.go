@@ -49,11 +49,11 @@ type pendingWrite struct {
 func (r *record) resume(to *Destination) *place {
 	now := &place{Terminal: to.Out.Terminal()}
 	if to.file != nil {
-		now.File = new(*to.file)
+		now.File = to.file.at(to.file.Size)
 	}
 	at := slices.IndexFunc(r.Places, now.isLike)
 	if at >= 0 && to.file != nil {
-		now.checkpoint, now.File.Size = r.Places[at].resumeFile(to)
+		now.checkpoint, now.File = r.Places[at].resumeFile(to)
 	} else if latest := r.latest(now.Terminal); latest != nil {
 		latest.settle(latest.File.sizeNow())
 		now.checkpoint = checkpoint{Position: latest.Position, Piece: latest.Piece.elsewhere()}
@@ -81,25 +81,28 @@ func (p *place) isLike(other *place) bool {
 	return p.File.isLike(*other.File)
 }
 
-// resumeFile returns what the place's file really has, now that it is the destination again, and the size of that.
-func (p *place) resumeFile(to *Destination) (checkpoint, int64) {
+// resumeFile returns what the place's file really has, now that it is the destination again, and where that ends.
+func (p *place) resumeFile(to *Destination) (checkpoint, *fileMark) {
 	size := to.file.Size
-	if size < p.File.Size {
-		// The shell has emptied it, or it has been replaced.
-		return checkpoint{}, size
+	emptied := size == 0 && !to.appends
+	if emptied || !to.file.extends(*p.File) {
+		if size > 0 && to.appends {
+			to.Err.Warn("the file has changed since an earlier run printed to it, so its output is printed again")
+		}
+		return checkpoint{}, to.file.at(size)
 	}
 	torn := p.Writing != nil && p.File.Size < size && size < p.Writing.Size && size%blockBytes == 0
 	if torn && size == to.size() && to.truncate(p.File.Size) == nil {
 		size = p.File.Size
 	}
 	p.settle(size)
-	return p.checkpoint, p.File.Size
+	return p.checkpoint, to.file.at(p.File.Size)
 }
 
 // settle takes a write that was under way as done, if the file has the size that it would give.
 func (p *place) settle(size int64) {
 	if p.Writing != nil && size == p.Writing.Size && size != p.File.Size {
-		p.checkpoint, p.File.Size = p.Writing.checkpoint, size
+		p.checkpoint, p.File = p.Writing.checkpoint, p.File.at(size)
 	}
 	p.Writing = nil
 }
