@@ -276,8 +276,7 @@ func (u *unpacker) write(dir *os.Root, piece piece, data blob.Blob) error {
 }
 
 func writeAt(file *os.File, data blob.Blob, offset int64) error {
-	_, err := file.WriteAt(data.Data, offset)
-	return err
+	return blob.WriteAt(file, data.Data, offset)
 }
 
 func (u *unpacker) open(dir *os.Root, name string, flags int, use func(*os.File) error) error {

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/troupe/troupe/internal/atomicfile"
@@ -22,8 +23,6 @@ const (
 	// Blobs leave a tenth of the disk free, within these bounds. The least is two segments of etcd's log.
 	minReserve = 128 << 20
 	maxReserve = 2 << 30
-	// writeBufferBytes gathers small blobs into one write.
-	writeBufferBytes = 256 << 10
 )
 
 // spaceAt returns the figures of the file system that holds a directory, or will.
@@ -209,9 +208,11 @@ func (s *Store) extend(path string, end int64, parts ...[]byte) error {
 	for _, part := range parts {
 		size += len(part)
 	}
-	writer := bufio.NewWriterSize(io.NewOffsetWriter(file, end), min(size, writeBufferBytes))
+	writer := bufio.NewWriterSize(io.NewOffsetWriter(file, end), min(size, blob.WriteSize))
 	for _, part := range parts {
-		_, _ = writer.Write(part) // Flush returns the error.
+		for step := range slices.Chunk(part, blob.WriteSize) {
+			_, _ = writer.Write(step) // Flush returns the error.
+		}
 	}
 	if err = writer.Flush(); err == nil && !s.config.Volatile {
 		err = file.Sync()

@@ -240,8 +240,7 @@ func (c *cache) writeAt(file *os.File, data blob.Blob, offset int64) error {
 	if len(data.Data) >= minClone && !c.cannotClone.Load() {
 		shared = c.share(file, data.ID, offset)
 	}
-	_, err := file.WriteAt(data.Data[shared:], offset+int64(shared))
-	return err
+	return blob.WriteAt(file, data.Data[shared:], offset+int64(shared))
 }
 
 // share clones the whole blocks of a blob into a file, and returns their size.

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
+	"slices"
 
 	"github.com/troupe/troupe/internal/blob"
 )
@@ -75,7 +76,9 @@ func writePack(path string, blobs []blob.Blob, places []packed, direct bool) err
 		if direct && len(data) >= minDirect && out.Flush() == nil {
 			data = data[writeDirect(file, data[:len(data)/blockSize*blockSize]):]
 		}
-		_, _ = out.Write(data)
+		for step := range slices.Chunk(data, blob.WriteSize) {
+			_, _ = out.Write(step)
+		}
 		end = place.offset + place.size
 		list = binary.BigEndian.AppendUint32(append(list, place.id[:]...), uint32(place.size))
 	}
