@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -59,6 +61,10 @@ func (f *fileFlags) declare(template *messages.TaskTemplate) (warnings []string)
 
 // listFiles finds the files that the request sends, less the directories in leaveOut.
 func (s *submission) listFiles(leaveOut ...string) (err error) {
+	for _, dir := range leaveOut {
+		// The directories that lead to one are sent, so a run that resumes must find the same as the first.
+		_ = os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o700) // Whatever makes the rest meets the error.
+	}
 	if s.request != nil {
 		s.files, err = inputs.List(s.request, leaveOut...)
 	}
