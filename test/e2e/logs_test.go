@@ -1,8 +1,11 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -54,6 +57,24 @@ func TestLogsFailsForOutputThatIsGone(t *testing.T) {
 	c.run(1, "logs", "kept", "--no-prefix").says("slot 0 is missing")
 }
 
+func TestLogsFailsForALogThatHasLostItsEnd(t *testing.T) {
+	w := newWorld(t)
+	w.run(0, "run", "--local", "--data-dir", "state", "--name", "j", "--completions", "2", "--concurrency", "1", "--",
+		"sh", "-c", "echo one; printf two >&2")
+	logs := []string{"logs", "j", "--data-dir", "state"}
+	w.run(0, logs...)
+	segments, err := filepath.Glob(w.path("state/tasks/output/*/*.seg"))
+	w.must(err)
+	log, err := os.ReadFile(segments[0])
+	w.must(err)
+	w.must(os.Truncate(segments[0], int64(bytes.LastIndex(log, []byte("one")))))
+
+	w.run(1, logs...).prints("j/0 | one\n").says("the output of slot 1 is missing")
+	w.run(1, append(logs, "--slot", "1")...).says("the output of slot 1 is missing")
+	w.run(0, append(logs, "--slot", "0")...)
+	w.run(0, append(logs, "--tail", "1")...)
+}
+
 func TestALocalRunThatIsOverCanBeRead(t *testing.T) {
 	w := newWorld(t)
 	w.write("list", "a\nb\nc\n")
@@ -61,7 +82,9 @@ func TestALocalRunThatIsOverCanBeRead(t *testing.T) {
 		"run", "--local", "--data-dir", "state", "--name", "j", "--each", "list", "--concurrency", "1", "--", "sh", "-c",
 		`echo "$TROUPE_ITEM" | tee -a started; [ "$TROUPE_ITEM" = a ] || until [ -e go ]; do sleep 0.05; done`,
 	}
-	read := func(status int, args ...string) *process { return w.run(status, append(args, "--data-dir", "state")...) }
+	read := func(status int, args ...string) *process {
+		return w.run(status, append(args, "--data-dir", "state")...)
+	}
 	read(2, "status").says("state holds no run")
 
 	p := w.start(run...).prints("j/1 | b")

@@ -142,13 +142,17 @@ func (a *app) printExactly(
 			return err
 		}
 	}
-	logs := follow.JobLogs{
-		Client: client, Console: a.Console, Format: flags.format.Format, Slots: slots, Follow: flags.follow,
-	}
+	logs := a.jobLogs(client, flags)
+	logs.Slots = slots
+	return logs.Print(ctx, job)
+}
+
+func (a *app) jobLogs(client *api.Client, flags logsFlags) follow.JobLogs {
+	logs := follow.JobLogs{Client: client, Console: a.Console, Format: flags.format.Format, Follow: flags.follow}
 	if a.dataDir != "" {
 		logs.Local = &follow.Local{DataDir: a.dataDir}
 	}
-	return logs.Print(ctx, job)
+	return logs
 }
 
 // printMerged prints lines in the order of their times.
@@ -167,10 +171,18 @@ func (a *app) printMerged(
 		show = func(lines []*messages.LogLine) error { return list.Add(view.Map(lines, view.NewLogLine)) }
 	}
 
+	var unread query.Unread
+	var err error
+	if follow.RunsOnce(s) {
+		if unread, err = query.ListUnread(ctx, client, s.Id, request); err != nil {
+			return err
+		}
+	}
 	var found, lost bool
-	err := query.NewLogReader(client, request).Read(ctx, flags.follow, func(lines []*messages.LogLine) error {
+	err = query.NewLogReader(client, request).Read(ctx, flags.follow, func(lines []*messages.LogLine) error {
 		found = found || len(lines) > 0
 		lost = lost || slices.ContainsFunc(lines, (*messages.LogLine).GetLost)
+		unread.Count(lines)
 		return show(lines)
 	})
 	if list != nil && err == nil {
@@ -181,6 +193,8 @@ func (a *app) printMerged(
 		return err
 	case lost:
 		return exit.Failed.Errorf("some of the output of %s is missing, as the notices among its lines say", s.Name)
+	case len(unread) > 0:
+		return a.jobLogs(client, flags).Missing(s, unread.Slots())
 	case !found && flags.task != nil && flags.tail == nil && flags.since == nil:
 		return checkTask(ctx, client, s, *flags.task)
 	}

@@ -51,13 +51,21 @@ func (l JobLogs) Print(ctx context.Context, job *messages.ServiceStatus) error {
 	if query.TooOld(err) {
 		return ErrTooOld
 	}
-	hints := hints{job: job, local: l.Local}
 	if outcome.Unfinished {
 		l.Console.Err.Warn(fmt.Sprintf("the output of %s is partial, since not every slot has finished: `%s` has "+
-			"the lines of tasks that were stopped", name(job), hints.logs("--line-buffer")))
+			"the lines of tasks that were stopped", name(job), hints{job, l.Local}.logs("--line-buffer")))
 	}
-	if problems := hints.describe(outcome.Gaps); err == nil && len(problems) > 0 {
-		return exit.Failed.Errorf("%s", strings.Join(problems, "\n"))
+	if err == nil && len(outcome.Gaps) > 0 {
+		return l.errorOf(job, outcome.Gaps...)
 	}
 	return err
+}
+
+// Missing is the error for some slots, in order, whose lines have fallen short of their results.
+func (l JobLogs) Missing(job *messages.ServiceStatus, slots []uint64) error {
+	return l.errorOf(job, delivery.Gap{Slots: slots, Why: errors.New("it is damaged or has been deleted on its node")})
+}
+
+func (l JobLogs) errorOf(job *messages.ServiceStatus, gaps ...delivery.Gap) error {
+	return exit.Failed.Errorf("%s", strings.Join(hints{job, l.Local}.describe(gaps), "\n"))
 }
