@@ -64,7 +64,7 @@ func (c *cluster) expectEachSlotOnce() {
 	expect(c.t, "its runs", strings.Join(got, " "), strings.Join(want, " "))
 }
 
-func (l *runLog) count(service string) int { return len(l.of(service)) }
+func (c *cluster) shortRuns() int { return len(c.runLog.of("short")) }
 
 func TestShortTasksShareCommitsAndKeepToTheirSeatsAndOrder(t *testing.T) {
 	for name, test := range map[string]struct {
@@ -168,15 +168,15 @@ func TestAQueueKeepsNoRivalWaiting(t *testing.T) {
 			overSeeds(t, 3, func(t *testing.T, c *cluster) {
 				c.addNode(2)
 				c.startQueues()
-				c.runLog.check = func(r *run) {
+				c.runLog.check = func(*run) {
 					if used := c.runLog.running["short"] + c.runLog.running["rival"]; used > 2 {
 						t.Errorf("%d tasks run on 2 CPUs", used)
 					}
 				}
 				c.apply(test.rival)
-				before := c.runLog.count("short")
+				before := c.shortRuns()
 				c.until("the rival starts", func() bool { return c.runLog.running["rival"] > 0 })
-				if overtakers := c.runLog.count("short") - before; overtakers > test.overtakers {
+				if overtakers := c.shortRuns() - before; overtakers > test.overtakers {
 					t.Errorf("%d short tasks started before it", overtakers)
 				}
 				c.expectEachSlotOnce()
@@ -207,9 +207,9 @@ func TestAQueueEndsWithWhatAllowedIt(t *testing.T) {
 				c.addNode(2, labelled("use", "batch"))
 				c.startQueues(where("labels.use == batch"))
 				test.halt(c)
-				before := c.runLog.count("short")
+				before := c.shortRuns()
 				c.world.Advance(5 * time.Second)
-				if more := c.runLog.count("short") - before; more > 4 {
+				if more := c.shortRuns() - before; more > 4 {
 					t.Errorf("%d more tasks started", more)
 				}
 				test.resume(c)
@@ -270,6 +270,6 @@ func TestAQueueStopsAtMaxFailures(t *testing.T) {
 		c.apply(job("short", "takes=5ms fails=300", count(shortSlots), cpus(1), limit))
 		c.until("tasks are queued", func() bool { return c.queued() >= 30 })
 		expect(t, "failed slots", c.wait("short").Failed, 2)
-		expect(t, "runs", c.runLog.count("short"), 301)
+		expect(t, "runs", c.shortRuns(), 301)
 	})
 }
