@@ -54,7 +54,7 @@ func TestOutputsThatFailATask(t *testing.T) {
 		{"*.out", "mkfifo a.out", `"a.out" is a FIFO`},
 		{"*.out", "ln -s " + outside + "/file a.out", `"a.out" is a link`},
 		{"out", "mkdir out; ln -s " + outside + " out/link", `"out/link" is a link`},
-		{"d/file", "ln -s " + outside + " d", `left no "d/file"`},
+		{"d/file", "ln -s " + outside + " d", `"d" is a link`},
 		{"file", `d=$PWD; cd ..; rm -r "$d"; ln -s ` + outside + ` "$d"`, "replaced its directory"},
 	} {
 		n := newNode(t)
