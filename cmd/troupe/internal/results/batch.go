@@ -21,6 +21,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+// errMissing marks the error of a slot whose output or files the cluster could not give.
+var errMissing = errors.New("missing")
+
 // slot is a slot that is being fetched.
 type slot struct {
 	result *messages.SlotResult
@@ -233,11 +236,11 @@ func (b *batch) publish(s *slot) error {
 	var gone error
 	switch {
 	case s.outputGone != nil && s.filesGone != nil:
-		gone = fmt.Errorf("its output is missing: %w; so are its files: %w", s.outputGone, s.filesGone)
+		gone = fmt.Errorf("its output is %w: %w; so are its files: %w", errMissing, s.outputGone, s.filesGone)
 	case s.outputGone != nil:
-		gone = fmt.Errorf("its output is missing: %w", s.outputGone)
+		gone = fmt.Errorf("its output is %w: %w", errMissing, s.outputGone)
 	case s.filesGone != nil:
-		gone = fmt.Errorf("its files are missing: %w", s.filesGone)
+		gone = fmt.Errorf("its files are %w: %w", errMissing, s.filesGone)
 	}
 	if err := s.record.write(b.path(s)); err != nil {
 		return err

@@ -26,6 +26,8 @@ import (
 const (
 	// partialDir holds the slots that are on their way in or out. All that is in it is Troupe's.
 	partialDir = ".troupe-partial"
+	// earlierDir holds the slots that the job no longer has. A shell's * passes over it.
+	earlierDir = ".earlier"
 	filesDir   = "files"
 	// incompleteSuffix ends the name of a slot's directory if some of its results are gone.
 	incompleteSuffix = ".incomplete"
@@ -122,6 +124,27 @@ func (d directory) removePartial(ctx context.Context) {
 		defer unlock()
 		_ = remove.All(partial) // The next fetch tries again.
 	}
+}
+
+// setAside moves those of some slots that were fetched for a job into a new directory. What it cannot move stays.
+func (d directory) setAside(ctx context.Context, slots []uint64, job record) (moved []uint64, to string) {
+	unlock, err := d.lock(ctx, func() {})
+	if err != nil {
+		return nil, ""
+	}
+	defer unlock()
+	to = filepath.Join(d.path, earlierDir, time.Now().Format("2006-01-02T15.04.05.000"))
+	for _, slot := range slots {
+		job.Slot = slot
+		found := d.inspect(job.dirName())
+		if found.record == nil || found.mayReplace(job) != nil {
+			continue
+		}
+		if os.MkdirAll(to, 0o777) == nil && os.Rename(found.path, filepath.Join(to, job.dirName())) == nil {
+			moved = append(moved, slot)
+		}
+	}
+	return moved, to
 }
 
 // finding is what stands at the name of a slot's directory.

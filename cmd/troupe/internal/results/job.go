@@ -158,8 +158,8 @@ func (j *job) settle(result *messages.SlotResult, err error) {
 	}
 }
 
-// finish clears up, and says where the results are. After a fetch of all slots, it also points out the directories
-// that are none of them.
+// finish clears up, and says where the results are. After a fetch of all slots, it also deals with the directories
+// that are none of them, which would pass for results of this run.
 func (j *job) finish(ctx context.Context, all bool) {
 	j.dir.removePartial(ctx)
 	if whole := len(j.seen) - len(j.problems); whole > 0 && !j.quiet {
@@ -172,6 +172,18 @@ func (j *job) finish(ctx context.Context, all bool) {
 		_, seen := j.seen[slot]
 		return seen
 	})
+	if len(stale) > 0 && j.last.Ended {
+		ours := record{Namespace: j.status.Namespace, Service: j.status.Name}
+		moved, to := j.dir.setAside(ctx, stale, ours)
+		if len(moved) > 0 {
+			j.out.Err.Linef("%s: moved %s of an earlier run, which this one has no result for, to %s",
+				j.name, listSlots(moved), to)
+		}
+		stale = slices.DeleteFunc(stale, func(slot uint64) bool {
+			_, found := slices.BinarySearch(moved, slot)
+			return found
+		})
+	}
 	if len(stale) > 0 {
 		j.out.Err.Warn(fmt.Sprintf("%s also has %s from an earlier run, which this one has no result for",
 			j.dir.path, listSlots(stale)))
@@ -199,6 +211,11 @@ func (j *job) problemsError() error {
 	}
 	if len(slots) > maxProblems {
 		errs = append(errs, fmt.Errorf("%s: the results of %s are missing too", j.name, listSlots(slots[maxProblems:])))
+	}
+	isGone := func(slot uint64) bool { return errors.Is(j.problems[slot].err, errMissing) }
+	if at := slices.IndexFunc(slots, isGone); at >= 0 && !j.LastChance {
+		errs = append(errs, fmt.Errorf("fetch again once a node that is away is back, or run such slots again, "+
+			"as with `troupe rerun %s --slot %d`", view.NameArgs(j.status.Namespace, j.status.Name), slots[at]))
 	}
 	return errors.Join(errs...)
 }

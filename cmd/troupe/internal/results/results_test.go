@@ -291,14 +291,20 @@ func TestASlotThatHasLostAFileIsFetchedAgain(t *testing.T) {
 	c.expectFile("2/notes", "")
 }
 
-func TestSlotsOfAnEarlierRunArePointedOut(t *testing.T) {
+func TestSlotsOfAnEarlierRunAreSetAsideUnlessTheUserChangedThem(t *testing.T) {
 	c := newCluster(t, "a", "b", "c")
 	c.fetch()
+	c.must(os.WriteFile(c.path("2/notes"), nil, 0o644))
 	c.results = c.results[:1]
 	c.fetch()
-	c.expectNames("0 1 2")
-	if !strings.Contains(c.notices.String(), "also has slots 1 and 2 from an earlier run") {
-		t.Errorf("it said: %s", &c.notices)
+	c.expectNames(".earlier 0 2")
+	if kept, _ := filepath.Glob(c.path(".earlier/*/1/files/file")); len(kept) != 1 {
+		t.Errorf("the files that were set aside are %v", kept)
+	}
+	for _, notice := range []string{"moved slot 1 of an earlier run", "also has slot 2 from an earlier run"} {
+		if !strings.Contains(c.notices.String(), notice) {
+			t.Errorf("it said: %s", &c.notices)
+		}
 	}
 }
 
