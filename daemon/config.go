@@ -64,7 +64,8 @@ type Node struct {
 	User string
 	// Engines are the sockets at which to look for a container engine. With none, the node runs no containers.
 	Engines []string
-	// OutputBudget is how many bytes of jobs' output the node keeps before their tasks wait. Zero is what its disk holds.
+	// OutputBudget is how many bytes of jobs' output the node keeps before their tasks wait.
+	// Zero is what its disk holds.
 	OutputBudget int64
 	// ReleaseOutput lets a reader have the output that it has read deleted. It is for a node that has no other reader.
 	ReleaseOutput bool

@@ -78,7 +78,7 @@ func (d *Daemon) removeTemporaryDir() error {
 			". With --data-dir, a later run uses it again.")
 	}
 	if len(jobFiles) > 0 {
-		const format = "The files that %s made were kept in %s. With --collect and --results, a run fetches them."
+		const format = "The files that %s made were kept in %s. --results has only what --collect stored."
 		d.notify(fmt.Sprintf(format, units.Count(len(jobFiles), "task"), commonDir(jobFiles)))
 	}
 	return err

@@ -132,8 +132,9 @@ func validateOutputs(t *messages.TaskTemplate) *Error {
 	return nil
 }
 
+// columnReference matches $NAME and ${NAME}, and not a shell's ${NAME:-DEFAULT}.
 var columnReference = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`\$\{(` + item.Variable + `_(\w+))\}`)
+	return regexp.MustCompile(`\$\{` + item.Variable + `_\w+\}|\$` + item.Variable + `_\w+`)
 })
 
 // validateColumns also refuses a reference to a column that is not there, which a task would get as it is written.
@@ -155,9 +156,10 @@ func validateColumns(t *messages.TaskTemplate) *Error {
 	for _, name := range sortedKeys(t.Env) {
 		texts = append(texts, t.Env[name])
 	}
-	for _, reference := range columnReference().FindAllStringSubmatch(strings.Join(texts, "\n"), -1) {
-		if _, own := t.Env[reference[1]]; !own && !slices.Contains(columns, reference[2]) {
-			return invalid("command", "%s is no column of the list, whose columns are %s", reference[0],
+	for _, reference := range columnReference().FindAllString(strings.Join(texts, "\n"), -1) {
+		name := strings.Trim(reference, "${}")
+		if _, own := t.Env[name]; !own && !slices.Contains(columns, strings.TrimPrefix(name, item.Variable+"_")) {
+			return invalid("command", "%s is no column of the list, whose columns are %s", reference,
 				units.Truncate(strings.Join(columns, ", "), maxRecordBytes))
 		}
 	}

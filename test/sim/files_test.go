@@ -35,11 +35,11 @@ func (tr *transfers) attach(n *node) {
 	}
 }
 
-// expectOnlyTask checks the state and the reason of a service's one task after a while, and returns it.
-func (c *cluster) expectOnlyTask(name string, state messages.TaskState, reason string) *messages.TaskInfo {
+// expectOnlyTask checks the state and the reason of the one task of the job "j" after a while, and returns it.
+func (c *cluster) expectOnlyTask(state messages.TaskState, reason string) *messages.TaskInfo {
 	c.t.Helper()
 	c.world.Advance(time.Minute)
-	tasks := c.tasks(name)
+	tasks := c.tasks("j")
 	expect(c.t, "tasks", len(tasks), 1)
 	expect(c.t, "state", tasks[0].State, state)
 	expect(c.t, "reason", tasks[0].Reason, reason)
@@ -52,11 +52,11 @@ func TestATaskWaitsForTheStoreThroughRestartsAndSucceedsOnlyWithItsOutputs(t *te
 	c.apply(job("j", "takes=1s", withFiles, timeout(10*time.Second)))
 	waits := func(state messages.TaskState, reason string) {
 		t.Helper()
-		c.expectOnlyTask("j", state, reason)
+		c.expectOnlyTask(state, reason)
 		n.stop()
 		c.restartServer()
 		n.start()
-		c.expectOnlyTask("j", state, reason)
+		c.expectOnlyTask(state, reason)
 	}
 	waits(messages.TaskState_TASK_STATE_STARTING, "waits to fetch its inputs: no server answers")
 	expect(t, "runs", len(c.runLog.of("j")), 0)
@@ -65,7 +65,7 @@ func TestATaskWaitsForTheStoreThroughRestartsAndSucceedsOnlyWithItsOutputs(t *te
 	waits(messages.TaskState_TASK_STATE_RUNNING, "waits to store its outputs: "+blob.ErrFull.Error())
 
 	tr.store = nil
-	task := c.expectOnlyTask("j", messages.TaskState_TASK_STATE_SUCCEEDED, "")
+	task := c.expectOnlyTask(messages.TaskState_TASK_STATE_SUCCEEDED, "")
 	expect(t, "files", string(task.Result.GetFiles()), string(fakedriver.OutputsOf(task.Id)))
 	expect(t, "runs", len(c.runLog.of("j")), 1)
 }
@@ -79,7 +79,7 @@ func TestFilesThatCannotBeHadFailTheTask(t *testing.T) {
 		c := newCluster(t, 1)
 		c.addNode(2, tr.attach)
 		c.apply(job("j", "takes=1s", withFiles))
-		c.expectOnlyTask("j", messages.TaskState_TASK_STATE_FAILED, reason)
+		c.expectOnlyTask(messages.TaskState_TASK_STATE_FAILED, reason)
 	}
 }
 
@@ -87,7 +87,7 @@ func TestInputsThatCannotBeRemovedDoNotFailTheTask(t *testing.T) {
 	c, tr := newCluster(t, 1), &transfers{tidy: errors.New("permission denied")}
 	c.addNode(2, tr.attach)
 	c.apply(job("j", "takes=1s", withFiles))
-	c.expectOnlyTask("j", messages.TaskState_TASK_STATE_SUCCEEDED, "")
+	c.expectOnlyTask(messages.TaskState_TASK_STATE_SUCCEEDED, "")
 }
 
 func TestATaskThatFetchesStopsAtOnceAndOneThatStoresWithinItsGrace(t *testing.T) {
@@ -122,5 +122,5 @@ func TestATaskWithFilesGoesOnlyToANodeThatCanMoveThem(t *testing.T) {
 	c.world.Advance(time.Minute)
 	expect(t, "status", summary(c.status("j")), "waiting: 0 running, 1 waiting, 0 succeeded, 0 failed")
 	able := c.addNode(1, new(transfers).attach)
-	expect(t, "node", c.expectOnlyTask("j", messages.TaskState_TASK_STATE_SUCCEEDED, "").Node, able.name)
+	expect(t, "node", c.expectOnlyTask(messages.TaskState_TASK_STATE_SUCCEEDED, "").Node, able.name)
 }

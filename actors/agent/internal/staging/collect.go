@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -68,6 +69,9 @@ func (s *Stager) collect(ctx context.Context, key layout.Key, template *messages
 	listing, err := filetree.Glob(root, template.Outputs, options)
 	if err == nil {
 		err = checkMatches(template, listing.Unmatched, listing.Len())
+		if err != nil {
+			err = fmt.Errorf("%w%s", err, hintOfDeeperMatch(root, listing.Unmatched, options))
+		}
 	}
 	if err != nil {
 		return blob.ID{}, err
@@ -106,6 +110,17 @@ func checkMatches(template *messages.TaskTemplate, unmatched []string, found int
 		quoted[i] = fmt.Sprintf("%q", pattern)
 	}
 	return fmt.Errorf("it exited with code 0, but wrote no file that matches %s", strings.Join(quoted, " or "))
+}
+
+// hintOfDeeperMatch returns the end of a reason, if a pattern would have matched in a subdirectory.
+func hintOfDeeperMatch(root *os.Root, patterns []string, options filetree.GlobOptions) string {
+	for _, pattern := range patterns {
+		deeper := path.Join("**", pattern)
+		if listing, err := filetree.Glob(root, []string{deeper}, options); err == nil && listing.Len() > 0 {
+			return fmt.Sprintf(": a subdirectory has one, which %q would match", deeper)
+		}
+	}
+	return ""
 }
 
 // store returns the tree of a listing, once all of that is durable.

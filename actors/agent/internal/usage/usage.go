@@ -16,6 +16,8 @@ const (
 	// The time between samples is a share of the task's age, within these bounds.
 	minInterval, maxInterval = 20 * time.Millisecond, time.Minute
 	shareOfAge               = 4
+	// A smaller sample has caught a program that is still being loaded, and says nothing of its peak.
+	minSampleBytes = 256 << 10
 )
 
 // Meter adds up what the processes of one task use. Its zero is ready, and it is safe for concurrent use.
@@ -58,6 +60,9 @@ func (m *Meter) AddSample(pids []int) {
 	known := m.peakBytes
 	m.mu.Unlock()
 	found := memoryOf(pids, known)
+	if found < minSampleBytes {
+		return
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.peakBytes = max(m.peakBytes, found)

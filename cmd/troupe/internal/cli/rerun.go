@@ -35,7 +35,8 @@ again as far as they depend on those slots.`,
 		}),
 	}
 	flags := command.Flags()
-	flags.BoolVar(&failed, "failed", false, "run only the slots that have not succeeded, and those that failed upstream")
+	flags.BoolVar(&failed, "failed", false,
+		"run only the slots that have not succeeded, and those that failed upstream")
 	flags.Var(flagOf(&slots, "LIST", func(text string) ([]*messages.SlotRange, error) {
 		more, err := parseSlotRanges(text)
 		return append(slots, more...), err

@@ -85,6 +85,8 @@ func (r *runFlags) check(command *cobra.Command, args []string) error {
 	switch {
 	case len(args) == 0:
 		return errors.New("run needs a job file, or a command after --")
+	case dash > 0 && r.job.each != "":
+		return errors.New("--each takes one file, which lists the items: for a pattern, pipe ls into --each -")
 	case dash > 0:
 		return errors.New("run takes either job files or a command after --, not both")
 	}
@@ -94,7 +96,7 @@ func (r *runFlags) check(command *cobra.Command, args []string) error {
 		problem string
 	}{
 		{dash < 0, commandOnlyFlags, "is for a command, which goes after --"},
-		{r.job.each == "", []string{"header", "delimiter", "null", "send-item"}, "describes the list that --each names"},
+		{r.job.each == "", []string{"header", "delimiter", "null", "send-item"}, "describes the list of --each"},
 		{!r.job.list.Header, []string{"delimiter"}, "needs --header"},
 		{r.job.list.Zero, []string{"header"}, "cannot go with -0, since a table is made of lines"},
 		{!r.local, []string{"cpu", "memory"}, "needs --local, and sizes its machine: each task's are --cpus and --mem"},

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -39,8 +40,18 @@ func (j *commandJob) hints(spec *messages.ServiceSpec) (hints []string) {
 		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(text, name) })
 	}
 	script := syntax.ScriptIndex(t.Argv)
+	_, notFound := exec.LookPath(t.Argv[0])
 	switch {
+	case len(t.Argv) == 1 && notFound != nil && strings.Contains(t.Argv[0], " "):
+		hints = append(hints, `the command runs without a shell: for a script write sh -c '...', with "$TROUPE_ITEM"`)
+	case slices.Contains(t.Argv, ":::") || slices.Contains(t.Argv, "::::"):
+		hints = append(hints, "::: is passed to the command as it is: give the items in a file, with --each")
 	case !spec.Itemised:
+	case foreignPlaceholder(t) != "":
+		hints = append(hints, foreignPlaceholder(t)+" is passed to the command as it is: only {} and ${VARIABLE} "+
+			"are replaced, and in sh -c '...' a script can cut up \"$TROUPE_ITEM\"")
+	case script < 0 && strings.Contains(words, "$"+item.Variable):
+		hints = append(hints, "the command runs without a shell, so a variable needs braces, as in ${TROUPE_ITEM}")
 	case script >= 0 && strings.Contains(t.Argv[script], placeholder):
 		hints = append(hints,
 			`{} is left as it is in a shell's script, where an item could run as code: write "$TROUPE_ITEM" there`)
@@ -53,6 +64,19 @@ func (j *commandJob) hints(spec *messages.ServiceSpec) (hints []string) {
 		hints = append(hints, "a task sees only the GPUs that it asks for: give --gpus 1, or --gpus 0 if it needs none")
 	}
 	return hints
+}
+
+// foreignPlaceholder returns a placeholder of GNU parallel's that a command has, such as {.} or {COLUMN}.
+func foreignPlaceholder(t *messages.TaskTemplate) string {
+	command := strings.Join(t.Argv, " ")
+	for _, name := range slices.Concat([]string{".", "/", "//", "/.", "#", "%"}, t.ItemFormat.GetColumns()) {
+		// After a dollar sign it is a variable.
+		pattern := regexp.MustCompile(`(?i)(?:^|[^$])(\{` + regexp.QuoteMeta(name) + `\})`)
+		if match := pattern.FindStringSubmatch(command); match != nil {
+			return match[1]
+		}
+	}
+	return ""
 }
 
 // scriptsIn returns the text of the scripts that a command's first words name, such as train.py in "python train.py".

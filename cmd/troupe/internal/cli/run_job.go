@@ -62,7 +62,7 @@ func (j *commandJob) addFlags(flags *pflag.FlagSet) {
 		"the character between the list's columns, or tab (default: whichever fits)")
 	flags.BoolVarP(&j.list.Zero, "null", "0", false, "the list's items end in a zero byte, and are any bytes")
 	flags.Var(flagOf(&j.completions, "N", optional(parseCount)), "completions", "run CMD this many times (default: 1)")
-	flags.Var(flagOf(&j.concurrency, "N", parseCount), "concurrency",
+	flags.VarP(flagOf(&j.concurrency, "N", parseCount), "concurrency", "j",
 		"run at most this many of CMD at once (default: one for each CPU)")
 	flags.Var(nameFlag(&j.name), "name", "name of CMD's job (default: a made-up one)")
 
