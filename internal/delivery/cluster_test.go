@@ -30,6 +30,8 @@ type fakeCluster struct {
 	logs    []*messages.LogLine
 	down    map[uint64]bool
 	calls   []*fakeCall
+	// copied says that the tails are answered by a copy of each node's agent, which has no output.
+	copied bool
 	// sent counts the bytes of output in all replies, and released has the last release of each task.
 	sent     int
 	released map[uint64]*messages.OutputRange
@@ -223,6 +225,9 @@ func (c *fakeCluster) read(request *messages.ReadOutputRequest) *messages.ReadOu
 		}
 	}
 	if len(request.Tasks) == 0 {
+		if c.copied {
+			all = nil
+		}
 		at, _ := strconv.Atoi(string(request.Position))
 		if request.FromEnd {
 			at = len(all)
@@ -230,7 +235,7 @@ func (c *fakeCluster) read(request *messages.ReadOutputRequest) *messages.ReadOu
 		for ; at < len(all) && room > 0; at++ {
 			add(all[at], 0)
 		}
-		reply.Position, reply.CaughtUp = []byte(strconv.Itoa(at)), at == len(all)
+		reply.Position, reply.CaughtUp = []byte(strconv.Itoa(at)), at >= len(all)
 		return reply
 	}
 	for _, wanted := range request.Tasks {

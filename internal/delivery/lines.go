@@ -22,7 +22,22 @@ type lines struct {
 	// joined is set once the results that were there at the start have been delivered.
 	joined bool
 	held   int
+	// done has the tasks that have been delivered. A tail may yet bring them, if for a while it was answered by a copy
+	// of its node's agent.
+	done taskSet
 }
+
+// taskSet has a bit for each task, which keeps it small, since the IDs of a job's tasks are close together.
+type taskSet map[uint64]uint64
+
+func (s *taskSet) add(id uint64) {
+	if *s == nil {
+		*s = taskSet{}
+	}
+	(*s)[id/64] |= 1 << (id % 64)
+}
+
+func (s *taskSet) has(id uint64) bool { return (*s)[id/64]&(1<<(id%64)) != 0 }
 
 // task is one whose lines are being delivered. It is forgotten once its slot's result has been.
 type task struct {
@@ -101,6 +116,11 @@ func (d *Delivery) runLines() (page, error) {
 func (d *Delivery) settleLines(p page) error {
 	d.count(p)
 	d.lines.joined = d.lines.joined || d.Fresh
+	for _, result := range p.Results {
+		if !result.Expired && d.position.delivered(result) {
+			d.lines.done.add(result.Task)
+		}
+	}
 	owed := slices.DeleteFunc(slices.Clone(p.Results), func(r *messages.SlotResult) bool { return !d.owed(r) })
 	if d.lines.joined {
 		d.addTails(false)
@@ -197,6 +217,7 @@ func (d *Delivery) forgetAttempts(results []*messages.SlotResult, atEnd bool) er
 		// A node that was lost may come back with more of an open one.
 		if _, finished := last[t.Slot]; finished && !t.open {
 			delete(d.position.Tasks, id)
+			d.lines.done.add(id)
 			d.release(id, t.Slot, offsets{Stdout: skipAll, Stderr: skipAll})
 		}
 	}
@@ -244,6 +265,9 @@ func (v *lineVisitor) End(result *messages.SlotResult, gone error) error {
 	// A later delivery goes on from where this one could not.
 	if t.gone == nil || t.Printed == (offsets{}) {
 		delete(v.position.Tasks, result.Task)
+	}
+	if t.gone == nil {
+		v.lines.done.add(result.Task)
 	}
 	v.settle(result, t.gone)
 	v.pass(v.position, result)

@@ -133,6 +133,7 @@ func (d *Delivery) receiveTail(t *tail, askNext func(*messages.ReadOutputRespons
 		case chunk.Iteration != d.Iteration || !d.selected(chunk.Slot):
 		case chunk.Stream == messages.LogStream_LOG_STREAM_NOTICE:
 			d.notify(fmt.Sprintf("slot %d: %s", chunk.Slot, chunk.Data))
+		case d.lines.done.has(chunk.Task):
 		case len(chunk.Data) > 0 || chunk.End && d.position.Tasks[chunk.Task] != nil:
 			tasks = append(tasks, d.taskOf(chunk.Task, chunk.Slot, t.node))
 			return false
@@ -158,8 +159,8 @@ func (d *Delivery) receiveTail(t *tail, askNext func(*messages.ReadOutputRespons
 	return more, nil
 }
 
-// drainTails reads the tails until they have passed all the output of some results, so that none of it can come again
-// once their tasks are forgotten. At the end, and if there were earlier attempts, it reads every tail that answers.
+// drainTails reads the tails until they have passed all the output of some results, so that none of it is sent twice.
+// At the end, and if there were earlier attempts, it reads every tail that answers.
 func (d *Delivery) drainTails(p page, results []*messages.SlotResult) error {
 	everyNode := p.GetEnded() && !p.GetMore() || p.phase != Following && !p.GetMore()
 	awaited := map[uint64][]*messages.SlotResult{}
