@@ -84,12 +84,15 @@ func (w *Writer) BeginEpoch(version uint64, now time.Time) *Snapshot {
 // journalVolumes keeps a task's volumes in an agent's journal, where they outlast the task.
 func (w *Writer) journalVolumes(task *messages.Task) {
 	for _, volume := range task.GetVolumes() {
-		old := w.live.storedVolume(volume)
-		later := old.GetSerial() < volume.Serial || old.GetSerial() == volume.Serial && volume.Used
-		if old == nil || later && !proto.Equal(old, volume) {
+		if old := w.live.storedVolume(volume); old == nil || isLater(volume, old) {
 			volumeTable.Put(w.tx, volume)
 		}
 	}
+}
+
+// isLater reports whether a record of a volume says something new: that it has been made again, or used.
+func isLater(volume, old *messages.Volume) bool {
+	return old.Serial < volume.Serial || old.Serial == volume.Serial && volume.Used && !proto.Equal(old, volume)
 }
 
 // JournaledVolumes visits the volumes that an agent's journal knows of. Some may come twice.
@@ -125,24 +128,30 @@ func (w *Writer) adoptVolumes(list *plumbing.AdoptVolumes) {
 	}
 }
 
-// adoptVolume reports whether it stored the volume. Of two copies, the one that was made later is the slot's:
+// adoptVolume reports whether the slot has changed copies. Of two, the one that was made later is the slot's:
 // the other was given up with `volume forget`. So was one that is older than the backup, and not in it.
 func (w *Writer) adoptVolume(listed *messages.Volume, node *plumbing.Provider) bool {
 	old := w.live.storedVolume(listed)
+	volume := proto.CloneOf(listed)
+	volume.Node, volume.NodeName = node.Id, node.Name
 	switch {
 	case old == nil:
 		if listed.Serial != 0 && listed.Serial <= node.GetNode().VolumesKnownUntil {
 			return false
 		}
-	case old.Node == node.Id && old.EngineName == listed.EngineName, old.Serial >= listed.Serial:
+	case old.Node == node.Id && old.EngineName == listed.EngineName && old.Driver == listed.Driver:
+		// The slot may have been away and come back. Then the copy that it had meanwhile must not pass for the later.
+		if isLater(volume, old) {
+			volumeTable.Put(w.tx, volume)
+		}
+		return false
+	case old.Serial >= listed.Serial:
 		if old.Node != node.Id {
 			w.eventOf(old, "volume.duplicate", "slot %.80s has it on %s, and an older copy stays on %s as %s",
 				old.Owner, old.NodeName, node.Name, listed.EngineName)
 		}
 		return false
 	}
-	volume := proto.CloneOf(listed)
-	volume.Node, volume.NodeName = node.Id, node.Name
 	if old != nil {
 		for _, task := range w.live.usersOf(old) {
 			w.stopTask(task, "its volume "+volume.Name+" has moved to "+node.Name)

@@ -88,6 +88,34 @@ func TestARestoreDoesNotBringBackAVolumeThatWasGivenUpForAnother(t *testing.T) {
 	expect(t, "where it has run", c.nodesOfRuns("db"), home+" "+moved+" "+moved)
 }
 
+func TestAfterARestoreASlotThatMovedAwayAndBackStaysWithItsLatestData(t *testing.T) {
+	for late, name := range []string{"its node returns last", "the other returns last"} {
+		t.Run(name, func(t *testing.T) {
+			c := newThreeServers(t, 1)
+			c.addNodes(2, 4)
+			c.apply(service("db", "", mounting(named("data")), on("n1")))
+			c.settle()
+			backup := c.backup()
+			for _, node := range []string{"n2", "n1"} {
+				c.act(messages.Verb_VERB_REMOVE, "db")
+				c.settle()
+				call[*messages.ForgetVolumeResponse](c, &messages.ForgetVolumeRequest{Name: "data"})
+				c.apply(service("db", "", mounting(named("data")), on(node)))
+				c.settle()
+			}
+			before := c.volumes()
+
+			c.nodes[late].stop()
+			c.restore(backup)
+			c.world.Advance(5 * time.Second)
+			c.nodes[late].start()
+			c.settle()
+			expect(t, "the volumes", c.volumes(), before)
+			expect(t, "where it runs", c.hosts("db"), "n1")
+		})
+	}
+}
+
 func TestAVolumeThatIsFoundAfterARestoreIsKnownToHaveData(t *testing.T) {
 	c := newThreeServers(t, 1)
 	c.addNodes(1, 4)
