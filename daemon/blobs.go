@@ -145,15 +145,16 @@ func (s *server) jobOutputs(ctx context.Context, job uint64) (trees []blob.SlotT
 		}
 		for _, result := range page.Results {
 			from = result.Slot + 1
-			files := result.GetResult().GetFiles()
-			if result.State != messages.TaskState_TASK_STATE_SUCCEEDED || len(files) == 0 {
+			if result.State != messages.TaskState_TASK_STATE_SUCCEEDED {
 				continue
 			}
-			tree, err := blob.ParseID(files)
-			if err != nil {
-				return nil, err
+			slot := blob.SlotTree{Slot: result.Slot}
+			if files := result.GetResult().GetFiles(); len(files) > 0 {
+				if slot.Tree, err = blob.ParseID(files); err != nil {
+					return nil, err
+				}
 			}
-			trees = append(trees, blob.SlotTree{Slot: result.Slot, Tree: tree})
+			trees = append(trees, slot)
 		}
 		if !page.More {
 			return trees, nil

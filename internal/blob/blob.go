@@ -102,12 +102,12 @@ type Backend interface {
 // Gone returns the error for a blob that a store lacks.
 func Gone(id ID) error { return fmt.Errorf("blob %s: %w", id, ErrGone) }
 
-// SlotTree is the file tree of the outputs of one slot of a job.
+// SlotTree is the file tree of the outputs of one slot of a job. The tree is zero if the slot has stored none.
 type SlotTree struct {
 	Slot uint64
 	Tree ID
 }
 
-// JobOutputs returns the trees of a job's slots that have succeeded and stored any, in the order of the slots. If the
+// JobOutputs returns the trees of a job's slots that have succeeded, in the order of the slots. If the
 // job does not exist, the error wraps ErrGone. After any other, the call is worth repeating.
 type JobOutputs func(ctx context.Context, job uint64) ([]SlotTree, error)

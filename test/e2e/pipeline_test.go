@@ -127,3 +127,39 @@ func TestAFailureInAPipelineHoldsUpOnlyItsItemAndTheLastStages(t *testing.T) {
 	w.run(0, "wait", "merge")
 	w.expectRan("square in/x", "double in/x", "merge 2 50 18")
 }
+
+func TestNoStageRunsWithoutTheOutputsOfARunThatHadNone(t *testing.T) {
+	const nightly = `troupe: 1
+jobs:
+  later: {after: [fetch], command: "true"}
+  fetch:
+    each: [x]
+    schedule: "@yearly"
+    command: echo 5 >n
+`
+	const stages = `    outputs: [n]
+  copy:
+    each: {job: fetch}
+    inputs: [{job: fetch}]
+    restart: {max_attempts: 1}
+    command: cat fetch/n
+  count:
+    inputs: [{job: fetch}]
+    restart: {max_attempts: 1}
+    command: find . -name n | wc -l
+`
+	w := newWorld(t)
+	w.dev()
+	w.write("p.yaml", nightly)
+	w.run(0, "apply", "p.yaml")
+	w.run(0, "rerun", "fetch")
+	w.run(0, "wait", "later")
+
+	w.write("p.yaml", nightly+stages)
+	w.run(0, "apply", "p.yaml")
+	for _, name := range []string{"copy", "count"} {
+		w.run(1, "wait", name).says("slot 0 of fetch ran before that job had outputs")
+	}
+	w.run(0, "rerun", "fetch")
+	w.run(0, "wait", "copy", "count")
+}

@@ -102,6 +102,9 @@ func (p *placement) findTrees(ctx context.Context, task *messages.Task) error {
 	}
 	for _, input := range task.Inputs {
 		if input.Job == 0 {
+			if len(input.Tree) == 0 && input.Directory != "" {
+				return noOutputs(input.Directory, task.Slot)
+			}
 			tree, err := blob.ParseID(input.Tree)
 			if err != nil {
 				return err
@@ -114,10 +117,18 @@ func (p *placement) findTrees(ctx context.Context, task *messages.Task) error {
 			return fmt.Errorf("cannot list the outputs of %s: %w", input.Directory, storeError{err})
 		}
 		for _, slot := range slots {
+			if slot.Tree == (blob.ID{}) {
+				return noOutputs(input.Directory, slot.Slot)
+			}
 			p.addTree(slot.Tree, path.Join(input.Directory, strconv.FormatUint(slot.Slot, 10)), true)
 		}
 	}
 	return nil
+}
+
+// noOutputs is for an upstream job with a schedule, which does not run again when it is given outputs.
+func noOutputs(job string, slot uint64) error {
+	return fmt.Errorf("slot %d of %s ran before that job had outputs: `troupe rerun %[2]s` makes them", slot, job)
 }
 
 // place makes the inputs where no task can reach them, and then moves them into the task's directory.
