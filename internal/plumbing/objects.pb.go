@@ -314,6 +314,8 @@ type Service struct {
 	Expired bool `protobuf:"varint,26,opt,name=expired,proto3" json:"expired,omitempty"`
 	// It has expired in this iteration, so some slots that have finished may have no result.
 	HasExpiredSlots bool `protobuf:"varint,27,opt,name=has_expired_slots,json=hasExpiredSlots,proto3" json:"has_expired_slots,omitempty"`
+	// A job's work or inputs have changed since its iteration began, and its schedule leaves that to the next tick.
+	ChangeAwaitsTick bool `protobuf:"varint,28,opt,name=change_awaits_tick,json=changeAwaitsTick,proto3" json:"change_awaits_tick,omitempty"`
 	// The published ports that it holds.
 	Published     []*messages.PublishedPort `protobuf:"bytes,30,rep,name=published,proto3" json:"published,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -535,6 +537,13 @@ func (x *Service) GetExpired() bool {
 func (x *Service) GetHasExpiredSlots() bool {
 	if x != nil {
 		return x.HasExpiredSlots
+	}
+	return false
+}
+
+func (x *Service) GetChangeAwaitsTick() bool {
+	if x != nil {
+		return x.ChangeAwaitsTick
 	}
 	return false
 }
@@ -1872,7 +1881,7 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\x04last\x18\x02 \x01(\x04R\x04last\"<\n" +
 	"\x05Level\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12\x1b\n" +
-	"\traised_at\x18\x02 \x01(\x03R\braisedAt\"\xb6\a\n" +
+	"\traised_at\x18\x02 \x01(\x03R\braisedAt\"\xe4\a\n" +
 	"\aService\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1910,7 +1919,8 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"staleAfter\x120\n" +
 	"\x14output_expired_below\x18\x19 \x01(\x04R\x12outputExpiredBelow\x12\x18\n" +
 	"\aexpired\x18\x1a \x01(\bR\aexpired\x12*\n" +
-	"\x11has_expired_slots\x18\x1b \x01(\bR\x0fhasExpiredSlots\x126\n" +
+	"\x11has_expired_slots\x18\x1b \x01(\bR\x0fhasExpiredSlots\x12,\n" +
+	"\x12change_awaits_tick\x18\x1c \x01(\bR\x10changeAwaitsTick\x126\n" +
 	"\tpublished\x18\x1e \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\"d\n" +
 	"\bItemPage\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +

@@ -134,7 +134,12 @@ func (w *Writer) storeSpec(declared *messages.ServiceDeclaration, revision *mess
 		spec.Gang && (old.GetCount() != spec.GetCount() || spec.Itemised && !w.live.hasItems(service.Id, declared)):
 		w.resetSlots(service, spec)
 		w.dropItems(service)
-	case spec.Schedule != nil || sameWork(old.Template, spec.Template, spec.IsJob()) && !w.live.hasReadInput(stored):
+	case spec.Schedule != nil:
+		if !sameWork(old.Template, spec.Template, true) {
+			deferToTick(service)
+		}
+	case sameWork(old.Template, spec.Template, spec.IsJob()) && !w.live.hasReadInput(stored) &&
+		!stored.ChangeAwaitsTick:
 	case spec.IsJob() || spec.Gang:
 		w.nextIteration(service)
 		w.dropItems(service)
@@ -168,11 +173,15 @@ func changeOf(service *plumbing.Service, spec *messages.ServiceSpec, action stri
 func (w *Writer) nextIteration(service *plumbing.Service) {
 	w.recordEndedRun(service)
 	service.Iteration++
-	service.HasExpiredSlots, service.StaleAfter = false, ""
+	service.HasExpiredSlots, service.StaleAfter, service.ChangeAwaitsTick = false, "", false
 	service.OldestKept = service.Iteration
 	w.reopen(service)
 	w.forgetSlots(service.Id, 0)
 }
+
+// deferToTick notes that the last run of a job with a schedule, if it has had one, is out of date. So the job runs
+// again if it loses its schedule before the next tick.
+func deferToTick(job *plumbing.Service) { job.ChangeAwaitsTick = job.Outcome != scheduled }
 
 func (w *Writer) reopen(service *plumbing.Service) {
 	service.Outcome, service.StartedAt, service.EndedAt = noOutcome, w.now, 0

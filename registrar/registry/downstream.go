@@ -99,9 +99,14 @@ func (w *Writer) passOn(was, job, dependent *ServiceView) {
 			w.beginAgain(dependent, job.Name+" has begun again")
 		}
 		w.followItems(w.live.ServiceView(dependent.Id))
+	case !beganAgain && job.Outcome == succeeded && job.Succeeded == was.Succeeded:
+		// Its outputs are the same.
 	case dependent.Spec.Schedule != nil && dependent.Outcome != noOutcome:
 		// Its next run takes the outputs as they are then.
-	case beganAgain || job.Outcome != succeeded || job.Succeeded != was.Succeeded:
+		if dependent.Outcome != scheduled && !dependent.ChangeAwaitsTick {
+			w.updateService(dependent.Id, deferToTick)
+		}
+	default:
 		if dependent.hasBegun() {
 			w.beginAgain(dependent, "the outputs of "+job.Name+" have changed")
 		}

@@ -199,6 +199,8 @@ func (w *Writer) setItems(service *plumbing.Service, declared *messages.ServiceD
 				if declared.Spec.Schedule == nil {
 					w.reopenSlot(service.Id, slot)
 					changed[slot] = true
+				} else {
+					deferToTick(service)
 				}
 			}
 			delete(unseen, item)

@@ -171,6 +171,43 @@ func TestATickOfAScheduleRerunsTheJobsThatTakeItsOutputs(t *testing.T) {
 	}
 }
 
+func TestAChangeThatAwaitedATickRunsOnceTheScheduleIsGone(t *testing.T) {
+	const schedule = ` schedule {cron: "* * * * *"}`
+	job := func(spec, command, file string) string {
+		template := fmt.Sprintf(`shell: %q send_items: true inputs {job: "a"}`, command)
+		return fmt.Sprintf(`services {spec {name: "j" %s template {%s}} items: "x" item_files: %q}`,
+			itemJob+spec, template, tree(file))
+	}
+	for _, change := range []struct{ name, command, file, upstream, slots string }{
+		{"none", "old", "old", "old", "s"},
+		{"command", "new", "old", "old", "o"},
+		{"file", "old", "new", "old", "o"},
+		{"upstream", "old", "old", "new", "o"},
+	} {
+		t.Run(change.name, func(t *testing.T) {
+			f := newBatchFixture(t)
+			upstream := func(command string) {
+				if f.apply("a", `mode: MODE_JOB`, fmt.Sprintf(`outputs: "out" shell: %q`, command)) != "unchanged" {
+					f.run("a", succeededWith(command), 0)
+					f.conclude("a")
+				}
+			}
+			upstream("old")
+			f.do(`apply {%s}`, job(schedule, "before the run", "old"))
+			f.do(`apply {%s}`, job(schedule, "old", "old"))
+			f.act("j", "RERUN")
+			f.run("j", "SUCCEEDED", 0)
+			f.conclude("j")
+
+			upstream(change.upstream)
+			f.do(`apply {%s}`, job(schedule, change.command, change.file))
+			f.expectSlots("j", "s")
+			f.do(`apply {%s}`, job("", change.command, change.file))
+			f.expectSlots("j", change.slots)
+		})
+	}
+}
+
 func TestMemoryIsRaisedAfterRunningOutAsFarAsANodeHasIt(t *testing.T) {
 	f := newBatchFixture(t)
 	f.apply("j", `mode: MODE_JOB count: 2 restart {max_attempts: 5 delay {} memory_factor: 2}`,
