@@ -20,6 +20,8 @@ type Process struct {
 	Zombie bool
 	// Stopped is set while a signal keeps it from running.
 	Stopped bool
+	// Name is the beginning of its program's name.
+	Name string
 }
 
 // Uptime reads a clock that all processes share, that nobody can set, and that runs during suspend.

@@ -48,6 +48,7 @@ func describe(info *unix.KinfoProc) Process {
 		PID: pid, Parent: int(info.Eproc.Ppid), Group: int(info.Eproc.Pgid), Session: session,
 		Start:  uint64(info.Proc.P_starttime.Nano() / 1000),
 		Zombie: info.Proc.P_stat == zombie, Stopped: info.Proc.P_stat == stopped,
+		Name: unix.ByteSliceToString(info.Proc.P_comm[:]),
 	}
 }
 

@@ -31,11 +31,13 @@ func Now() uint64 { return uint64(Uptime() / tick) }
 func Find(pid int) (Process, bool) {
 	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 	// The name before these fields is in brackets, and may contain anything.
-	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	nameEnd := bytes.LastIndexByte(stat, ')')
+	fields := strings.Fields(string(stat[nameEnd+1:]))
 	if len(fields) < 20 {
 		return Process{}, false
 	}
 	p := Process{PID: pid, Zombie: fields[0] == "Z" || fields[0] == "X", Stopped: fields[0] == "T"}
+	p.Name = string(stat[bytes.IndexByte(stat, '(')+1 : nameEnd])
 	p.Parent, _ = strconv.Atoi(fields[1])
 	p.Group, _ = strconv.Atoi(fields[2])
 	p.Session, _ = strconv.Atoi(fields[3])

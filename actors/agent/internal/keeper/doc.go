@@ -47,6 +47,7 @@
 //	sandbox.go    prepares what it runs in, with directory.go, volumes.go, limits.go and output.go
 //	proctree.go   starts, signals and kills a process with all its descendants
 //	reap.go       collects exits, and finds the trees and tasks that have no process left
+//	leftovers.go  waits for the processes that a job's command has left, which may be writing its results
 //	task.go       stops a task, and reports its result
 //
 // A task that has hooks or sidecars is run by a goroutine of its own, in lifecycle.go. Other tasks have none, which

@@ -217,6 +217,7 @@ func (l *lifecycle) runMain() {
 	if main.exited() {
 		if l.override == nil {
 			l.ownExit = main.exitTime
+			l.awaitLeftovers(main)
 		}
 		return
 	}
@@ -224,6 +225,16 @@ func (l *lifecycle) runMain() {
 		l.acceptStop()
 	}
 	l.runIgnoringFailure(l.launch.Lifecycle.Stop, l.beginGrace())
+}
+
+// awaitLeftovers keeps the sidecars running until what a job's command has left is gone. The keeper stops that in time.
+func (l *lifecycle) awaitLeftovers(main *procTree) {
+	if l.launch.Job && main.exit == 0 {
+		select {
+		case <-main.gone:
+		case <-l.stopping:
+		}
+	}
 }
 
 // runPostStart reports whether all the post_start hooks have succeeded.

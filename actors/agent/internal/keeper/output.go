@@ -118,6 +118,14 @@ func (o *output) closeWriters() {
 	}
 }
 
+// stdoutIsHeld reports whether any process can still write to standard output. In a task that has hooks or sidecars,
+// the keeper itself can. It must not be called after close.
+func (o *output) stdoutIsHeld() bool {
+	reader := []unix.PollFd{{Fd: int32(o.pipes[0].fd), Events: unix.POLLIN}}
+	_, _ = unix.Poll(reader, 0) // if it fails, it reports no hang-up
+	return reader[0].Revents&unix.POLLHUP == 0
+}
+
 // followPipe copies a pipe until it ends or is closed.
 func (o *output) followPipe(p *pipe) {
 	raw, err := p.watch()

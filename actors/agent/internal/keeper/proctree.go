@@ -13,7 +13,8 @@ import (
 var errNotRunning = errors.New("the task is not running")
 
 // procTree is a process that the keeper started for a task, called its leader, with all its descendants. The leader is
-// the task's main process, a hook, a sidecar or the command of an exec. When the leader exits, the rest are stopped.
+// the task's main process, a hook, a sidecar or the command of an exec. When the leader exits, the rest are stopped,
+// but see leftovers.go.
 type procTree struct {
 	task *task
 	role

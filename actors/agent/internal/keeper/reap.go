@@ -13,8 +13,6 @@ const (
 	lingerLimit = 2 * time.Second
 	// lingerPoll is how often to look at processes that are ending. The keeper gets no signal for some of their deaths.
 	lingerPoll = 25 * time.Millisecond
-	// leftProcessesLine explains the end of a program that has put itself in the background.
-	leftProcessesLine = "troupe: the command exited, so the processes that it left in the background were stopped\n"
 )
 
 // reaped is what the kernel says of a child that has ended.
@@ -75,7 +73,7 @@ func (k *keeper) checkEnding() {
 		if hasProcesses && time.Since(t.finishedAt) < lingerLimit {
 			return false
 		}
-		if t.leftProcesses {
+		if t.leftovers.stopped {
 			t.sandbox.output.lastLine = leftProcessesLine
 		}
 		go k.finish(t, t.sandbox)
@@ -104,14 +102,18 @@ func (k *keeper) checkLeaderless(tree *procTree, alive orphanOwners) {
 	stuck := !tree.killedAt.IsZero() && time.Since(tree.killedAt) > lingerLimit
 	if stuck || !hasMembers && !alive.unidentified {
 		k.removeTree(tree)
+		if tree == t.main {
+			k.noteLeftoversEnded(t)
+		}
 	} else {
 		k.leaderless = append(k.leaderless, tree)
 	}
 	if hasMembers && !tree.stopping() {
-		if tree == t.main && tree.exit == 0 && t.stop == nil {
-			t.leftProcesses = true
+		if tree == t.main && tree.exit == 0 {
+			k.checkLeftovers(t)
+		} else {
+			k.stopTreeByPolicy(tree)
 		}
-		k.stopTreeByPolicy(tree)
 	}
 	k.endPlainIfExited(t)
 }
@@ -119,7 +121,7 @@ func (k *keeper) checkLeaderless(tree *procTree, alive orphanOwners) {
 // endPlainIfExited ends a task without hooks or sidecars, once its main process has exited and the rest have had
 // their grace.
 func (k *keeper) endPlainIfExited(t *task) {
-	if t.lifecycle != nil || !t.active() || t.main == nil || !t.main.exited() {
+	if t.lifecycle != nil || !t.active() || t.main == nil || !t.main.exited() || t.mayAwaitLeftovers() {
 		return
 	}
 	policy := t.stopPolicy()

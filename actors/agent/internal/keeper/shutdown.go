@@ -58,6 +58,9 @@ func (k *keeper) confirmExit(t *task) {
 	if t.ownExit.at.IsZero() {
 		return
 	}
+	if !t.leftovers.ended.at.IsZero() {
+		t.ownExit = t.leftovers.ended
+	}
 	for k.terminatedAt.IsZero() && time.Now().Before(k.confirmAt(t.ownExit)) {
 		confirmed := time.After(time.Until(k.confirmAt(t.ownExit)))
 		k.mu.Unlock()

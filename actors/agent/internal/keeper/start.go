@@ -24,6 +24,7 @@ var errNoCommand = errors.New("cannot start: the command is empty")
 // addLive holds a task that has processes to run, until end is called.
 func (k *keeper) addLive(t *task, launch *wire.Launch) {
 	t.ofJob = launch.Job
+	t.hasOutputs = launch.HasOutputs
 	t.policy = policyOf(launch)
 	t.limits = limitsOf(launch.Limits)
 	t.usage = &usage.Meter{}

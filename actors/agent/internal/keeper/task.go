@@ -19,8 +19,8 @@ import (
 // A task is queued while it has a launch, active until finishedAt is set, and ended once its status says so.
 type task struct {
 	key layout.Key
-	// ofJob is set for a live task of a job.
-	ofJob bool
+	// ofJob is set for a live task of a job, and hasOutputs if files are collected from its directory.
+	ofJob, hasOutputs bool
 	// status is the last that was published, or nil until the task starts. It is replaced, and never changed.
 	status *messages.TaskStatus
 	// onStatus are called after the next status. While the task is live, done is a channel to close after the last.
@@ -51,8 +51,7 @@ type task struct {
 	stop   *stopRequest
 	// signalled is set once its main process and its execs have been told to stop.
 	signalled bool
-	// leftProcesses is set if its command exited 0 by itself, and left processes that had to be stopped.
-	leftProcesses bool
+	leftovers leftovers
 	// finishedAt is when it had nothing more to run. exit is from the process that gives it its exit code, if any does.
 	finishedAt time.Time
 	exit       *syscall.WaitStatus
@@ -104,12 +103,16 @@ func (k *keeper) stop(t *task, s *stopRequest) {
 		return
 	}
 	k.returnToClient(k.seats.TakeBehind(t))
+	t.leftovers.interruption = cmp.Or(t.leftovers.interruption, s)
 	switch {
 	case t.launch != nil:
 		k.endUnstarted(t, s.state, s.reason)
 	case t.lifecycle != nil:
 		t.stop = s
 		close(t.lifecycle.stopping)
+		if t.main != nil && t.main.exited() {
+			k.checkEnding() // it ends the wait for leftovers
+		}
 	case t.main == nil:
 		t.stop = s // startPlain sends the signal as soon as there is a process
 	default:
@@ -214,6 +217,8 @@ func (t *task) result(lastError string) *messages.TaskStatus {
 	switch {
 	case t.stop != nil:
 		status.State, status.Reason = t.stop.state, t.stop.reason
+	case t.leftovers.result != nil:
+		status.State, status.Reason = t.leftovers.result.state, t.leftovers.result.reason
 	case code == 0:
 		status.State, status.Reason = messages.TaskState_TASK_STATE_SUCCEEDED, ""
 	case (code == 126 || code == 127) && lastError != "":

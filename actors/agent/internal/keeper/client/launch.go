@@ -21,6 +21,7 @@ func NewLaunch(launch driver.Launch) *wire.Launch {
 		Lifecycle:  toLifecycle(launch, policy),
 		Attachment: template.GetAttachment(),
 		Job:        launch.Spec.IsJob(), Iteration: launch.Record.GetIteration(),
+		HasOutputs:   len(template.GetOutputs()) > 0,
 		Confidential: len(launch.Secrets) > 0, SecretEnv: len(template.GetSecretEnv()) > 0,
 	}
 	if template.GetStop().GetGrace() != nil {

@@ -528,7 +528,9 @@ type Launch struct {
 	// Set if a client gives the main process its input or its terminal. An Exec with no command attaches to it.
 	Attachment *messages.Attachment `protobuf:"bytes,30,opt,name=attachment,proto3" json:"attachment,omitempty"`
 	// If set, the task waits for a seat, and is returned to the client if none soon comes free.
-	Seats         *SeatLimit `protobuf:"bytes,31,opt,name=seats,proto3" json:"seats,omitempty"`
+	Seats *SeatLimit `protobuf:"bytes,31,opt,name=seats,proto3" json:"seats,omitempty"`
+	// Files are collected from its directory, so it fails if a process that its command left has to be stopped.
+	HasOutputs    bool `protobuf:"varint,32,opt,name=has_outputs,json=hasOutputs,proto3" json:"has_outputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -708,6 +710,13 @@ func (x *Launch) GetSeats() *SeatLimit {
 		return x.Seats
 	}
 	return nil
+}
+
+func (x *Launch) GetHasOutputs() bool {
+	if x != nil {
+		return x.HasOutputs
+	}
+	return false
 }
 
 // SeatLimit is the agent's message of that name.
@@ -2276,7 +2285,7 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	" \x01(\v2\x17.troupe.keeper.v1.RenewH\x00R\x05renew\x122\n" +
 	"\x06expire\x18\f \x01(\v2\x18.troupe.keeper.v1.ExpireH\x00R\x06expire\x125\n" +
 	"\arelease\x18\r \x01(\v2\x19.troupe.keeper.v1.ReleaseH\x00R\areleaseB\x06\n" +
-	"\x04kindJ\x04\b\v\x10\f\"\x8c\x06\n" +
+	"\x04kindJ\x04\b\v\x10\f\"\xad\x06\n" +
 	"\x06Launch\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1a\n" +
@@ -2303,7 +2312,9 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\n" +
 	"attachment\x18\x1e \x01(\v2\x15.troupe.v1.AttachmentR\n" +
 	"attachment\x121\n" +
-	"\x05seats\x18\x1f \x01(\v2\x1b.troupe.keeper.v1.SeatLimitR\x05seats\"\x83\x01\n" +
+	"\x05seats\x18\x1f \x01(\v2\x1b.troupe.keeper.v1.SeatLimitR\x05seats\x12\x1f\n" +
+	"\vhas_outputs\x18  \x01(\bR\n" +
+	"hasOutputs\"\x83\x01\n" +
 	"\tSeatLimit\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\rR\brevision\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x18\n" +

@@ -21,7 +21,7 @@ const (
 	Version = 3
 	// Revision rises when a keeper learns something that an older one would ignore. Revision 1 added mounts, the
 	// timeout of an exec, the caveat, and removing files without entering mount points. Revision 2 added the
-	// output of jobs that is kept whole, attachments, and seats.
+	// output of jobs that is kept whole, attachments, seats, and the wait for what a job's command leaves running.
 	Revision = 2
 	// FirstConn is the descriptor on which a new keeper finds its connection to the client that started it.
 	FirstConn = 3
