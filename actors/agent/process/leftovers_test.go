@@ -47,14 +47,14 @@ func TestWhatAJobLeavesBehindFinishesItsOutputs(t *testing.T) {
 }
 
 func TestAJobWithOutputsFailsIfWhatItLeftMustBeStopped(t *testing.T) {
-	eachKindOfJob(t, 200*time.Millisecond, []string{"out"}, func(n *node, run func(string) reports) {
+	eachKindOfJob(t, 200*time.Millisecond, []string{"out"}, func(_ *node, run func(string) reports) {
 		run(daemon("marked")+" >/dev/null").wantEnd(failed, `its outputs may be cut short: "sleep" still ran 200ms `+
 			"after its command had exited, and had to be stopped; wait for it in the script, or end it there")
 	})
 }
 
 func TestAJobThatFailsDoesNotWaitForWhatItLeft(t *testing.T) {
-	eachKindOfJob(t, endless, []string{"out"}, func(n *node, run func(string) reports) {
+	eachKindOfJob(t, endless, []string{"out"}, func(_ *node, run func(string) reports) {
 		run(daemon("marked")+"; exit 3").wantEnd(failed, "exit code 3")
 	})
 }
