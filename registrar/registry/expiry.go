@@ -17,6 +17,10 @@ import (
 // A task's output stays on its node. The registry knows which nodes may have a service's, and says when they are to
 // drop a job's: once `keep` has passed since the run ended. The job's results go at the same time.
 
+// expiryPeriods divides a job's `keep`. The runs that end in one period share a row and expire with the last of them,
+// so a job has about this many rows however often it runs.
+const expiryPeriods = 100
+
 // recordNodeOf remembers the node of a task that has ended, since the task's own record will be pruned.
 func (w *Writer) recordNodeOf(service *ServiceView, task *messages.Task) {
 	old := serviceNodeTable.Get(w.live.db, key{a: task.Service, b: task.Node})
@@ -86,9 +90,14 @@ func (w *Writer) recordEndedRun(service *plumbing.Service) {
 	if !w.live.Spec(service).IsJob() || service.Outcome == scheduled || service.Expired || !w.raiseLevel() {
 		return
 	}
+	ended, period := cmp.Or(service.EndedAt, w.now), max(int64(w.live.Spec(service).KeepTime())/expiryPeriods, 1)
+	before := endedRunTable.Get(w.live.db, key{a: service.Id, b: uint64(service.Iteration - 1)})
+	if before != nil && before.EndedAt/period == ended/period {
+		ended = max(ended, before.EndedAt)
+		endedRunTable.Delete(w.tx, before)
+	}
 	endedRunTable.Put(w.tx, &plumbing.EndedRun{
-		Service: service.Id, Iteration: service.Iteration, EndedAt: cmp.Or(service.EndedAt, w.now),
-		LastTask: w.live.Meta().GetLastTask(),
+		Service: service.Id, Iteration: service.Iteration, EndedAt: ended, LastTask: w.live.Meta().GetLastTask(),
 	})
 }
 

@@ -160,6 +160,32 @@ func TestAnEarlierRunExpiresByItself(t *testing.T) {
 	equal(t, "nodes with output", serviceNodeTable.Len(f.db), 0)
 }
 
+func TestFrequentRunsExpireInGroupsAndNoneEarly(t *testing.T) {
+	const keep, interval, runs = time.Hour, 10 * time.Second, 500
+	f := newBatchFixture(t)
+	f.apply("j", `mode: MODE_JOB keep {seconds: 3600}`, ``)
+	var tasks []uint64
+	for range runs {
+		f.run("j", "SUCCEEDED", 0)
+		tasks = append(tasks, f.task("j", 0).Id)
+		f.conclude("j")
+		f.act("j", "RERUN")
+		f.expire("j", interval)
+
+		// Each run has ended one interval after the one before, and the last an interval ago.
+		below := f.OutputExpiredBelow(f.service("j").Id)
+		for i, task := range tasks {
+			age := time.Duration(len(tasks)-i) * interval
+			if expired := task < below; expired && age < keep || !expired && age > keep+keep/100 {
+				t.Fatalf("%v after a run has ended, whether it has expired is %v", age, expired)
+			}
+		}
+	}
+	if rows := endedRunTable.Len(f.db); rows > 101 {
+		t.Errorf("the registry has %d rows for earlier runs", rows)
+	}
+}
+
 func TestNothingNewIsStoredUntilEveryServerCanReadIt(t *testing.T) {
 	f := newBatchFixture(t)
 	register := func(name string, level int) { f.do(`register_server {key: %q name: %[1]q level: %d}`, name, level) }
