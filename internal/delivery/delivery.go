@@ -31,7 +31,7 @@ const (
 	ByLine Order = iota
 	// ByTask gives each slot's last attempt in one piece, in the order in which the slots finish.
 	ByTask
-	// BySlot is ByTask in the order of the slots.
+	// BySlot is ByTask in the order of the slots, or of the List if there is one.
 	BySlot
 )
 
@@ -64,6 +64,8 @@ type Sink interface {
 type Options struct {
 	Iteration uint32
 	Order     Order
+	// List is for Run in the order BySlot. It may be nil.
+	List *List
 	// Items says that the sink needs them.
 	Items bool
 	// Only has the slots to deliver, if not all of them.
@@ -74,6 +76,8 @@ type Options struct {
 	Alone bool
 	// Release says that nobody else will read the output, so that its node may delete what has been delivered.
 	Release bool
+	// Resumable says that a later delivery can go on from the position.
+	Resumable bool
 	// Phase is asked before each listing.
 	Phase func() Phase
 }
@@ -86,6 +90,11 @@ type Outcome struct {
 	Unfinished, Failed bool
 	// LeftOut counts the slots whose output an earlier delivery had given, wholly or in part.
 	LeftOut int
+	// ListDiffers says that the order of the List is not that of the slots.
+	ListDiffers bool
+	// OutOfOrder says that BySlot gave a slot's output after that of one which belongs later, as when an earlier
+	// delivery had given that.
+	OutOfOrder bool
 	// Retried counts the slots that were delivered without their earlier attempts.
 	Retried int
 	// CPU is the total of the slots' last attempts, and PeakMemory the highest.
@@ -172,10 +181,16 @@ func (d *Delivery) Run() (Outcome, error) {
 		return d.sumUp(), err
 	}
 	d.outcome.Unfinished = d.leavesUnfinished(last)
-	if len(d.losses) == 0 && d.position.Group == nil {
+	if len(d.losses) == 0 && d.position.Group == nil && (d.Order != BySlot || d.passesUnfinished(last)) {
 		d.position.Whole = last.Finished
 	}
 	return d.sumUp(), d.commit()
+}
+
+// passesUnfinished reports whether BySlot goes on past the slots that have not finished by a page. It does at the
+// end, unless a later delivery can still give them their turn.
+func (d *Delivery) passesUnfinished(p page) bool {
+	return p.GetEnded() || p.phase == Ending || p.phase == Interrupted && !d.Resumable
 }
 
 // leavesUnfinished reports whether a selected slot has no result, once all the results there are have been delivered.
@@ -285,15 +300,20 @@ func (d *Delivery) list(request *messages.ListResultsRequest) (page, error) {
 func (d *Delivery) count(p page) {
 	for _, result := range p.Results {
 		d.serial = result.Serial
+		d.position.notice(result)
 		d.lastNew = d.cluster.Now()
 		d.outcome.CPU += time.Duration(result.Result.GetCpuNanos())
 		d.outcome.PeakMemory = max(d.outcome.PeakMemory, result.Result.GetPeakMemoryBytes())
 		d.outcome.Failed = d.outcome.Failed || result.State != messages.TaskState_TASK_STATE_SUCCEEDED
-		wrote := sizesOf(result) != offsets{} || result.Expired
-		if wrote && d.selected(result.Slot) && !d.owed(result) && result.Serial != d.groups.streamed {
+		if hasOutput(result) && d.selected(result.Slot) && !d.owed(result) && result.Serial != d.groups.streamed {
 			d.outcome.LeftOut++
+			d.groups.reached = max(d.groups.reached, d.groups.queue.rank(result.Slot))
 		}
 	}
+}
+
+func hasOutput(result *messages.SlotResult) bool {
+	return sizesOf(result) != offsets{} || result.Expired
 }
 
 func (d *Delivery) selected(slot uint64) bool {

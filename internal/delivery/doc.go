@@ -5,7 +5,7 @@
 //
 //   - A [Reader] fetches the output of given results, and says which could not be had whole.
 //   - A [Delivery] follows a job to its end, and passes its output to a [Sink]. groups.go does that a task at a time,
-//     and lines.go a line at a time.
+//     and lines.go a line at a time. list.go puts tasks in the order of a [List].
 //   - A [Position] says what has been delivered. The sink records it with each write, and a later delivery goes on
 //     from it.
 //

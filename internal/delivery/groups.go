@@ -21,7 +21,11 @@ var (
 type groups struct {
 	// next is the first slot that BySlot has yet to look at.
 	next uint64
-	// head is the first unfinished slot, and has been since headSince.
+	// queue takes the place of next if the order is that of an edited list.
+	queue *queue
+	// reached is the highest rank whose output has been delivered, by this delivery or an earlier one.
+	reached uint64
+	// head is the first unfinished slot in the order, and has been since headSince.
 	head      uint64
 	headSince time.Time
 	// streamed is the serial of the last result that was delivered ahead of its turn.
@@ -128,6 +132,9 @@ func (d *Delivery) takeChunk(chunk *messages.OutputChunk) error {
 func (d *Delivery) runGroups() (page, error) {
 	defer func() { d.groups.standing.cancel() }()
 	var p page
+	if err := d.makeQueue(); err != nil {
+		return p, err
+	}
 	for {
 		if d.position.Group != nil {
 			last, err := d.stream()
@@ -155,7 +162,10 @@ func (d *Delivery) runGroups() (page, error) {
 // deliverPage delivers what a page's results allow. It reports false if results have come since that must not be left.
 func (d *Delivery) deliverPage(p page) (whole bool, _ error) {
 	if d.Order == ByTask {
-		return true, d.deliverResults(p.Results, bySerial)
+		return true, d.deliverResults(p.Results, d.position.stepBySerial)
+	}
+	if d.groups.queue != nil {
+		return true, d.deliverByList(p)
 	}
 	for _, result := range p.Results {
 		// A slot that was passed has run again.
@@ -167,11 +177,11 @@ func (d *Delivery) deliverPage(p page) (whole bool, _ error) {
 	return d.deliverInOrder(p, func(uint64) {})
 }
 
-// deliverInOrder delivers from the next slot on, up to the first that has not finished, or past those if the page is
-// the last. It delivers no result that has not been counted, since a step vouches for all the lower serials.
+// deliverInOrder delivers from the next slot on, up to the first that has not finished, or past those at the
+// end. It delivers no result that has not been counted, since a step vouches for all the lower serials.
 func (d *Delivery) deliverInOrder(counted page, visit func(slot uint64)) (whole bool, _ error) {
 	limit := uint64(allSlots)
-	if counted.phase == Following && !counted.Ended && counted.FirstUnfinished != nil {
+	if !d.passesUnfinished(counted) && counted.FirstUnfinished != nil {
 		limit = *counted.FirstUnfinished
 	}
 	if len(d.Only) > 0 {
@@ -190,10 +200,10 @@ func (d *Delivery) deliverInOrder(counted page, visit func(slot uint64)) (whole 
 		if later >= 0 {
 			results = results[:later]
 		}
-		err = d.deliverResults(results, func(result *messages.SlotResult) step {
+		err = d.deliverResults(results, func(result *messages.SlotResult) {
 			visit(result.Slot)
 			d.groups.next = result.Slot + 1
-			return step{Below: d.groups.next, Serial: d.serial}
+			d.position.stepTo(step{Below: d.groups.next, Serial: d.serial})
 		})
 		if err != nil || later >= 0 {
 			return false, err
@@ -207,11 +217,11 @@ func (d *Delivery) deliverInOrder(counted page, visit func(slot uint64)) (whole 
 }
 
 // deliverResults delivers those results that are owed, and moves the position past each.
-func (d *Delivery) deliverResults(results []*messages.SlotResult, stepTo func(*messages.SlotResult) step) error {
+func (d *Delivery) deliverResults(results []*messages.SlotResult, move func(*messages.SlotResult)) error {
 	if len(results) == 0 {
 		return nil
 	}
-	visitor := &groupVisitor{Delivery: d, passer: passer{rest: results, stepTo: stepTo}}
+	visitor := &groupVisitor{Delivery: d, passer: passer{rest: results, move: move}}
 	var spans []*span
 	for _, result := range results {
 		if d.owed(result) {
@@ -257,6 +267,10 @@ func (d *Delivery) finishGroup(result *messages.SlotResult, gone error) {
 			d.losses[g.Slot] = loss{spoilt: true}
 		}
 		d.endGroup()
+	}
+	if rank := d.groups.queue.rank(result.Slot); d.Order == BySlot && hasOutput(result) && gone == nil {
+		d.outcome.OutOfOrder = d.outcome.OutOfOrder || rank < d.groups.reached
+		d.groups.reached = max(d.groups.reached, rank)
 	}
 	if result.Attempt > 1 {
 		d.outcome.Retried++

@@ -141,7 +141,7 @@ func (d *Delivery) settleLines(p page) error {
 		}
 		spans[i] = spanOf(result, from)
 	}
-	visitor := &lineVisitor{Delivery: d, passer: passer{rest: p.Results, stepTo: bySerial}}
+	visitor := &lineVisitor{Delivery: d, passer: passer{rest: p.Results, move: d.position.stepBySerial}}
 	if err := d.fetch(spans, visitor); err != nil {
 		return err
 	}

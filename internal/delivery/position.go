@@ -11,12 +11,17 @@ import (
 const allSlots = math.MaxUint64
 
 // Position says what has been delivered of one iteration of a job. It is stored as JSON, and the zero value is the
-// beginning. Its size does not grow with the job's, unless output is missing.
+// beginning. Its size does not grow with the job's, unless output is missing or goes by an edited list.
 type Position struct {
-	// A result has been delivered if a step covers it or its serial is in Ahead, unless its slot is in Missing.
+	// A result has been delivered if a step covers it, it is marked or its serial is in Ahead, unless its slot is in
+	// Missing.
 	Steps   []step   `json:"steps,omitempty"`
 	Ahead   []uint64 `json:"ahead,omitempty"`
 	Missing []uint64 `json:"missing,omitempty"`
+	// Marks has a bit for each slot, which marks its result if that has a serial up to MarksSerial. It is for the order
+	// of a list, which the next delivery may not share.
+	Marks       []byte `json:"marks,omitempty"`
+	MarksSerial uint64 `json:"marks_serial,omitempty"`
 	// Whole is how many slots had finished when there was last nothing left to deliver. It vouches for results that
 	// have expired since, which have lost their serials.
 	Whole uint64 `json:"whole,omitempty"`
@@ -43,7 +48,45 @@ func (p *Position) delivered(result *messages.SlotResult) bool {
 	if _, missing := slices.BinarySearch(p.Missing, result.Slot); missing {
 		return false
 	}
-	return p.covers(step{Below: result.Slot + 1, Serial: result.Serial}) || slices.Contains(p.Ahead, result.Serial)
+	covered := p.covers(step{Below: result.Slot + 1, Serial: result.Serial})
+	return covered || p.isMarked(result) || slices.Contains(p.Ahead, result.Serial)
+}
+
+// bitOf returns where a slot's bit is in Marks.
+func bitOf(slot uint64) (index int, mask byte) { return int(slot / 8), 1 << (slot % 8) }
+
+func (p *Position) isMarked(result *messages.SlotResult) bool {
+	index, mask := bitOf(result.Slot)
+	return result.Serial <= p.MarksSerial && index < len(p.Marks) && p.Marks[index]&mask != 0
+}
+
+// notice is given each result in the order of the serials, so that a slot that has run again loses its mark.
+func (p *Position) notice(result *messages.SlotResult) {
+	if index, mask := bitOf(result.Slot); result.Serial > p.MarksSerial && index < len(p.Marks) {
+		p.Marks[index] &^= mask
+		p.MarksSerial = result.Serial
+	}
+}
+
+// mark moves past one result. That must have been noticed, as must all with lower serials.
+func (p *Position) mark(result *messages.SlotResult) {
+	index, mask := bitOf(result.Slot)
+	for len(p.Marks) <= index {
+		p.Marks = append(p.Marks, 0)
+	}
+	p.Marks[index] |= mask
+	p.MarksSerial = max(p.MarksSerial, result.Serial)
+}
+
+func (p *Position) stepTo(to step) {
+	if !p.covers(to) {
+		p.Steps = append(slices.DeleteFunc(p.Steps, to.includes), to)
+	}
+}
+
+// stepBySerial moves past a result and all those with lower serials.
+func (p *Position) stepBySerial(result *messages.SlotResult) {
+	p.stepTo(step{Below: allSlots, Serial: result.Serial})
 }
 
 func (p *Position) setMissing(slot uint64, missing bool) {
@@ -61,20 +104,16 @@ func (p *Position) setMissing(slot uint64, missing bool) {
 // passer moves a position past a list of results, in their order.
 type passer struct {
 	rest []*messages.SlotResult
-	// stepTo returns the step that ends with a result.
-	stepTo func(*messages.SlotResult) step
+	// move moves the position past the next result.
+	move func(*messages.SlotResult)
 }
-
-func bySerial(result *messages.SlotResult) step { return step{Below: allSlots, Serial: result.Serial} }
 
 // pass moves past the results up to and including one, or past all if that is nil.
 func (r *passer) pass(p *Position, last *messages.SlotResult) {
 	for len(r.rest) > 0 {
 		result := r.rest[0]
 		r.rest = r.rest[1:]
-		if to := r.stepTo(result); !p.covers(to) {
-			p.Steps = append(slices.DeleteFunc(p.Steps, to.includes), to)
-		}
+		r.move(result)
 		p.Ahead = slices.DeleteFunc(p.Ahead, func(serial uint64) bool { return serial == result.Serial })
 		if result == last {
 			return

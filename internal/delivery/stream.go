@@ -15,6 +15,8 @@ const crowdedQuiet = time.Second
 // liveWanted is how many live tasks the listing after a page should have, for pickLive to choose from.
 func (d *Delivery) liveWanted(before page) uint32 {
 	switch {
+	case d.groups.queue != nil:
+		return maxLive
 	case d.Order == BySlot:
 		return 1
 	case len(before.GetResults()) == 0:
@@ -29,11 +31,15 @@ func (d *Delivery) isWaiting(p page) bool {
 		return len(p.Results) == 0
 	}
 	now := d.cluster.Now()
-	if p.GetFirstUnfinished() != d.groups.head {
-		d.groups.head, d.groups.headSince = p.GetFirstUnfinished(), now
+	head := p.GetFirstUnfinished()
+	isNext := p.FirstUnfinished != nil && d.groups.next >= head
+	if d.groups.queue != nil {
+		head, isNext = d.groups.queue.head()
 	}
-	isNext := p.FirstUnfinished != nil && !p.More && d.groups.next >= d.groups.head
-	return isNext && (len(p.Results) == 0 || now.Sub(d.groups.headSince) >= minWait)
+	if head != d.groups.head {
+		d.groups.head, d.groups.headSince = head, now
+	}
+	return isNext && !p.More && (len(p.Results) == 0 || now.Sub(d.groups.headSince) >= minWait)
 }
 
 // pickLive begins a group for a live task, if one may be streamed and has written something.

@@ -42,6 +42,9 @@ Lines begin with their slot, unless there is only one.
 With --no-prefix, a job's output is exact: the last attempt of each slot in turn, with each stream on
 the same stream of this command. With -f, --tail, --since or --task, it is still merged lines.
 
+That order, and the order of -k, is by slot: the order in which items were first listed. It does not
+follow later edits of the list, as that of run -k does.
+
 The exit status is 1 if any of a job's output is gone.`,
 		Example: `  troupe logs web -f --since 10m
   troupe logs render --item scene-7.blend --tail 50
@@ -57,6 +60,7 @@ The exit status is 1 if any of a job's output is gone.`,
 	flags.Var(flagOf(&options.since, "TIME", parseSince), "since",
 		"begin so long ago, as 10m, or at a time, as 2006-01-02T15:04")
 	options.format.addFlags(flags)
+	flags.Lookup("keep-order").Usage = "as --no-prefix, in the order in which items were first listed"
 	a.namespaceFlag(command)
 	a.outputFlag(command)
 	a.dataDirFlag(command)

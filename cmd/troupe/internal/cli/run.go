@@ -230,7 +230,7 @@ func (a *app) applyAndFollow(
 		view.Changes(a.Err, reply.Changes)
 	}
 
-	run.Client = client
+	run.Client, run.Declared = client, work.request.Services
 	err = a.withInput(ctx, client, &flags.input, run, reply.Changes, func() error {
 		return followAndFetch(ctx, forced, client, run, reply.Changes, flags.job.files.results)
 	})

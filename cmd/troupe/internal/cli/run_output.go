@@ -22,7 +22,7 @@ type formatFlags struct{ follow.Format }
 func (f *formatFlags) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.NoPrefix, "no-prefix", false,
 		"print each task's output exactly, one task at a time, from its last attempt")
-	flags.BoolVarP(&f.KeepOrder, "keep-order", "k", false, "as --no-prefix, in the order of the items")
+	flags.BoolVarP(&f.KeepOrder, "keep-order", "k", false, "as --no-prefix, in the order of the list")
 	flags.BoolVar(&f.LineBuffer, "line-buffer", false, "mix whole lines as they come, with no prefix")
 	flags.BoolVar(&f.Tag, "tag", false, "begin each line with its item and a tab")
 }

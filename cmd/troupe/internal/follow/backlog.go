@@ -10,6 +10,9 @@ import (
 // A run that is cut short watches its pipe for up to readerWait, since the same Ctrl-C may be ending the reader.
 const readerWait, readerPoll = 100 * time.Millisecond, 5 * time.Millisecond
 
+// maxBacklogBytes bounds the positions in a backlog. Beyond it, a reader that leaves is given more a second time.
+const maxBacklogBytes = 16 << 20
+
 // backlog has a job's checkpoints whose bytes may still wait in a pipe, after the last one whose bytes have all been
 // read. If the reader leaves, that one says what was really delivered.
 type backlog struct {
@@ -29,7 +32,8 @@ func (b *backlog) add(latest checkpoint) {
 		return
 	}
 	piped := b.to.piped.Load()
-	if last := len(b.marks) - 1; last > 0 && b.marks[last].piped == piped {
+	full := len(b.marks)*len(latest.Position) > maxBacklogBytes
+	if last := len(b.marks) - 1; last > 0 && (full || b.marks[last].piped == piped) {
 		b.marks = b.marks[:last]
 	}
 	b.marks = append(b.marks, pipeMark{latest, piped})

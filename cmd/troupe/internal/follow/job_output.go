@@ -53,7 +53,8 @@ func (r *Run) newJobOutput(ctx context.Context, status *messages.ServiceStatus, 
 	j.printer, j.position = newPrinter(r.Output, r.Format, j.order, prefix, r.Positions, j.status)
 	j.delivery = delivery.New(newReader(ctx, r.outputClient(), r.Console, status), delivery.Options{
 		Iteration: j.status.Iteration, Order: j.order, Items: r.Format.Tag, Fresh: created, Alone: r.alone(),
-		Release: r.releasesOutput(), Phase: func() delivery.Phase { return delivery.Phase(j.phase.Load()) },
+		List: r.lists[status.Id], Release: r.releasesOutput(), Resumable: r.Positions != nil,
+		Phase: func() delivery.Phase { return delivery.Phase(j.phase.Load()) },
 	}, j.position, j.printer)
 	return j
 }
@@ -209,6 +210,13 @@ func (j *jobOutput) report(status *messages.ServiceStatus, ended bool) (whole bo
 	case j.outcome.LeftOut > 0:
 		to.Linef("%s: left out what an earlier run printed of %s; `%s` prints it all",
 			name(status), units.Count(j.outcome.LeftOut, "slot"), hints.logs("--no-prefix"))
+	}
+	if j.outcome.OutOfOrder {
+		to.Warn(name(status) + ": some output came after that of later slots or items, which had been printed already")
+	}
+	if j.outcome.ListDiffers {
+		to.Linef("%s: the list's order has changed; `%s` keeps the order in which items were first listed",
+			name(status), hints.logs("-k"))
 	}
 	if j.outcome.Retried > 0 && hints.kept() {
 		to.Linef("%s: printed only the last attempt of %s; `%s` has the others",

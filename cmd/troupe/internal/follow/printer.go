@@ -20,7 +20,8 @@ const maxTerminalLine = 64 << 10
 // Format says how the output of a job's tasks is put together. The zero value mixes whole lines as they come, each
 // after its job and slot.
 type Format struct {
-	// NoPrefix gives each task's bytes exactly, one task at a time. KeepOrder does that in the order of the slots.
+	// NoPrefix gives each task's bytes exactly, one task at a time. KeepOrder does that in the order of a run's list,
+	// or else of the slots.
 	NoPrefix, KeepOrder bool
 	// LineBuffer mixes whole lines as they come, with no prefix.
 	LineBuffer bool

@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/delivery"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/scheduler/explain"
@@ -34,6 +35,8 @@ type Run struct {
 	// Output is where the tasks' output goes, and Format how it is put together.
 	Output *Destination
 	Format Format
+	// Declared has the services that were applied, in the order of the request.
+	Declared []*messages.ServiceDeclaration
 	// Positions records what has been printed of each job. Without any, all of a job's output is printed.
 	Positions *Positions
 	// Quiet leaves out all but failures.
@@ -48,6 +51,8 @@ type Run struct {
 	// initial holds the statuses just after the apply, and latest those of the last poll.
 	initial, latest []*messages.ServiceStatus
 	expected        *expectation
+	// lists has, by job, those whose order may not be that of the slots.
+	lists map[uint64]*delivery.List
 	// since is when each service's output becomes this run's. It is zero for a new service.
 	since map[uint64]time.Time
 	// outputs and jobs are by service. Each service is in one of them, unless nothing is printed of it.
@@ -75,6 +80,9 @@ func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
 	initial, err := Statuses(withGrace, r.Client, changes)
 	r.initial = initial
 	r.expected = expectChanges(initial, changes)
+	if err == nil {
+		r.lists, err = r.findLists(withGrace, changes)
+	}
 	if err != nil {
 		return r.report(ctx, err)
 	}

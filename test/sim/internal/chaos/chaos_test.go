@@ -51,6 +51,7 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 		"tasks queued", "seats passed on", "queued tasks given back", "runs in the seat of another",
 		"successes with outputs", "transfers that failed",
 		"slots delivered", "readers killed", "tasks streamed", "pieces taken back", "output missing",
+		"readings by an edited list",
 	} {
 		if summary.Seen[situation] == 0 {
 			t.Errorf("no seed met the situation %q", situation)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -25,6 +26,8 @@ type follower struct {
 	name    string
 	order   delivery.Order
 	reading audit.Reading
+	// list is set if each command is given the items in another order.
+	list *delivery.List
 	// position is as it was last committed. open says that the last piece of the reading has not ended.
 	position []byte
 	open     bool
@@ -70,6 +73,12 @@ func (c *cluster) follow(job *messages.ServiceStatus) {
 	f.reading = audit.Reading{
 		Job: job.Id, Iteration: job.Iteration, ByLine: f.order == delivery.ByLine,
 		InOrder: f.order == delivery.BySlot && job.Mode == messages.Mode_MODE_JOB,
+	}
+	if f.order == delivery.BySlot && job.Id%2 == 0 && job.Desired > 1 {
+		f.list, f.reading.InOrder = &delivery.List{SlotLimit: job.Desired + job.ItemsRemoved}, false
+		for item := range max(job.Desired, 10) {
+			f.list.Items = append(f.list.Items, fmt.Sprint("item-", item))
+		}
 	}
 	c.followers = append(c.followers, f)
 	f.start(delivery.Options{Fresh: c.oneIn(2), Alone: job.Desired == 1}, delivery.Following)
@@ -126,6 +135,11 @@ func (f *follower) start(options delivery.Options, phase delivery.Phase) {
 	command := &command{follower: f, pieces: slices.Clone(f.reading.Pieces), open: f.open, flushed: f.open}
 	f.command = command
 	options.Iteration, options.Order = f.reading.Iteration, f.order
+	if f.list != nil {
+		f.list = &delivery.List{Items: slices.Clone(f.list.Items), SlotLimit: f.list.SlotLimit}
+		slices.Reverse(f.list.Items)
+		options.List = f.list
+	}
 	options.Phase = func() delivery.Phase { return phase }
 	position := &delivery.Position{}
 	if err := json.Unmarshal(f.position, position); err != nil {
@@ -144,6 +158,9 @@ func (f *follower) start(options delivery.Options, phase delivery.Phase) {
 
 func (f *follower) ended(outcome delivery.Outcome, err error, healthy bool) {
 	f.note("reader: %s ends with %+v, %v", f.name, outcome, err)
+	if outcome.ListDiffers {
+		f.audit.Seen["readings by an edited list"]++
+	}
 	for _, gap := range outcome.Gaps {
 		f.audit.Seen["output missing"]++
 		if healthy && !errors.Is(gap.Why, delivery.ErrDiffers) {
