@@ -176,7 +176,8 @@ func (c *fakeCluster) list(request *messages.ListResultsRequest) *messages.ListR
 	const pageSize = 3
 	reply := &messages.ListResultsResponse{
 		Nodes: map[uint64]string{}, Items: map[uint64]string{}, Finished: uint64(len(c.results)),
-		Ended: uint64(len(c.results)) == c.slots,
+		Ended: uint64(len(c.results)) == c.slots &&
+			!slices.ContainsFunc(c.tasks, func(t *fakeTask) bool { return !t.ended }),
 	}
 	for slot := range c.slots {
 		if !slices.ContainsFunc(c.results, func(r *messages.SlotResult) bool { return r.Slot == slot }) {

@@ -127,9 +127,11 @@ type Delivery struct {
 	sink     Sink
 
 	// serial is that of the last result that has been listed.
-	serial  uint64
-	losses  map[uint64]loss
-	outcome Outcome
+	serial uint64
+	// awaitsMember says that the last listing was cut short at a member of a gang that has yet to end.
+	awaitsMember bool
+	losses       map[uint64]loss
+	outcome      Outcome
 	// expiredDelivered says that the results that have expired were delivered before they did.
 	expiredDelivered bool
 	// served holds those of Only that have been dealt with.
@@ -257,6 +259,9 @@ func (d *Delivery) listAfter(serial uint64, before page, live uint32) listing {
 		if len(before.GetResults()) > 0 && !before.More && before.FirstUnfinished != nil {
 			delay = d.pace()
 		}
+		if d.awaitsMember {
+			delay = minWait
+		}
 	}
 	return listing{question: d.ask(0, request, delay), phase: phase}
 }
@@ -287,7 +292,19 @@ func (d *Delivery) awaitPage(l listing) (page, error) {
 	maps.Copy(d.nodes, reply.Nodes)
 	d.position.Whole = min(d.position.Whole, reply.Finished)
 	d.expiredDelivered = reply.Expired <= d.position.Whole
+	if l.request.(*messages.ListResultsRequest).Wait {
+		at := slices.IndexFunc(reply.Results, isProvisional)
+		if d.awaitsMember = at >= 0 && !reply.Ended; d.awaitsMember {
+			reply.Results, reply.More = reply.Results[:at], false
+		}
+	}
 	return page{ListResultsResponse: reply, phase: l.phase}, nil
+}
+
+// isProvisional reports whether a result's task is still being stopped, because another member has failed its gang.
+// The result gets the sizes of the output when the task ends, and keeps its serial.
+func isProvisional(result *messages.SlotResult) bool {
+	return result.Node != 0 && result.EndedAt == 0 && result.Result == nil
 }
 
 // list makes a listing that does not wait.

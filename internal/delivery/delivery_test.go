@@ -142,6 +142,21 @@ func TestOutputThatIsShorterThanItsResultIsAGap(t *testing.T) {
 	})
 }
 
+func TestTheLastWordsOfAFailedGangsMembersAreAwaited(t *testing.T) {
+	inEachOrder(t, func(t *testing.T, order Order) {
+		c, sink := newFakeCluster(t, 2), newFakeSink()
+		c.start(0, 1, true).print("failed\n").succeed()
+		member := c.start(1, 1, true).print("stopping\n")
+		c.results = append(c.results, &messages.SlotResult{Slot: 1, Serial: 2, Task: member.Task, Node: 1, StartedAt: 1})
+		c.then(func() {
+			c.results = c.results[:1]
+			member.print("stopped\n").succeed()
+		})
+		sink.deliver(c, Options{Order: order, Fresh: true})
+		expectText(t, sink.stdout, "failed\nstopping\nstopped\n")
+	})
+}
+
 func TestANoticeOfTheNodeIsNoPartOfALine(t *testing.T) {
 	c, sink := newFakeCluster(t, 1), newFakeSink()
 	task := c.start(0, 1, true).print("one ")
