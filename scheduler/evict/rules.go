@@ -117,6 +117,12 @@ func (w *RuleWatcher) Observe(snapshot *registry.Snapshot, effects *plumbing.Eff
 			}
 		}
 	}
+	// A successor that never had a node is deleted without having ended.
+	for id := range messages.ByService(effects.Deleted.Tasks) {
+		if snapshot.Service(id).GetRebalancing() {
+			w.rebalancing.Insert(id)
+		}
+	}
 	if partnersChanged {
 		for node := range w.missingPartner {
 			w.dirty.Insert(node)

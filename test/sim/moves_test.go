@@ -181,3 +181,19 @@ func TestRebalanceNeverRunsTwoTasksWithOneClaimAndSurvivesANewLeader(t *testing.
 		expect(t, "runs", len(c.runLog.runs), 4+3)
 	})
 }
+
+func TestARebalanceGoesOnWhenTheSuccessorThatItWaitedForIsDeleted(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4)
+	c.apply(service("web", ""))
+	c.wait("web")
+	c.changeNode(&messages.ChangeNodeRequest{Name: "n1", Verb: messages.NodeVerb_NODE_VERB_DRAIN})
+	c.world.Advance(time.Second)
+	c.act(messages.Verb_VERB_REBALANCE, "web")
+	c.world.Advance(time.Second)
+	expect(t, "rebalancing while the successor has no node", c.status("web").Rebalancing, true)
+
+	c.changeNode(&messages.ChangeNodeRequest{Name: "n1", Verb: messages.NodeVerb_NODE_VERB_RESUME})
+	c.settle()
+	expect(t, "still rebalancing", c.status("web").Rebalancing, false)
+}
