@@ -215,7 +215,7 @@ func (w *Writer) releaseSuccessors(ended *messages.Task) {
 // together.
 func (w *Writer) releaseHeld(task *messages.Task) {
 	spec := w.live.SpecOf(task.Service)
-	if spec.Loaded || task.Desired != desireHold ||
+	if spec.Loaded || task.Desired != desireHold || w.now < w.live.OldLeasesEnd(spec) ||
 		spec.Concurrency > 0 && w.live.ServiceView(task.Service).AtConcurrency() {
 		return
 	}

@@ -175,12 +175,17 @@ const LeaseMargin = 2 * time.Second
 // NotBefore returns when a slot's next task may start, which is after its restart delay. After a restore, a task with
 // a lease also waits until any copy that the backup does not know must have stopped; restored says if that is later.
 func (v *ServiceView) NotBefore(slot uint64) (at int64, restored bool) {
-	at = v.snapshot.Attempts(v.Id, slot).GetNotBefore()
-	if !v.Spec.Template.Leased || v.snapshot.Meta().GetOldLeasesEnd() == 0 {
-		return at, false
-	}
-	end := v.snapshot.Meta().OldLeasesEnd + int64(v.Spec.Template.Stop.Grace.AsDuration()+LeaseMargin)
+	at, end := v.snapshot.Attempts(v.Id, slot).GetNotBefore(), v.snapshot.OldLeasesEnd(v.Spec)
 	return max(at, end), end > at
+}
+
+// OldLeasesEnd returns when any task of a spec that ran before the last restore must have stopped. It is zero if the
+// spec has no lease, or there has been no restore.
+func (s *Snapshot) OldLeasesEnd(spec *messages.ServiceSpec) int64 {
+	if !spec.Template.Leased || s.Meta().GetOldLeasesEnd() == 0 {
+		return 0
+	}
+	return s.Meta().OldLeasesEnd + int64(spec.Template.Stop.Grace.AsDuration()+LeaseMargin)
 }
 
 // TaskCounts counts tasks that have not ended.

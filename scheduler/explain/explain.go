@@ -114,7 +114,7 @@ func Task(
 		}
 		return task.State, silent + "it is declared lost"
 	case task.Node != 0 && held:
-		return task.State, whyHeldOnNode(s, task)
+		return task.State, whyHeldOnNode(s, task, now)
 	case task.Ahead && task.State == messages.TaskState_TASK_STATE_ASSIGNED && task.Reason == "":
 		return task.State, awaitsTurn
 	case task.Node != 0:
@@ -133,7 +133,7 @@ func Task(
 	return task.State, onItsWay
 }
 
-func whyHeldOnNode(s *registry.Snapshot, task *messages.Task) string {
+func whyHeldOnNode(s *registry.Snapshot, task *messages.Task, now time.Time) string {
 	if victim := s.LiveVictim(task); victim != nil {
 		return fmt.Sprintf("starts once task %d of %s has stopped", victim.Id, s.Service(victim.Service).GetName())
 	}
@@ -141,6 +141,8 @@ func whyHeldOnNode(s *registry.Snapshot, task *messages.Task) string {
 	case service == nil:
 	case service.Spec.Loaded:
 		return "is loaded, and runs once it is started"
+	case awaitsOldLeases(service, now):
+		return "starts " + afterOldLeases
 	case service.AtConcurrency():
 		return fmt.Sprintf("starts once its job is below its concurrency of %d", service.Spec.Concurrency)
 	}

@@ -67,7 +67,7 @@ func waitsOf(service *registry.ServiceView, known *plumbing.Explanation, now tim
 		unexplained += empty
 	}
 	waits.add(StageStarting, unexplained, onItsWay)
-	waits.addTasksOnNodes(service, known.GetDetailed())
+	waits.addTasksOnNodes(service, known.GetDetailed(), now)
 	waits.addUpstream(service)
 
 	if isGlobalWithoutSlots(service) {
@@ -105,7 +105,7 @@ func (w *waitList) addEarlierTasks(service *registry.ServiceView, slots int64, a
 }
 
 // addTasksOnNodes accounts for the tasks that have their nodes, and are not yet known to work.
-func (w *waitList) addTasksOnNodes(service *registry.ServiceView, detailed bool) {
+func (w *waitList) addTasksOnNodes(service *registry.ServiceView, detailed bool, now time.Time) {
 	current := service.Current
 	starting := current.Live + current.Queued - current.Running - current.Stopping - current.HeldOnNode
 	queued := min(starting, current.Queued)
@@ -119,7 +119,11 @@ func (w *waitList) addTasksOnNodes(service *registry.ServiceView, detailed bool)
 	if service.OnProbation && len(*w) == 0 && service.Complete() {
 		w.add(StageStarting, current.Healthy, "has just started, and is given a moment to show that it stays up")
 	}
-	if !service.Spec.Loaded {
+	switch {
+	case service.Spec.Loaded:
+	case awaitsOldLeases(service, now):
+		w.add(StageRestart, current.HeldOnNode, "has its node, and starts "+afterOldLeases)
+	default:
 		const victims = "has its node, and starts once the tasks whose place it takes have stopped"
 		w.add(StageStopping, current.HeldOnNode, victims)
 	}
@@ -263,7 +267,13 @@ func delayOf(service *registry.ServiceView, task *messages.Task, now time.Time) 
 	until, restored := service.NotBefore(task.Slot)
 	reason := fmt.Sprintf("starts attempt %d in %s", task.Attempt, units.Duration(max(time.Unix(0, until).Sub(now), 0)))
 	if restored {
-		reason += ", once the leases from before the restore have run out"
+		reason += ", " + afterOldLeases
 	}
 	return reason
+}
+
+const afterOldLeases = "once the leases from before the restore have run out"
+
+func awaitsOldLeases(service *registry.ServiceView, now time.Time) bool {
+	return now.UnixNano() < service.Snapshot().OldLeasesEnd(service.Spec)
 }

@@ -125,6 +125,9 @@ func (p *pass) releaseAfterDelay(task *messages.Task) {
 
 // releaseOnNode lets a task that is held on its node start, if nothing holds it still.
 func (p *pass) releaseOnNode(task *messages.Task) {
+	if !p.dueOrWait(task.Slot, p.snapshot.OldLeasesEnd(p.service.Spec)) {
+		return
+	}
 	if p.snapshot.LiveVictim(task) == nil && !p.service.AtConcurrency() {
 		p.changes.Release = append(p.changes.Release, task.Ref())
 	}

@@ -163,3 +163,26 @@ func TestARestoreGrantsNoValueWhileAHolderThatItDoesNotKnowIsStopping(t *testing
 	c.settle()
 	expect(t, "its runs", c.runLog.text("solver"), "0/1:running 0/1:stopped 0/1:stopped")
 }
+
+func TestAfterARestoreALeasedTaskThatMovesWaitsOutTheOldLeases(t *testing.T) {
+	c := newThreeServers(t, 1)
+	c.addNodes(1, 4)
+	c.apply(service("only", "lingers=8s", leased))
+	c.wait("only")
+	c.addNodes(1, 4)
+	c.settle()
+	backup := c.backup()
+	c.act(messages.Verb_VERB_RESTART, "only")
+	c.settle()
+
+	// The node is slow to return, so that the move is decided on what the backup says.
+	c.nodes[0].stop()
+	c.restore(backup)
+	c.apply(service("other", "", on("n1"), replaces("only")))
+	c.nodes[0].start()
+	c.world.Advance(10 * time.Second)
+	expectText(t, c.status("only").Reason, "once the leases from before the restore have run out")
+	c.wait("only")
+	expect(t, "where it runs", c.hosts("only"), "n2")
+	expect(t, "copies at most", c.runLog.most["only"], 1)
+}
