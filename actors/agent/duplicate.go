@@ -35,11 +35,14 @@ type duplicateCheck struct {
 	deadline   *kit.Pending
 	// awayUntil is set if the check found that the agent may be a copy.
 	awayUntil time.Time
+	// displaced says that another agent may have had the node since the last complete assignments.
+	displaced bool
 
 	// These are from the last Welcome.
 	timeout         time.Duration
 	earlierLeaseEnd time.Time
 	restoring       bool
+	processChanges  uint64
 }
 
 func (d *duplicateCheck) checking() bool { return d.deadline.Waiting() }
@@ -48,6 +51,8 @@ func (d *duplicateCheck) checking() bool { return d.deadline.Waiting() }
 func (d *duplicateCheck) noteWelcome(now time.Time, welcome *plumbing.Welcome) {
 	d.timeout = cmp.Or(time.Duration(welcome.GetTimeoutNanos()), assumedTimeout)
 	d.restoring = welcome.GetRestoring()
+	d.displaced = d.displaced || welcome.GetProcessChanges() != d.processChanges
+	d.processChanges = welcome.GetProcessChanges()
 	switch {
 	case welcome.GetTimeoutNanos() == 0:
 		d.earlierLeaseEnd = now.Add(assumedTimeout)
@@ -64,6 +69,10 @@ func (r *record) outlivesAgent() bool { return r.template().GetActor() == nil }
 
 func (t *tasks) beginDuplicateCheck(c *kit.Context) {
 	d := &t.duplicate
+	if d.displaced || !d.begun {
+		d.displaced = false
+		t.noteEarlierLease()
+	}
 	if d.begun {
 		return
 	}
@@ -71,11 +80,7 @@ func (t *tasks) beginDuplicateCheck(c *kit.Context) {
 	d.begun = true
 	d.unanswered = make(map[uint64]bool)
 	for id, r := range t.records.Scan {
-		switch {
-		case r.phase == unwritten && r.outlivesAgent() && r.task.Desired != messages.DesiredState_DESIRED_STATE_HOLD:
-			// A duplicate may have been sent the task too, and have started it.
-			r.leaseEnd = d.earlierLeaseEnd
-		case r.phase == journaled && !r.unassigned && r.status == nil && r.heldLoss == nil:
+		if r.phase == journaled && !r.unassigned && r.status == nil && r.heldLoss == nil {
 			d.unanswered[id] = true
 		}
 	}
@@ -88,6 +93,15 @@ func (t *tasks) beginDuplicateCheck(c *kit.Context) {
 		t.endDuplicateCheck(c)
 	default:
 		d.deadline = c.After(duplicateCheckTime, func() { t.endDuplicateCheck(c) })
+	}
+}
+
+// noteEarlierLease marks the tasks that a duplicate may have been sent too, and have started.
+func (t *tasks) noteEarlierLease() {
+	for _, r := range t.records.Scan {
+		if r.phase == unwritten && r.outlivesAgent() && r.task.Desired != messages.DesiredState_DESIRED_STATE_HOLD {
+			r.leaseEnd = t.duplicate.earlierLeaseEnd
+		}
 	}
 }
 

@@ -30,7 +30,7 @@ func (n *nodes) admit(c *kit.Context, hello *plumbing.Hello) {
 	node := &plumbing.Provider{Id: id, Name: hello.Name, Kind: &plumbing.Provider_Node{Node: &plumbing.Node{
 		Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels, Drivers: hello.Drivers,
 		Address: hello.Address, Lease: int64(n.timeout), VolumesUnlisted: hello.HasVolumes,
-		Forwarding: before.GetForwarding(),
+		Forwarding: before.GetForwarding(), Process: hello.Process,
 	}}}
 	connect := &plumbing.ConnectNode{
 		Node: node, Tasks: hello.Tasks, EndedTasks: hello.EndedTasks, Unlisted: hello.NewJournal,
@@ -91,6 +91,7 @@ func (n *nodes) welcome(c *kit.Context, s *session, id uint64, protocol uint32, 
 		HeartbeatNanos: int64(n.heartbeatInterval()), TimeoutNanos: int64(n.timeout),
 		EarlierLeaseNanos: n.earlierLease(c, id, before), Routes: routes != nil, Forwarding: node.GetForwarding(),
 		ListVolumes: node.GetVolumesUnlisted(), Restoring: snapshot.Meta().GetRestoring(),
+		ProcessChanges: node.GetProcessChanges(),
 	}}})
 	if routes != nil {
 		c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Routes{Routes: routes}})

@@ -1321,6 +1321,8 @@ type Welcome struct {
 	EarlierLeaseNanos *int64 `protobuf:"zigzag64,7,opt,name=earlier_lease_nanos,json=earlierLeaseNanos,proto3,oneof" json:"earlier_lease_nanos,omitempty"`
 	// The cluster has just been restored from a backup.
 	Restoring bool `protobuf:"varint,8,opt,name=restoring,proto3" json:"restoring,omitempty"`
+	// If this differs from the last Welcome's, another agent may have had the node in between.
+	ProcessChanges uint64 `protobuf:"varint,12,opt,name=process_changes,json=processChanges,proto3" json:"process_changes,omitempty"`
 	// Routes follow. Otherwise there are none.
 	Routes bool `protobuf:"varint,10,opt,name=routes,proto3" json:"routes,omitempty"`
 	// What is stored of the node's forwarder.
@@ -1413,6 +1415,13 @@ func (x *Welcome) GetRestoring() bool {
 		return x.Restoring
 	}
 	return false
+}
+
+func (x *Welcome) GetProcessChanges() uint64 {
+	if x != nil {
+		return x.ProcessChanges
+	}
+	return 0
 }
 
 func (x *Welcome) GetRoutes() bool {
@@ -2432,7 +2441,7 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\avolumes\x18\x01 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\bR\x04last\"+\n" +
 	"\rUnwantedTasks\x12\x1a\n" +
-	"\bstopping\x18\x01 \x01(\bR\bstopping\"\x87\x03\n" +
+	"\bstopping\x18\x01 \x01(\bR\bstopping\"\xb0\x03\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
@@ -2441,7 +2450,8 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\flist_volumes\x18\x05 \x01(\bR\vlistVolumes\x12#\n" +
 	"\rtimeout_nanos\x18\x06 \x01(\x03R\ftimeoutNanos\x123\n" +
 	"\x13earlier_lease_nanos\x18\a \x01(\x12H\x00R\x11earlierLeaseNanos\x88\x01\x01\x12\x1c\n" +
-	"\trestoring\x18\b \x01(\bR\trestoring\x12\x16\n" +
+	"\trestoring\x18\b \x01(\bR\trestoring\x12'\n" +
+	"\x0fprocess_changes\x18\f \x01(\x04R\x0eprocessChanges\x12\x16\n" +
 	"\x06routes\x18\n" +
 	" \x01(\bR\x06routes\x12>\n" +
 	"\n" +

@@ -1166,8 +1166,11 @@ type Node struct {
 	ForeignPorts []uint32 `protobuf:"varint,12,rep,packed,name=foreign_ports,json=foreignPorts,proto3" json:"foreign_ports,omitempty"`
 	// Set with volumes_unlisted. The registry has known all its volumes with serials up to this one, so any of
 	// those that it lacks was forgotten.
-	VolumesKnownUntil uint64      `protobuf:"varint,13,opt,name=volumes_known_until,json=volumesKnownUntil,proto3" json:"volumes_known_until,omitempty"`
-	Forwarding        *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
+	VolumesKnownUntil uint64 `protobuf:"varint,13,opt,name=volumes_known_until,json=volumesKnownUntil,proto3" json:"volumes_known_until,omitempty"`
+	// The process of the agent that connected last, and how often that has changed.
+	Process        uint64      `protobuf:"varint,14,opt,name=process,proto3" json:"process,omitempty"`
+	ProcessChanges uint64      `protobuf:"varint,15,opt,name=process_changes,json=processChanges,proto3" json:"process_changes,omitempty"`
+	Forwarding     *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
 	// In order of name. A node that lists none has the process driver.
 	Drivers       []*messages.DriverState `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1291,6 +1294,20 @@ func (x *Node) GetForeignPorts() []uint32 {
 func (x *Node) GetVolumesKnownUntil() uint64 {
 	if x != nil {
 		return x.VolumesKnownUntil
+	}
+	return 0
+}
+
+func (x *Node) GetProcess() uint64 {
+	if x != nil {
+		return x.Process
+	}
+	return 0
+}
+
+func (x *Node) GetProcessChanges() uint64 {
+	if x != nil {
+		return x.ProcessChanges
 	}
 	return 0
 }
@@ -1967,7 +1984,7 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
 	"\x04node\x18\x03 \x01(\v2\x18.troupe.plumbing.v1.NodeH\x00R\x04node\x12%\n" +
 	"\x04pool\x18\x04 \x01(\v2\x0f.troupe.v1.PoolH\x00R\x04poolB\x06\n" +
-	"\x04kind\"\xfd\x05\n" +
+	"\x04kind\"\xc0\x06\n" +
 	"\x04Node\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.troupe.v1.NodeStateR\x05state\x122\n" +
@@ -1983,7 +2000,9 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	" \x01(\bR\aremoved\x12)\n" +
 	"\x10volumes_unlisted\x18\v \x01(\bR\x0fvolumesUnlisted\x12#\n" +
 	"\rforeign_ports\x18\f \x03(\rR\fforeignPorts\x12.\n" +
-	"\x13volumes_known_until\x18\r \x01(\x04R\x11volumesKnownUntil\x12>\n" +
+	"\x13volumes_known_until\x18\r \x01(\x04R\x11volumesKnownUntil\x12\x18\n" +
+	"\aprocess\x18\x0e \x01(\x04R\aprocess\x12'\n" +
+	"\x0fprocess_changes\x18\x0f \x01(\x04R\x0eprocessChanges\x12>\n" +
 	"\n" +
 	"forwarding\x18\x14 \x01(\v2\x1e.troupe.plumbing.v1.ForwardingR\n" +
 	"forwarding\x120\n" +

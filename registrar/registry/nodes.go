@@ -120,8 +120,18 @@ func (w *Writer) registerNode(offered *plumbing.Provider, outcome *plumbing.Outc
 		return nil
 	}
 	next.Id = old.Id
-	if !proto.Equal(old, next) {
+	// That the agent has restarted is stored, but is not worth an event.
+	process := node.Process
+	node.Process, node.ProcessChanges = was.Process, was.ProcessChanges
+	changed := !proto.Equal(old, next)
+	if process != was.Process {
+		node.Process = process
+		node.ProcessChanges++
+	}
+	if changed || process != was.Process {
 		providerTable.Put(w.tx, next)
+	}
+	if changed {
 		w.event("node.ready", "", next.Name, "%s", describe.Offer(next))
 	}
 	outcome.Provider = next.Id

@@ -144,6 +144,32 @@ func TestACopyWaitsOutTheLeaseOfATaskThatNoServerHasSeenStart(t *testing.T) {
 	expect(t, "copies at most", c.runLog.most["only"], 1)
 }
 
+func TestACopyThatHasHadTheNodeBeforeWaitsOutTheLeaseToo(t *testing.T) {
+	c := newThreeServers(t, 1)
+	original := c.addNode(2)
+	c.settle()
+	duplicate := c.copyOf(original)
+	original.stop()
+	duplicate.start()
+	c.settle()
+	duplicate.isolate()
+	original.start()
+	c.settle()
+	c.runLog.check = func(*run) {
+		c.runLog.check = nil
+		original.isolate()
+	}
+	c.apply(service("only", "lingers=8s", leased))
+	c.world.Advance(time.Second)
+
+	// The copy starts the very same task, which only a lease can make safe.
+	clear(c.runLog.started)
+	duplicate.cut = false
+	c.wait("only")
+	expect(t, "its runs", len(c.runLog.of("only")), 2)
+	expect(t, "copies at most", c.runLog.most["only"], 1)
+}
+
 func TestAfterALongRebootALeasedTaskIsReplacedAtOnce(t *testing.T) {
 	c, n := withTwoServices(t)
 	c.whileLost(n, n.driver.Reboot)
