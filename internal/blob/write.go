@@ -5,10 +5,10 @@ import (
 	"slices"
 )
 
-// WriteSize is the most that goes to a file in one write. For a write of megabytes, Linux takes huge pages for its
-// cache. A virtual machine gives those back to its host whenever they are free, and to get them again can take ten
-// times as long as the write.
-const WriteSize = 256 << 10
+// WriteSize is the most that goes to a file in one write. Linux caches a larger write in one long run of free pages.
+// A virtual machine gives such runs back to its host, and to get them again can take ten times as long as the write.
+// Small writes fill the gaps between the pages that are in use first.
+const WriteSize = 32 << 10
 
 // WriteAt writes the data of a blob to a file.
 func WriteAt(file io.WriterAt, data []byte, offset int64) error {

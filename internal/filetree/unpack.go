@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/troupe/troupe/internal/blob"
@@ -89,6 +90,9 @@ type unpacker struct {
 	made map[string]*Entry
 	// unfinished has the directories and the files of several blobs, which get their modes last.
 	unfinished []*Entry
+	// writing has a *sync.Mutex for the entry of each file of several blobs. A file system lets one write at a time
+	// into a file, and has the others spin while they wait.
+	writing sync.Map
 }
 
 // add makes an entry, or leaves that to a batch.
@@ -262,6 +266,10 @@ func (u *unpacker) write(dir *os.Root, piece piece, data blob.Blob) error {
 	flags := writeFlags
 	if whole {
 		flags = createFlags
+	} else {
+		turn, _ := u.writing.LoadOrStore(piece.entry, &sync.Mutex{})
+		turn.(*sync.Mutex).Lock()
+		defer turn.(*sync.Mutex).Unlock()
 	}
 	return u.open(dir, path.Base(piece.entry.Path), flags, func(file *os.File) error {
 		if err := u.WriteAt(file, data, piece.offset()); err != nil {
