@@ -58,7 +58,8 @@ func (s *server) serve(context.Context) error {
 	}
 	tlslink.Serve(web, refusals, s.actorsReady, s.acceptLink)
 	go func() {
-		err := web.ServeTLS(connlimit.NewListener(s.listener, connlimit.DefaultLimits()), "", "")
+		listener := connlimit.NewListener(blobhttp.NewListener(s.listener), connlimit.DefaultLimits())
+		err := web.ServeTLS(listener, "", "")
 		if !errors.Is(err, http.ErrServerClosed) {
 			s.cancel(fmt.Errorf("the API has stopped serving: %w", err))
 		}

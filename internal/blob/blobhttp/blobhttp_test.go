@@ -19,6 +19,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/troupe/troupe/internal/blob"
+	"github.com/troupe/troupe/internal/connlimit"
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
 )
@@ -66,7 +67,10 @@ func (h hooked) Get(ctx context.Context, ids []blob.ID, use func(blob.Blob) erro
 }
 
 func serve(t *testing.T, handler http.Handler) *httptest.Server {
-	server := httptest.NewTLSServer(handler)
+	server := httptest.NewUnstartedServer(handler)
+	server.Listener = connlimit.NewListener(NewListener(server.Listener), connlimit.DefaultLimits())
+	server.Config.ConnContext = connlimit.NewContext
+	server.StartTLS()
 	t.Cleanup(server.Close)
 	return server
 }

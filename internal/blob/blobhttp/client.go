@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -60,7 +59,7 @@ func NewClient(config ClientConfig) *Client {
 		protocols.SetHTTP1(true)
 		return &http.Transport{
 			Protocols: protocols, Proxy: config.Proxy, TLSClientConfig: config.TLS(),
-			DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, TLSHandshakeTimeout: connectTimeout,
+			DialContext: dial, TLSHandshakeTimeout: connectTimeout,
 			IdleConnTimeout: idleTimeout, MaxIdleConnsPerHost: idleConnections,
 			ReadBufferSize: bufferBytes, WriteBufferSize: bufferBytes, DisableCompression: true,
 		}

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"strings"
 	"time"
 
@@ -40,7 +41,10 @@ func (c *Client) exchange(ctx context.Context, address, call string, body [][]by
 
 	content := blob.NewReader(body...)
 	defer content.Close()
-	request, err := http.NewRequestWithContext(attempt, http.MethodPost, "https://"+address+Prefix+call, content)
+	traced := httptrace.WithClientTrace(attempt, &httptrace.ClientTrace{
+		GotConn: func(got httptrace.GotConnInfo) { gathererOf(got.Conn).expect(content.Size()) },
+	})
+	request, err := http.NewRequestWithContext(traced, http.MethodPost, "https://"+address+Prefix+call, content)
 	if err != nil {
 		return err
 	}

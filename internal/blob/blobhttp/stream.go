@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/connlimit"
 )
 
 const (
@@ -25,6 +27,8 @@ const (
 type stream struct {
 	body       io.Reader
 	controller *http.ResponseController
+	// conn may be nil.
+	conn *gatherer
 	// moved is set by each read and write.
 	moved atomic.Bool
 
@@ -39,6 +43,10 @@ type stream struct {
 
 func newStream(writer http.ResponseWriter, request *http.Request) *stream {
 	s := &stream{body: request.Body, controller: http.NewResponseController(writer), writer: writer}
+	if request.ProtoMajor == 1 {
+		// HTTP/2 would wait for the caller to take what is being held back.
+		s.conn = gathererOf(connlimit.FromContext(request.Context()))
+	}
 	writer.Header().Set("Content-Type", contentType)
 	_ = s.controller.EnableFullDuplex() // It fails only for a writer that has no network connection.
 	s.mu.Lock()
@@ -116,6 +124,7 @@ func (s *stream) write(kind byte, data []byte) error {
 func (s *stream) flush(more []byte) error {
 	pending := s.pending
 	s.pending = s.pending[:0]
+	s.conn.expect(int64(len(pending) + len(more)))
 	for _, data := range [][]byte{pending, more} {
 		for step := range slices.Chunk(data, stepBytes) {
 			_ = s.controller.SetWriteDeadline(time.Now().Add(stallTimeout))
