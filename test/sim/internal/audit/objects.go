@@ -174,6 +174,8 @@ type task struct {
 	outputs []byte
 	// sources are those that its slot had when it was created.
 	sources string
+	// hadResult is set once its slot has had a result that names it.
+	hadResult bool
 	// wrote is all its output so far.
 	wrote Text
 }

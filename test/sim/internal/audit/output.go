@@ -68,7 +68,7 @@ func (a *Audit) Delivered(r Reading) {
 	for _, piece := range r.Pieces {
 		printed[piece.Slot] = append(printed[piece.Slot], piece.Text)
 	}
-	ranOnce := true
+	ranOnce, inTurn := true, slices.Clone(r.Pieces)
 	for _, slot := range slices.Sorted(maps.Keys(slots)) {
 		tasks := slots[slot]
 		last := lastAttempt(tasks)
@@ -85,9 +85,13 @@ func (a *Audit) Delivered(r Reading) {
 			a.checkPieces(tasks, last, printed[slot], r.Spoilt)
 		}
 		ranOnce = ranOnce && last != nil && len(printed[slot]) <= 1
+		// A slot that was rerun may have had its turn, even if it printed nothing then.
+		if slices.ContainsFunc(tasks, func(t *task) bool { return t.hadResult && t != last }) {
+			inTurn = slices.DeleteFunc(inTurn, func(piece Piece) bool { return piece.Slot == slot })
+		}
 	}
 	bySlot := func(x, y Piece) int { return int(x.Slot) - int(y.Slot) }
-	if r.InOrder && ranOnce && !slices.IsSortedFunc(r.Pieces, bySlot) {
+	if r.InOrder && ranOnce && !slices.IsSortedFunc(inTurn, bySlot) {
 		a.Fail(Output, "the slots of job %d were printed out of order: %+v", r.Job, r.Pieces)
 	}
 }

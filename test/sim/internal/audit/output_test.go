@@ -68,3 +68,15 @@ func TestOutputThatIsNotWholeIsAViolation(t *testing.T) {
 		})
 	}
 }
+
+func TestOnlyASlotThatWasRerunMayComeOutOfOrder(t *testing.T) {
+	for _, rerun := range []bool{false, true} {
+		a, pieces := finishedJob()
+		earlier := &messages.Task{Service: 1, State: failed}
+		a.tasks[earlier.Id] = &task{record: earlier, service: a.tasks[1].service, hadResult: rerun}
+		a.Delivered(Reading{Job: 1, InOrder: true, LastTask: a.LastTask(), Pieces: []Piece{pieces[1], pieces[0]}})
+		if (a.Violation == nil) != rerun {
+			t.Errorf("with a rerun %t, the violation is %v", rerun, a.Violation)
+		}
+	}
+}

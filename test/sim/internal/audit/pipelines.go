@@ -25,6 +25,9 @@ func (a *Audit) mirrorResults(put, deleted *plumbing.Objects) {
 			delete(s.results, slot)
 			if at < len(page.Serials) && page.Serials[at] != 0 && proto.Unmarshal(page.Results[at], result) == nil {
 				s.results[slot] = result
+				if t := a.tasks[result.Task]; t != nil {
+					t.hadResult = true
+				}
 			}
 		}
 	}
