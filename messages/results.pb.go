@@ -338,8 +338,11 @@ type ListResultsResponse struct {
 	// The answer to `items_of`. If the items are long, it has only the first of those slots.
 	Items map[uint64]string `protobuf:"bytes,8,rep,name=items,proto3" json:"items,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// How many slots have finished, and how many of those have expired.
-	Finished      uint64 `protobuf:"varint,9,opt,name=finished,proto3" json:"finished,omitempty"`
-	Expired       uint64 `protobuf:"varint,10,opt,name=expired,proto3" json:"expired,omitempty"`
+	Finished uint64 `protobuf:"varint,9,opt,name=finished,proto3" json:"finished,omitempty"`
+	Expired  uint64 `protobuf:"varint,10,opt,name=expired,proto3" json:"expired,omitempty"`
+	// Set if the job was scaled down, and keeps results of the slots from this one on. They are not listed until it is
+	// scaled up again, and then have their old serials.
+	HiddenFrom    *uint64 `protobuf:"varint,11,opt,name=hidden_from,json=hiddenFrom,proto3,oneof" json:"hidden_from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -440,6 +443,13 @@ func (x *ListResultsResponse) GetFinished() uint64 {
 func (x *ListResultsResponse) GetExpired() uint64 {
 	if x != nil {
 		return x.Expired
+	}
+	return 0
+}
+
+func (x *ListResultsResponse) GetHiddenFrom() uint64 {
+	if x != nil && x.HiddenFrom != nil {
+		return *x.HiddenFrom
 	}
 	return 0
 }
@@ -572,7 +582,7 @@ const file_troupe_v1_results_proto_rawDesc = "" +
 	" \x03(\x04R\aitemsOf\x12#\n" +
 	"\rwithout_items\x18\v \x01(\bR\fwithoutItemsB\f\n" +
 	"\n" +
-	"_from_slot\"\xa8\x04\n" +
+	"_from_slot\"\xde\x04\n" +
 	"\x13ListResultsResponse\x12/\n" +
 	"\aresults\x18\x01 \x03(\v2\x15.troupe.v1.SlotResultR\aresults\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1c\n" +
@@ -584,7 +594,9 @@ const file_troupe_v1_results_proto_rawDesc = "" +
 	"\x05items\x18\b \x03(\v2).troupe.v1.ListResultsResponse.ItemsEntryR\x05items\x12\x1a\n" +
 	"\bfinished\x18\t \x01(\x04R\bfinished\x12\x18\n" +
 	"\aexpired\x18\n" +
-	" \x01(\x04R\aexpired\x1a8\n" +
+	" \x01(\x04R\aexpired\x12$\n" +
+	"\vhidden_from\x18\v \x01(\x04H\x01R\n" +
+	"hiddenFrom\x88\x01\x01\x1a8\n" +
 	"\n" +
 	"NodesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
@@ -593,7 +605,8 @@ const file_troupe_v1_results_proto_rawDesc = "" +
 	"ItemsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x13\n" +
-	"\x11_first_unfinished\"\x88\x01\n" +
+	"\x11_first_unfinishedB\x0e\n" +
+	"\f_hidden_from\"\x88\x01\n" +
 	"\bLiveTask\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\x04R\x04slot\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\x04R\x04task\x12\x18\n" +

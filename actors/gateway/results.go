@@ -95,6 +95,10 @@ func resultsOf(snapshot *registry.Snapshot, request *messages.ListResultsRequest
 	if job.HasExpiredSlots {
 		response.Expired = uint64(job.SlotsWithoutResult())
 	}
+	for range job.HiddenSlots() {
+		response.HiddenFrom = new(job.SlotLimit)
+		break
+	}
 	if job.OpenSlotCount() > 0 {
 		for slot := range job.OpenSlots(0) {
 			response.FirstUnfinished = &slot

@@ -174,10 +174,14 @@ func (c *fakeCluster) serve(call *fakeCall) (proto.Message, error) {
 
 func (c *fakeCluster) list(request *messages.ListResultsRequest) *messages.ListResultsResponse {
 	const pageSize = 3
+	shown := slices.DeleteFunc(slices.Clone(c.results), func(r *messages.SlotResult) bool { return r.Slot >= c.slots })
 	reply := &messages.ListResultsResponse{
-		Nodes: map[uint64]string{}, Items: map[uint64]string{}, Finished: uint64(len(c.results)),
-		Ended: uint64(len(c.results)) == c.slots &&
+		Nodes: map[uint64]string{}, Items: map[uint64]string{}, Finished: uint64(len(shown)),
+		Ended: uint64(len(shown)) == c.slots &&
 			!slices.ContainsFunc(c.tasks, func(t *fakeTask) bool { return !t.ended }),
+	}
+	if len(shown) < len(c.results) {
+		reply.HiddenFrom = new(c.slots)
 	}
 	for slot := range c.slots {
 		if !slices.ContainsFunc(c.results, func(r *messages.SlotResult) bool { return r.Slot == slot }) {
@@ -201,7 +205,7 @@ func (c *fakeCluster) list(request *messages.ListResultsRequest) *messages.ListR
 	for _, slot := range request.ItemsOf {
 		reply.Items[slot] = fmt.Sprint("item", slot)
 	}
-	results := slices.DeleteFunc(slices.Clone(c.results), func(r *messages.SlotResult) bool {
+	results := slices.DeleteFunc(shown, func(r *messages.SlotResult) bool {
 		return r.Serial <= request.After || r.Slot < request.GetFromSlot()
 	})
 	if request.FromSlot != nil {

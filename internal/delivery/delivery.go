@@ -128,6 +128,9 @@ type Delivery struct {
 
 	// serial is that of the last result that has been listed.
 	serial uint64
+	// shown is the slot from which that listing hid results. counted has those that were listed before it changed.
+	shown   uint64
+	counted Position
 	// awaitsMember says that the last listing was cut short at a member of a gang that has yet to end.
 	awaitsMember bool
 	losses       map[uint64]loss
@@ -149,7 +152,7 @@ func New(reader *Reader, options Options, position *Position, sink Sink) *Delive
 	now := reader.cluster.Now()
 	d := &Delivery{
 		Reader: reader, Options: options, position: position, sink: sink, began: now, lastNew: now,
-		losses: map[uint64]loss{}, served: map[uint64]bool{},
+		losses: map[uint64]loss{}, served: map[uint64]bool{}, shown: allSlots,
 	}
 	d.Only = slices.Compact(slices.Sorted(slices.Values(d.Only)))
 	if d.Release {
@@ -317,6 +320,9 @@ func (d *Delivery) list(request *messages.ListResultsRequest) (page, error) {
 func (d *Delivery) count(p page) {
 	for _, result := range p.Results {
 		d.serial = result.Serial
+		if d.counted.delivered(result) {
+			continue
+		}
 		d.position.notice(result)
 		d.lastNew = d.cluster.Now()
 		d.outcome.CPU += time.Duration(result.Result.GetCpuNanos())

@@ -143,7 +143,7 @@ func (d *Delivery) runGroups() (page, error) {
 			}
 		}
 		var err error
-		if p, err = d.awaitPage(d.listAfter(d.serial, p, d.liveWanted(p))); err != nil {
+		if p, err = d.awaitResults(d.listAfter(d.serial, p, d.liveWanted(p))); err != nil {
 			return p, err
 		}
 		d.count(p)
@@ -162,7 +162,7 @@ func (d *Delivery) runGroups() (page, error) {
 // deliverPage delivers what a page's results allow. It reports false if results have come since that must not be left.
 func (d *Delivery) deliverPage(p page) (whole bool, _ error) {
 	if d.Order == ByTask {
-		return true, d.deliverResults(p.Results, d.position.stepBySerial)
+		return true, d.deliverResults(p.Results, d.stepBySerial)
 	}
 	if d.groups.queue != nil {
 		return true, d.deliverByList(p)
@@ -180,9 +180,9 @@ func (d *Delivery) deliverPage(p page) (whole bool, _ error) {
 // deliverInOrder delivers from the next slot on, up to the first that has not finished, or past those at the
 // end. It delivers no result that has not been counted, since a step vouches for all the lower serials.
 func (d *Delivery) deliverInOrder(counted page, visit func(slot uint64)) (whole bool, _ error) {
-	limit := uint64(allSlots)
+	limit := d.shown
 	if !d.passesUnfinished(counted) && counted.FirstUnfinished != nil {
-		limit = *counted.FirstUnfinished
+		limit = min(limit, *counted.FirstUnfinished)
 	}
 	if len(d.Only) > 0 {
 		limit = min(limit, d.Only[len(d.Only)-1]+1)
@@ -194,7 +194,7 @@ func (d *Delivery) deliverInOrder(counted page, visit func(slot uint64)) (whole 
 		if err != nil {
 			return false, err
 		}
-		more = p.More
+		more, limit = p.More, min(limit, p.shown())
 		results := slices.DeleteFunc(p.Results, func(result *messages.SlotResult) bool { return result.Slot >= limit })
 		later := slices.IndexFunc(results, func(result *messages.SlotResult) bool { return result.Serial > d.serial })
 		if later >= 0 {

@@ -95,7 +95,7 @@ func (d *Delivery) runLines() (page, error) {
 		}
 		if err == nil && d.poll(l.question) {
 			busy = true
-			if p, err = d.awaitPage(l); err == nil {
+			if p, err = d.awaitResults(l); err == nil {
 				err = d.settleLines(p)
 			}
 			if err != nil || p.last() {
@@ -141,7 +141,7 @@ func (d *Delivery) settleLines(p page) error {
 		}
 		spans[i] = spanOf(result, from)
 	}
-	visitor := &lineVisitor{Delivery: d, passer: passer{rest: p.Results, move: d.position.stepBySerial}}
+	visitor := &lineVisitor{Delivery: d, passer: passer{rest: p.Results, move: d.stepBySerial}}
 	if err := d.fetch(spans, visitor); err != nil {
 		return err
 	}

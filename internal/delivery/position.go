@@ -84,11 +84,6 @@ func (p *Position) stepTo(to step) {
 	}
 }
 
-// stepBySerial moves past a result and all those with lower serials.
-func (p *Position) stepBySerial(result *messages.SlotResult) {
-	p.stepTo(step{Below: allSlots, Serial: result.Serial})
-}
-
 func (p *Position) setMissing(slot uint64, missing bool) {
 	at, found := slices.BinarySearch(p.Missing, slot)
 	switch {

@@ -171,13 +171,23 @@ func (s *Snapshot) SlotResult(service, slot uint64) *messages.SlotResult {
 // SlotsWithoutResult counts the finished slots that have no stored result.
 func (v *ServiceView) SlotsWithoutResult() int64 {
 	stored := resultCounts.Get(v.snapshot.db, key{a: v.Id})
-	// A job that was scaled down keeps the results of the slots beyond its count.
-	for page := range resultTable.Group(v.snapshot.db, key{a: v.Id, b: v.SlotLimit / resultsPerPage}) {
-		for at, serial := range page.Serials {
-			stored -= count(serial != 0 && page.Page*resultsPerPage+uint64(at) >= v.SlotLimit)
-		}
+	for range v.HiddenSlots() {
+		stored--
 	}
 	return v.Succeeded + v.Failed - stored
+}
+
+// HiddenSlots visits the slots beyond a job's count whose results it has kept since it was scaled down.
+func (v *ServiceView) HiddenSlots() iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		for page := range resultTable.Group(v.snapshot.db, key{a: v.Id, b: v.SlotLimit / resultsPerPage}) {
+			for at, serial := range page.Serials {
+				if slot := page.Page*resultsPerPage + uint64(at); serial != 0 && slot >= v.SlotLimit && !yield(slot) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // FinishedAfter visits the slots whose results have a serial above the given one, in the order of the serials.

@@ -53,3 +53,16 @@ func TestResultsAreListedAsTheyComeAndThroughARestartUntilTheyExpire(t *testing.
 	c.act(messages.Verb_VERB_REMOVE, "j")
 	expectText(t, refusal(""), "removed")
 }
+
+func TestAListingSaysFromWhichSlotResultsAreHiddenByScalingDown(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNode(4)
+	c.apply(job("j", "takes=1s", count(3)))
+	id := c.wait("j").Id
+	for _, step := range []struct{ count, hiddenFrom uint32 }{{1, 1}, {2, 2}, {3, 0}} {
+		c.apply(job("j", "takes=1s", count(step.count)))
+		response := call[*messages.ListResultsResponse](c, &messages.ListResultsRequest{Service: id})
+		expect(t, "the results", len(response.Results), int(step.count))
+		expect(t, "the first hidden slot", response.GetHiddenFrom(), uint64(step.hiddenFrom))
+	}
+}
