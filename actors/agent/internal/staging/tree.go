@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/internal/filetree"
 )
 
@@ -114,16 +114,15 @@ func checkUnmounted(taskDir string) error {
 		return err
 	}
 	dir := filepath.Join(parent, filepath.Base(taskDir))
-	mounts, err := mountinfo.GetMounts(func(mount *mountinfo.Info) (skip, stop bool) {
-		found := within(mount.Mountpoint, dir)
-		return !found, found
-	})
+	mounts, err := host.MountPoints()
 	if err != nil {
 		// It is not wrapped, or the caller might take it that the task's directory is missing.
 		return errors.New("cannot list the node's mounts: " + err.Error())
 	}
-	if len(mounts) > 0 {
-		return fmt.Errorf("it left something mounted at %q: unmount that before the task ends", mounts[0].Mountpoint)
+	for _, mount := range mounts {
+		if within(mount, dir) {
+			return fmt.Errorf("it left something mounted at %q: unmount that before the task ends", mount)
+		}
 	}
 	return nil
 }
