@@ -275,5 +275,6 @@ func delayOf(service *registry.ServiceView, task *messages.Task, now time.Time) 
 const afterOldLeases = "once the leases from before the restore have run out"
 
 func awaitsOldLeases(service *registry.ServiceView, now time.Time) bool {
-	return now.UnixNano() < service.Snapshot().OldLeasesEnd(service.Spec)
+	end := service.Snapshot().OldLeasesEnd(service.Spec)
+	return end != 0 && now.UnixNano() < end
 }

@@ -144,16 +144,23 @@ func TestACopyWaitsOutTheLeaseOfATaskThatNoServerHasSeenStart(t *testing.T) {
 	expect(t, "copies at most", c.runLog.most["only"], 1)
 }
 
-func TestACopyThatHasHadTheNodeBeforeWaitsOutTheLeaseToo(t *testing.T) {
-	c := newThreeServers(t, 1)
-	original := c.addNode(2)
+// withCopyThatHadTheNode lets a copy take an idle node. It is then cut off, and the original is started again.
+func withCopyThatHadTheNode(t *testing.T) (c *cluster, original, duplicate *node) {
+	t.Helper()
+	c = newThreeServers(t, 1)
+	original = c.addNode(2)
 	c.settle()
-	duplicate := c.copyOf(original)
+	duplicate = c.copyOf(original)
 	original.stop()
 	duplicate.start()
 	c.settle()
 	duplicate.isolate()
 	original.start()
+	return c, original, duplicate
+}
+
+func TestACopyThatHasHadTheNodeBeforeWaitsOutTheLeaseToo(t *testing.T) {
+	c, original, duplicate := withCopyThatHadTheNode(t)
 	c.settle()
 	c.runLog.check = func(*run) {
 		c.runLog.check = nil
@@ -186,15 +193,7 @@ func TestACopyDoesNotCallALeasedTaskStoppedThatMayRunUnderTheOriginal(t *testing
 }
 
 func TestACopyThatHadAnIdleNodeGivesWayOnceTheOriginalHasTasks(t *testing.T) {
-	c := newThreeServers(t, 1)
-	original := c.addNode(2)
-	c.settle()
-	duplicate := c.copyOf(original)
-	original.stop()
-	duplicate.start()
-	c.settle()
-	duplicate.isolate()
-	original.start()
+	c, original, duplicate := withCopyThatHadTheNode(t)
 	c.apply(service("web", ""))
 	c.wait("web")
 
