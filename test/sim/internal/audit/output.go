@@ -186,7 +186,10 @@ func (a *Audit) OutputDamaged(job uint64, name string) {
 // Missed is called when a command on a healthy cluster reports that it could not get output from a node.
 func (a *Audit) Missed(job uint64, name string, why error) {
 	there := slices.ContainsFunc(a.nodes, func(n *node) bool { return n.name == name && !n.gone && !n.record.Removed })
-	if there && !slices.Contains(a.damages, damage{job, name}) {
+	// A job's keep may run out while it is being read.
+	s := a.service(job)
+	expired := s != nil && s.record.Expired
+	if there && !expired && !slices.Contains(a.damages, damage{job, name}) {
 		a.Fail(Output, "the output of job %d is missing from %s, which is well: %v", job, name, why)
 	}
 }
