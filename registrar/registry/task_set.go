@@ -68,7 +68,10 @@ func (s taskSet) list() []key {
 		return nil
 	}
 	sorted := slices.Clone(s.log.entries[:s.entries])
-	slices.SortFunc(sorted, func(x, y key) int { return cmp.Or(cmp.Compare(x.c, y.c), cmp.Compare(x.a, y.a)) })
+	// The log may have one ID in several slots, so only the whole key brings equal entries together.
+	slices.SortFunc(sorted, func(x, y key) int {
+		return cmp.Or(cmp.Compare(x.c, y.c), cmp.Compare(x.a, y.a), cmp.Compare(x.b, y.b))
+	})
 	present := sorted[:0]
 	for _, entry := range sorted {
 		if last := len(present) - 1; last >= 0 && present[last] == entry {

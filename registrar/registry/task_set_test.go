@@ -57,3 +57,11 @@ func TestTaskSetsGrowFromOneAtTheSameTime(t *testing.T) {
 	}
 	writers.Wait()
 }
+
+func TestATaskSetTellsOneIDInTwoSlotsApart(t *testing.T) {
+	gone, present := key{1, 36, 92}, key{1, 34, 92}
+	set := taskSet{log: &taskLog{entries: []key{gone, present, gone}}, entries: 3, size: 1}
+	if got := set.list(); !slices.Equal(got, []key{present}) {
+		t.Errorf("the set has %v", got)
+	}
+}
