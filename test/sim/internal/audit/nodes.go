@@ -19,7 +19,14 @@ func (a *Audit) ServersTroubled() (over func()) { return a.Troubled(servers) }
 func (a *Audit) ShuttingDown(name string) { a.shuttingDown[name] = true }
 
 // Booted notes that a node's agent has been started.
-func (a *Audit) Booted(name string) { delete(a.shuttingDown, name) }
+func (a *Audit) Booted(name string) {
+	for _, r := range a.running {
+		if r.machine == name && a.shuttingDown[name] {
+			r.interrupted = true
+		}
+	}
+	delete(a.shuttingDown, name)
+}
 
 // Copied notes that a copy of a node's agent runs, until over is called.
 func (a *Audit) Copied(name string) (over func()) {

@@ -59,6 +59,15 @@ func TestALeaseExcusesOnlyAStopThatTroubleExplains(t *testing.T) {
 			l.ShuttingDown("n1")
 			l.end("stopped")
 		}, ""},
+		"its agent restarted during the shutdown": {func(l *leasedRun) {
+			l.ShuttingDown("n1")
+			l.Booted("n1")
+			l.end("stopped")
+		}, ""},
+		"its agent restarted with no shutdown": {func(l *leasedRun) {
+			l.Booted("n1")
+			l.end("stopped")
+		}, "an agent stopped what was still wanted"},
 		"nothing was wrong": {func(l *leasedRun) { l.end("expired") }, "a lease ran out after only 0s of trouble"},
 		"the trouble was short": {func(l *leasedRun) {
 			l.trouble(l.Troubled("n1"), time.Second)

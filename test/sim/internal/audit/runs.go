@@ -19,6 +19,8 @@ type run struct {
 	result       string
 	condemned    bool
 	began, ended time.Duration
+	// interrupted is set if an earlier agent was stopping it for a shutdown, and died before it had ended.
+	interrupted bool
 	healthResults
 }
 
@@ -151,7 +153,8 @@ func (a *Audit) checkRunEnd(r *run) {
 	switch {
 	case r.result == "stopped" && r.condemned && a.sick(r):
 		a.Seen["runs stopped as sick"]++
-	case r.result == "stopped" && !r.condemned && a.shuttingDown[r.machine], r.result == "signalled":
+	case r.result == "stopped" && !r.condemned && (a.shuttingDown[r.machine] || r.interrupted),
+		r.result == "signalled":
 		a.Seen["runs ended by a shutdown"]++
 	case r.result == "stopped" && !unwanted && !timedOut:
 		a.Fail(Undisturbed, "an agent stopped what was still wanted: %v", r)
