@@ -28,6 +28,7 @@ func newLeasedRun() *leasedRun {
 		service: &service{record: &plumbing.Service{Name: "only"}},
 		node:    &node{name: "n1", record: &plumbing.Node{}},
 	}}
+	l.running = []*run{l.run}
 	return l
 }
 
