@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -79,6 +80,8 @@ type Driver struct {
 	starting chan struct{}
 	// isMonitor is set in a monitor, which waits for the engine without limit. Only a driver declares a container lost.
 	isMonitor bool
+	// killsSeen counts the containers in whose cgroups it has seen a kill for memory.
+	killsSeen atomic.Int64
 
 	// gcMu is held while a network is made, and while garbage is collected. It is taken before mu.
 	gcMu sync.Mutex

@@ -38,7 +38,9 @@ func (t *task) startContainer(id string) error {
 		// If this fails, the container is watched once it runs.
 		if err := t.engine.Init(ctx, id); err == nil {
 			found, _ := t.engine.Inspect(ctx, id)
-			t.setCgroup(cgroup.DirOf(found.State.Pid, id))
+			dir := cgroup.DirOf(found.State.Pid, id)
+			t.kills.begin(dir, id, &t.killsSeen)
+			t.setCgroup(dir)
 		}
 	}
 	return t.engine.Start(ctx, id)
@@ -61,6 +63,7 @@ func (t *task) watchMemory(dir cgroup.Dir) {
 	if !dir.AwaitOutOfMemory(t.ctx) {
 		return
 	}
+	t.killsSeen.Add(1)
 	t.taskMu.Lock()
 	r := t.record
 	if r.Result == nil {

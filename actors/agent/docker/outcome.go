@@ -36,6 +36,8 @@ func (t *task) outcome(found *engine.Inspection, engineWasAway bool, lastError s
 	switch {
 	case interruption != "":
 		end.State, end.Reason = messages.TaskState_TASK_STATE_LOST, interruption
+	case state.ExitCode == 0 && t.kills.mayHaveMissed():
+		end.State, end.Reason = messages.TaskState_TASK_STATE_LOST, "it may have been "+memoryReason(record.Limits)
 	case state.ExitCode == 0:
 		end.State, end.Reason = messages.TaskState_TASK_STATE_SUCCEEDED, ""
 	case (state.ExitCode == 126 || state.ExitCode == 127) && lastError != "" && !record.Confidential:

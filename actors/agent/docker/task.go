@@ -37,7 +37,8 @@ type task struct {
 	// limitsChanged and volumesChanged wake its goroutines when Run has brought other limits or volumes.
 	limitsChanged, volumesChanged chan struct{}
 
-	used usage.Meter
+	used  usage.Meter
+	kills killCheck
 	// ownMounts are its mounts of the driver's ownVolumes. Only its own goroutine changes them, under the driver's mu.
 	ownMounts []engine.Mount
 

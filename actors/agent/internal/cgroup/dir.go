@@ -142,6 +142,9 @@ func (d Dir) OutOfMemory() bool {
 	return kills > 0
 }
 
+// OOMKills returns how many processes have been killed for memory in a cgroup v2 and in all that were ever beneath it.
+func (d Dir) OOMKills() (count uint64, exists bool) { return d.counter("memory.events", "oom_kill") }
+
 // MachineOOMKills returns how many processes the kernel has killed for memory in any cgroup, if it counts those.
 func MachineOOMKills() (uint64, bool) { return Dir("/proc").counter("vmstat", "oom_kill") }
 
