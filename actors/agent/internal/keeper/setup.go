@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"syscall"
 
@@ -12,7 +13,6 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
-	"github.com/troupe/troupe/internal/gcpacing"
 	"github.com/troupe/troupe/internal/idle"
 )
 
@@ -26,7 +26,7 @@ func setUpProcess() signals {
 	closeInherited()
 	// A thread that forks keeps its processor until the child has called exec.
 	runtime.GOMAXPROCS(forkThreads + 2)
-	gcpacing.Start()
+	debug.SetGCPercent(50)
 	go idle.ReleaseMemory(context.Background())
 
 	// A child inherits that a signal is ignored, but not that it is caught. Go catches the others itself.

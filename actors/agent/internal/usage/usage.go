@@ -15,10 +15,13 @@ import (
 const (
 	// The time between samples is a share of the task's age, within these bounds.
 	minInterval, maxInterval = 20 * time.Millisecond, time.Minute
-	shareOfAge               = 4
+	shareOfAge               = 2
 	// A smaller sample has caught a program that is still being loaded, and says nothing of its peak.
 	minSampleBytes = 256 << 10
 )
+
+// turn has the samples of all tasks taken one at a time. Each read of /proc may take a thread, which stays for good.
+var turn sync.Mutex
 
 // Meter adds up what the processes of one task use. Its zero is ready, and it is safe for concurrent use.
 type Meter struct {
@@ -35,7 +38,9 @@ func (m *Meter) Sample(pid int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.timer = time.AfterFunc(minInterval, func() {
+		turn.Lock()
 		m.AddSample(Descendants(pid))
+		turn.Unlock()
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		if m.timer != nil {
