@@ -241,10 +241,7 @@ func TestAReaderThatPacesTasksWaitsForNoRetry(t *testing.T) {
 		other = c.start(1, 1, true).print("b")
 	})
 	c.then(func() {
-		if !slices.ContainsFunc(c.calls, func(call *fakeCall) bool {
-			read, _ := call.request.(*messages.ReadOutputRequest)
-			return read.GetWait()
-		}) {
+		if !c.hasWaitingRead() {
 			t.Error("no read lets the other task write on")
 		}
 		other.succeed()
@@ -350,4 +347,12 @@ func isWhole(got string, texts []string, order Order) bool {
 		return len(got) == len(all) && !slices.ContainsFunc(texts, func(s string) bool { return !strings.Contains(got, s) })
 	}
 	return slices.Equal(slices.Sorted(strings.Lines(got)), slices.Sorted(strings.Lines(all)))
+}
+
+// hasWaitingRead reports whether any call is a read that waits for more output.
+func (c *fakeCluster) hasWaitingRead() bool {
+	return slices.ContainsFunc(c.calls, func(call *fakeCall) bool {
+		read, _ := call.request.(*messages.ReadOutputRequest)
+		return read.GetWait()
+	})
 }

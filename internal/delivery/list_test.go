@@ -4,11 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
-
-	"github.com/troupe/troupe/messages"
 )
 
 // byList returns the options for a list that has the items of some slots.
@@ -84,10 +81,7 @@ func TestTasksWriteOnWhileTheFirstOfAListWaitsForTheirRoom(t *testing.T) {
 	c, sink := newFakeCluster(t, 2), newFakeSink()
 	holder := c.start(0, 1, true).print("0")
 	c.then(func() {
-		if !slices.ContainsFunc(c.calls, func(call *fakeCall) bool {
-			read, _ := call.request.(*messages.ReadOutputRequest)
-			return read.GetWait()
-		}) {
+		if !c.hasWaitingRead() {
 			t.Error("no read lets the task write on")
 		}
 		holder.succeed()

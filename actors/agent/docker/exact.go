@@ -153,7 +153,8 @@ func (g *gatherer) store() {
 func (t *task) waitForRoom(reason string) {
 	var changed bool
 	t.update(func() {
-		if changed = t.latest != nil && t.latest.Reason != reason; changed {
+		changed = t.latest != nil && t.latest.Reason != reason
+		if changed {
 			waiting := *t.latest
 			waiting.Reason = reason
 			t.latest = &waiting

@@ -45,7 +45,8 @@ func (f *flood) count(fd int, n int, now time.Time) bool {
 func (f *flood) enlarge(fd int) {
 	select {
 	case f.places <- struct{}{}:
-		if f.large = host.EnlargePipe(fd); !f.large {
+		f.large = host.EnlargePipe(fd)
+		if !f.large {
 			<-f.places
 		}
 	default:

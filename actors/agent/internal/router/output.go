@@ -43,7 +43,8 @@ func (r *Router) ReadOutput(
 		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "its drivers keep no exact output")
 	}
 	for _, s := range sources {
-		if s.request, s.err = requestFor(s.name, request); s.err == nil {
+		s.request, s.err = requestFor(s.name, request)
+		if s.err == nil {
 			s.response, s.err = s.keeper.ReadOutput(ctx, s.request)
 		}
 	}

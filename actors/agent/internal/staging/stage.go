@@ -42,7 +42,8 @@ func (s *Stager) stage(ctx context.Context, task *messages.Task, spec *messages.
 		s.locked(func() { s.staged[p.key] = &inputs{} })
 		return nil
 	}
-	if p.owner, err = p.area.ownerOf(spec.Template); err != nil {
+	p.owner, err = p.area.ownerOf(spec.Template)
+	if err != nil {
 		return err
 	}
 	err = p.place(ctx, s.cache.reader(true))

@@ -94,10 +94,12 @@ func (c *cursor) openSegment() (err error) {
 	if number > c.files.last() {
 		return io.EOF
 	}
-	if c.file, err = c.view.dir.open(number, c.readSize); err != nil {
+	c.file, err = c.view.dir.open(number, c.readSize)
+	if err != nil {
 		return err
 	}
-	switch c.end = -1; {
+	c.end = -1
+	switch {
 	case c.file == nil && len(later) == 0:
 		return io.EOF
 	case c.file == nil:

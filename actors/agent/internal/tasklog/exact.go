@@ -230,9 +230,11 @@ func (t *taskReader) readRecord(r *record, have *sizes) error {
 func (t *taskReader) data(r *record) (data []byte, err error) {
 	if t.file == nil || t.file.number != r.position.segment {
 		t.file.close()
-		if t.file, err = t.view.dir.open(r.position.segment, taskReads); err != nil {
+		t.file, err = t.view.dir.open(r.position.segment, taskReads)
+		if err != nil {
 			return nil, err
-		} else if t.file == nil {
+		}
+		if t.file == nil {
 			return nil, errDamaged
 		}
 	}

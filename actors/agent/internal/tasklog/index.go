@@ -63,7 +63,8 @@ func (v *view) index(number uint64, isLast bool) (*index, error) {
 func (c *indexCache) trim() {
 	total := 0
 	for i, x := range slices.Backward(c.indexes) {
-		if total += x.records + 1; total > maxIndexed {
+		total += x.records + 1
+		if total > maxIndexed {
 			c.indexes = slices.Delete(c.indexes, 0, i+1)
 			return
 		}

@@ -173,7 +173,8 @@ func (r *Reader) readOld() ([]*messages.LogLine, error) {
 func (r *Reader) read() (err error) {
 	v := r.readers.viewOf(r.service)
 	if r.tailLines > 0 {
-		if r.tail, err = v.findTail(&r.selected, r.tailLines, r.tailFrom); err != nil {
+		r.tail, err = v.findTail(&r.selected, r.tailLines, r.tailFrom)
+		if err != nil {
 			return err
 		}
 		r.tailLines = 0
@@ -208,7 +209,8 @@ func (r *Reader) read() (err error) {
 // readRecord reads the next record that has something to show.
 func (r *Reader) readRecord(c *cursor) (err error) {
 	for {
-		if r.current, err = c.next(); errors.Is(err, io.EOF) {
+		r.current, err = c.next()
+		if errors.Is(err, io.EOF) {
 			r.at = c.at
 		}
 		if err != nil {

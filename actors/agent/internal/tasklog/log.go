@@ -185,7 +185,8 @@ func (l *log) openFile(flags int) (err error) {
 	if err := l.store.checkDir(); err != nil {
 		return err
 	}
-	if a.file, err = os.OpenFile(a.path, os.O_WRONLY|flags, 0o600); err != nil {
+	a.file, err = os.OpenFile(a.path, os.O_WRONLY|flags, 0o600)
+	if err != nil {
 		return err
 	}
 	l.store.openFiles.Add(1)

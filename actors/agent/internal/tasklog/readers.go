@@ -182,10 +182,12 @@ func (v *view) list() (listing, error) {
 func (v *view) summary(number uint64) (s *summary, err error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if s = v.summaries[number]; s != nil {
+	s = v.summaries[number]
+	if s != nil {
 		return s, nil
 	}
-	if s, err = v.dir.summarize(number); err == nil {
+	s, err = v.dir.summarize(number)
+	if err == nil {
 		v.summaries[number] = s
 	}
 	return s, err
