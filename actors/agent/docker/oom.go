@@ -32,15 +32,16 @@ func (t *task) startContainer(id string) error {
 	ctx, cancel := context.WithCancel(t.ctx)
 	defer cancel()
 	limited := t.snapshot().record.Limits.Memory != 0
+	if limited {
+		t.kills.begin(t.unexplainedKills)
+	}
 	if limited && !t.engine.Podman() {
 		go func() { t.setCgroup(awaitDockerCgroup(ctx, id)) }()
 	} else if limited {
 		// If this fails, the container is watched once it runs.
 		if err := t.engine.Init(ctx, id); err == nil {
 			found, _ := t.engine.Inspect(ctx, id)
-			dir := cgroup.DirOf(found.State.Pid, id)
-			t.kills.begin(dir, id, &t.killsSeen)
-			t.setCgroup(dir)
+			t.setCgroup(cgroup.DirOf(found.State.Pid, id))
 		}
 	}
 	return t.engine.Start(ctx, id)
@@ -58,21 +59,35 @@ func awaitDockerCgroup(ctx context.Context, id string) cgroup.Dir {
 	return ""
 }
 
-// watchMemory kills the container once the kernel has killed any of its processes for memory.
 func (t *task) watchMemory(dir cgroup.Dir) {
-	if !dir.AwaitOutOfMemory(t.ctx) {
+	if dir.AwaitOutOfMemory(t.ctx) {
+		t.failForMemory()
+	}
+}
+
+// lookForKill reads the count of the container's cgroup, if that is still there.
+func (t *task) lookForKill(ended bool) {
+	if t.kills.look(t.snapshot().cgroup, ended) {
+		t.failForMemory()
+	}
+}
+
+// failForMemory records that the kernel has killed a process of the container for memory, and kills the rest.
+func (t *task) failForMemory() {
+	t.taskMu.Lock()
+	r := t.record
+	if r.OutOfMemory {
+		t.taskMu.Unlock()
 		return
 	}
 	t.killsSeen.Add(1)
-	t.taskMu.Lock()
-	r := t.record
 	if r.Result == nil {
 		t.record.OutOfMemory = true
 		t.saveOrWarn()
 	}
 	t.taskMu.Unlock()
 	if r.Result == nil && r.Stop == nil {
-		t.signal(t.ctx, r.Container, "KILL")
+		t.inBackground(func() { t.signal(t.ctx, r.Container, "KILL") })
 	}
 }
 

@@ -1,53 +1,61 @@
 package docker
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"sync/atomic"
 	"testing"
 
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 )
 
+// cgroupWith returns a cgroup whose one file has the given text.
+func cgroupWith(t *testing.T, file, text string) cgroup.Dir {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, file), []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return cgroup.Dir(dir)
+}
+
 func TestAKillThatWentWithItsCgroupIsSuspected(t *testing.T) {
 	for name, test := range map[string]struct {
-		// kills are counted above the container, and explained of them were seen in other containers.
-		kills, explained int64
+		// kills are those on the machine that no other container accounts for.
+		kills int64
 		// looked and ended say that the container's own count was then seen at zero, while it ran or afterwards.
 		looked, ended, want bool
 	}{
 		"no kill":                   {},
 		"a kill that nobody saw":    {kills: 1, want: true},
-		"another container's kill":  {kills: 1, explained: 1},
-		"that, and one more":        {kills: 2, explained: 1, want: true},
 		"a kill before a last look": {kills: 1, looked: true},
 		"a kill after its end":      {kills: 1, ended: true},
 	} {
-		parent := t.TempDir()
-		own := filepath.Join(parent, "libpod-f00d.scope", "container")
-		count := func(dir string, kills int64) error {
-			return os.WriteFile(filepath.Join(dir, "memory.events"), fmt.Appendf(nil, "oom_kill %d\n", kills), 0o600)
+		for _, file := range []string{"memory.events", "memory.oom_control"} {
+			own := cgroupWith(t, file, "oom_kill 0\n")
+			unexplained := int64(5)
+			var check killCheck
+			check.begin(func() int64 { return unexplained })
+			if test.ended {
+				check.look(own, true)
+			}
+			unexplained += test.kills
+			if test.looked {
+				check.look(own, false)
+			}
+			check.look(own+"/gone", true)
+			if got := check.mayHaveMissed(); got != test.want {
+				t.Errorf("%s, with %s: suspected is %v", name, file, got)
+			}
 		}
-		const earlier = 5
-		err := errors.Join(os.MkdirAll(own, 0o700), count(own, 0), count(parent, earlier))
-		var check killCheck
-		var explained atomic.Int64
-		check.begin(cgroup.Dir(own), "f00d", &explained)
-		if test.ended {
-			check.look(true)
-		}
-		err = errors.Join(err, count(parent, earlier+test.kills))
-		explained.Add(test.explained)
-		if test.looked {
-			check.look(false)
-		}
-		if err := errors.Join(err, os.RemoveAll(own)); err != nil {
-			t.Fatal(err)
-		}
-		if got := check.mayHaveMissed(); got != test.want {
-			t.Errorf("%s: suspected is %v", name, got)
+	}
+}
+
+func TestALookSeesAKillInEitherVersion(t *testing.T) {
+	for _, file := range []string{"memory.events", "memory.oom_control"} {
+		var adopted, begun killCheck
+		begun.begin(func() int64 { return 0 })
+		own := cgroupWith(t, file, "oom_kill 1\n")
+		if !adopted.look(own, true) || !begun.look(own, true) {
+			t.Errorf("the kill in %s was not seen", file)
 		}
 	}
 }

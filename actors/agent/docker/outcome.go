@@ -12,6 +12,7 @@ import (
 
 // outcome returns the end of a task whose container has exited.
 func (t *task) outcome(found *engine.Inspection, engineWasAway bool, lastError string) *result {
+	t.lookForKill(true)
 	state := found.State
 	record := t.snapshot().record
 	end := &result{

@@ -26,13 +26,13 @@ func (t *task) measure(ctx context.Context, pid int) {
 	for began := time.Now(); ; {
 		t.used.SetCPU(cpu.CPUTime())
 		t.used.AddSample(dir.PIDs())
-		t.kills.look(false)
+		t.lookForKill(false)
 		select {
 		case <-time.After(min(max(time.Since(began)/shareOfAge, minLook), maxLook)):
 		case <-ctx.Done():
 			return
 		case <-exited:
-			t.kills.look(true)
+			t.lookForKill(true)
 			t.used.SetCPU(cpu.CPUTime())
 			return
 		}

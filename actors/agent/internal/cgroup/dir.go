@@ -135,15 +135,17 @@ func (d Dir) CPUTime() time.Duration {
 
 // OutOfMemory reports whether the kernel has killed a process of the cgroup for lack of memory.
 func (d Dir) OutOfMemory() bool {
-	kills, ok := d.counter("memory.events", "oom_kill")
-	if !ok {
-		kills, _ = d.counter("memory.oom_control", "oom_kill") // version 1
-	}
+	kills, _ := d.OOMKills()
 	return kills > 0
 }
 
-// OOMKills returns how many processes have been killed for memory in a cgroup v2 and in all that were ever beneath it.
-func (d Dir) OOMKills() (count uint64, exists bool) { return d.counter("memory.events", "oom_kill") }
+// OOMKills returns how many processes of the cgroup have been killed for memory, and whether it still exists.
+func (d Dir) OOMKills() (count uint64, exists bool) {
+	if count, exists = d.counter("memory.events", "oom_kill"); exists {
+		return count, true
+	}
+	return d.counter("memory.oom_control", "oom_kill") // version 1
+}
 
 // MachineOOMKills returns how many processes the kernel has killed for memory in any cgroup, if it counts those.
 func MachineOOMKills() (uint64, bool) { return Dir("/proc").counter("vmstat", "oom_kill") }
