@@ -36,6 +36,8 @@ type Gate[T comparable] struct {
 
 	groups []*group[T]
 	byTask map[T]*group[T]
+	// vacated has the tasks that have given up their seats, and have not ended yet.
+	vacated []T
 }
 
 // group is the tasks of one revision of a job.
@@ -89,10 +91,24 @@ func (g *Gate[T]) Remove(task T) []T {
 	delete(g.byTask, task)
 	if at := own.indexOf(task); at >= 0 {
 		own.waiting = slices.Delete(own.waiting, at, at+1)
+	} else if at := slices.Index(g.vacated, task); at >= 0 {
+		g.vacated = slices.Delete(g.vacated, at, at+1)
 	} else {
 		own.running--
 	}
 	defer g.dropEmptyGroups()
+	return own.fill(g.Holds)
+}
+
+// Vacate frees the seat of a task that has no process left, so that the next need not wait while the driver clears up
+// after it. It returns the tasks that are to start now. Remove must still follow.
+func (g *Gate[T]) Vacate(task T) []T {
+	own := g.byTask[task]
+	if own == nil || own.indexOf(task) >= 0 || slices.Contains(g.vacated, task) {
+		return nil
+	}
+	g.vacated = append(g.vacated, task)
+	own.running--
 	return own.fill(g.Holds)
 }
 

@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -28,4 +29,23 @@ func WhenExited(ctx context.Context, pid int) <-chan struct{} {
 		}
 	}()
 	return exited
+}
+
+// AwaitExit blocks its thread until a process has exited, and reports whether that was within the limit.
+func AwaitExit(pid int, limit time.Duration) bool {
+	deadline := time.Now().Add(limit)
+	fd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	exit := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+	for left := limit; left > 0; left = time.Until(deadline) {
+		timeout := unix.NsecToTimespec(int64(left))
+		// Only a signal makes it fail.
+		if ready, _ := unix.Ppoll(exit, &timeout, nil); ready > 0 {
+			return time.Now().Before(deadline)
+		}
+	}
+	return false
 }

@@ -69,6 +69,10 @@ type keeper struct {
 	seatCheckScheduled bool
 	// young has the tasks that were started a moment ago and may end at once, oldest first.
 	young []*task
+	// awaitingYoung counts the fork threads that wait for one to exit. forkThreadReaps is set while such a thread
+	// reaps. It looks at the queue next, so no other has to be woken for the first task there.
+	awaitingYoung   int
+	forkThreadReaps bool
 	// ending has the tasks whose last processes are being killed.
 	ending []*task
 	// trees has every process tree by its tag. Each is also in forking until its leader has started, then in
@@ -87,6 +91,7 @@ type keeper struct {
 	awaitingVolumes []*task
 	// overLimit has the tasks that use more memory than the new limit that they were given.
 	overLimit map[*task]struct{}
+	garbage   garbagePacer
 	// oomKills is the machine's count of processes killed for memory, at the last check.
 	oomKills uint64
 	// resumedAt is when the keeper last got CONT, and terminatedAt when it first got TERM, which closes terminating.
@@ -218,6 +223,7 @@ func (k *keeper) mainLoop(signals signals) {
 			k.locked(func() {
 				k.recordStartTimes()
 				k.checkMemory()
+				k.garbage.check()
 				if !k.exiting && !k.ownsDir() {
 					k.stopAllAndExit("the node's data directory was deleted")
 				}

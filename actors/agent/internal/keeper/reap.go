@@ -23,6 +23,7 @@ type reaped struct {
 
 // reap collects every child that has died.
 func (k *keeper) reap() {
+	var found bool
 	for {
 		var exit reaped
 		pid, err := syscall.Wait4(-1, &exit.status, syscall.WNOHANG|syscall.WUNTRACED, &exit.used)
@@ -31,6 +32,7 @@ func (k *keeper) reap() {
 		} else if pid <= 0 {
 			break
 		}
+		found = true
 		tree := k.leaders[pid]
 		died := exit.status.Exited() || exit.status.Signaled()
 		switch {
@@ -42,7 +44,9 @@ func (k *keeper) reap() {
 			k.unknownChildExited(pid, exit)
 		}
 	}
-	k.checkEnding()
+	if found {
+		k.checkEnding()
+	}
 }
 
 // unknownChildExited handles the death of an orphan, or of a leader whose fork has not returned yet.
@@ -77,6 +81,9 @@ func (k *keeper) checkEnding() {
 			t.sandbox.output.lastLine = leftProcessesLine
 		}
 		go k.finish(t, t.sandbox)
+		if t.young && !hasProcesses {
+			k.admitAll(k.seats.Vacate(t))
+		}
 		return true
 	})
 	if len(k.ending)+len(k.leaderless) > 0 {

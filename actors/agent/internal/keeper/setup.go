@@ -26,7 +26,7 @@ func setUpProcess() signals {
 	closeInherited()
 	// A thread that forks keeps its processor until the child has called exec.
 	runtime.GOMAXPROCS(forkThreads + 2)
-	debug.SetGCPercent(50)
+	debug.SetGCPercent(tightGCPercent)
 	go idle.ReleaseMemory(context.Background())
 
 	// A child inherits that a signal is ignored, but not that it is caught. Go catches the others itself.

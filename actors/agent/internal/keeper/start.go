@@ -56,28 +56,40 @@ func (k *keeper) admit(t *task) {
 		k.awaitingVolumes = append(k.awaitingVolumes, t)
 	default:
 		k.queue = append(k.queue, t)
-		k.queued.Signal()
+		if !k.forkThreadReaps || len(k.queue)+len(k.forkJobs) > 1 {
+			k.queued.Signal()
+		}
 	}
 }
 
 // runForkJobs is the loop of a fork thread.
 func (k *keeper) runForkJobs() {
+	k.mu.Lock()
 	for {
 		job := k.nextForkJob()
-		job()
+		k.mu.Unlock()
+		job.run()
+		k.mu.Lock()
+		if job.task != nil {
+			k.awaitYoung(job.task)
+		}
 	}
 }
 
+// forkJob starts a process. It has a task if that is the task's only one.
+type forkJob struct {
+	run  func()
+	task *task
+}
+
 // nextForkJob waits for a process to start. Those of tasks that are under way come before new tasks.
-func (k *keeper) nextForkJob() func() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (k *keeper) nextForkJob() forkJob {
 	for {
 		for len(k.queue)+len(k.forkJobs) == 0 {
 			k.queued.Wait()
 		}
 		if len(k.forkJobs) > 0 {
-			return popFront(&k.forkJobs)
+			return forkJob{run: popFront(&k.forkJobs)}
 		}
 		t := popFront(&k.queue)
 		k.checkLeaseOf(t)
@@ -90,7 +102,7 @@ func (k *keeper) nextForkJob() func() {
 		if launch.Lifecycle == nil {
 			main := k.newTree(t)
 			main.isMain = true
-			return func() { k.startPlain(main, launch) }
+			return forkJob{run: func() { k.startPlain(main, launch) }, task: t}
 		}
 		t.lifecycle = k.newLifecycle(t, launch)
 		go t.lifecycle.run()

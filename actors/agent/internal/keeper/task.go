@@ -23,6 +23,8 @@ type task struct {
 	ofJob, hasOutputs bool
 	// status is the last that was published, or nil until the task starts. It is replaced, and never changed.
 	status *messages.TaskStatus
+	// young is set while it runs and the client has not been told.
+	young bool
 	// onStatus are called after the next status. While the task is live, done is a channel to close after the last.
 	onStatus []func(urgent bool)
 	done     chan struct{}
@@ -258,6 +260,7 @@ func (k *keeper) end(t *task, status *messages.TaskStatus) {
 	delete(k.lease.holders, t)
 	delete(k.lease.overdue, t)
 	k.live--
+	k.garbage.taskEnded(k.live)
 	k.admitAll(k.seats.Remove(t))
 	k.exitIfDone()
 }

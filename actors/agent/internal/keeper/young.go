@@ -3,6 +3,7 @@ package keeper
 import (
 	"time"
 
+	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/messages"
 )
@@ -24,6 +25,7 @@ func (k *keeper) addYoung(t *task, startedAt int64) {
 	t.status = &messages.TaskStatus{
 		Task: t.key.Ref(), State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: startedAt,
 	}
+	t.young = true
 	k.record(t.record())
 	k.young = append(k.young, t)
 	if len(k.young) == 1 {
@@ -35,11 +37,34 @@ func (k *keeper) addYoung(t *task, startedAt int64) {
 func (k *keeper) checkYoung() {
 	for len(k.young) > 0 && (k.young[0].ended() || time.Since(k.young[0].main.startedAt) >= youngTime) {
 		if t := popFront(&k.young); !t.ended() {
+			t.young = false
 			t.sandbox.output.follow()
 			k.announce(t)
 		}
 	}
 	if len(k.young) > 0 {
 		k.after(youngTime, k.checkYoung)
+	}
+}
+
+// awaitYoung has the fork thread that has started a young task wait for its exit, and reap it, if that leaves enough
+// threads for other work. The thread then starts the next task itself. By way of SIGCHLD, four threads would have to
+// wake each other first, which takes a fifth as long as a short task. It releases the lock while it waits.
+func (k *keeper) awaitYoung(t *task) {
+	hasWork := len(k.queue)+len(k.forkJobs) > 0
+	if !t.young || t.main.exited() || hasWork || k.seats.Waiting() == 0 || k.awaitingYoung >= forkThreads/2 {
+		return
+	}
+	pid := t.main.pid
+	k.awaitingYoung++
+	k.mu.Unlock()
+	// A later exit is left to the main loop, which first handles any signal that the keeper has had meanwhile.
+	exited := host.AwaitExit(pid, youngTime)
+	k.mu.Lock()
+	k.awaitingYoung--
+	if exited {
+		k.forkThreadReaps = true
+		k.reap()
+		k.forkThreadReaps = false
 	}
 }

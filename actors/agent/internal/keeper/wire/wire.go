@@ -4,6 +4,7 @@ package wire
 
 import (
 	"bufio"
+	"bytes"
 	"net"
 	"strings"
 	"time"
@@ -76,17 +77,23 @@ func (c *Conn) Receive(m proto.Message) error {
 func (p *Process) Alive() bool { return host.Alive(int(p.GetPid()), p.GetStart()) }
 
 // Bytes converts arguments, variables or paths for a message. They are bytes there, since they need not be UTF-8.
-func Bytes(texts []string) [][]byte { return convert[[]byte](texts) }
+func Bytes(texts []string) [][]byte {
+	return cutLike[[]byte]([]byte(strings.Join(texts, "")), texts)
+}
 
 // Strings is the inverse of Bytes.
-func Strings(texts [][]byte) []string { return convert[string](texts) }
+func Strings(texts [][]byte) []string {
+	return cutLike[string](string(bytes.Join(texts, nil)), texts)
+}
 
-func convert[To, From string | []byte](texts []From) []To {
-	all := make([]To, len(texts))
+// cutLike cuts whole into parts of the same lengths as texts. They share its memory, so that a launch with a hundred
+// variables makes two allocations and not a hundred. Nothing may be appended to a part.
+func cutLike[To, From string | []byte](whole To, texts []From) []To {
+	parts := make([]To, len(texts))
 	for i, text := range texts {
-		all[i] = To(text)
+		parts[i], whole = whole[:len(text)], whole[len(text):]
 	}
-	return all
+	return parts
 }
 
 // Text makes any bytes fit for a string field and a terminal: one line of valid UTF-8, cut to about limit bytes.
