@@ -42,6 +42,7 @@ require (
 	golang.org/x/time v0.15.0
 	google.golang.org/grpc v1.85.0
 	google.golang.org/protobuf v1.36.12
+	lukechampine.com/blake3 v1.5.3
 	pgregory.net/rapid v1.3.0
 )
 

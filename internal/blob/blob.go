@@ -4,26 +4,35 @@ package blob
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash"
 	"time"
+
+	"lukechampine.com/blake3"
 )
 
 // MaxSize is the size of the largest blob. A larger file is several.
 const MaxSize = 8 << 20
 
-// ID is the SHA-256 of a blob.
-type ID [sha256.Size]byte
+// IDSize is the length of an ID.
+const IDSize = 32
+
+// ID is the BLAKE3 hash of a blob. The sender, each server and each node work that out, and it takes a quarter of the
+// time that SHA-256 would.
+type ID [IDSize]byte
 
 // Sum returns the ID of some data.
-func Sum(data []byte) ID { return sha256.Sum256(data) }
+func Sum(data []byte) ID { return blake3.Sum256(data) }
+
+// NewHash returns a hash whose sum is the ID of what was written to it.
+func NewHash() hash.Hash { return blake3.New(IDSize, nil) }
 
 // ParseID reads an ID from a field of a message.
 func ParseID(field []byte) (ID, error) {
-	if len(field) != sha256.Size {
-		return ID{}, fmt.Errorf("the name of a blob has %d bytes, and not %d", len(field), sha256.Size)
+	if len(field) != IDSize {
+		return ID{}, fmt.Errorf("the name of a blob has %d bytes, and not %d", len(field), IDSize)
 	}
 	return ID(field), nil
 }

@@ -13,7 +13,7 @@ const (
 	// A batch is the blobs of one call that carries data.
 	batchBytes, batchBlobs = blob.MaxSize, 1024
 	// parallelBatches is how many are under way at once, so that the disk, the hashing and the network overlap.
-	parallelBatches = 4
+	parallelBatches = 6
 	// questionBlobs is how many blobs one call of Missing asks about.
 	questionBlobs = 8192
 )

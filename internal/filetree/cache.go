@@ -2,7 +2,6 @@ package filetree
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"encoding/binary"
 	"encoding/gob"
 	"hash/crc32"
@@ -45,7 +44,7 @@ func OpenCache(dir string) *Cache {
 	if err != nil {
 		return nil
 	}
-	name := blob.ID(sha256.Sum256([]byte(dir))).String()[:32]
+	name := blob.Sum([]byte(dir)).String()[:32]
 	cache := &Cache{path: filepath.Join(home, "troupe", "hashes", name), now: time.Now()}
 	data, _ := os.ReadFile(cache.path) // no data is an empty cache
 	intact := len(data) > crc32.Size && binary.BigEndian.Uint32(data) == crc32.ChecksumIEEE(data[crc32.Size:])
@@ -96,7 +95,7 @@ func (c *Cache) lookUp(file *file) []blob.ID {
 	defer c.mutex.Unlock()
 	known := c.files[file.source]
 	count := blobCount(file.Size)
-	if known.Stamp != file.stamp || len(known.Blobs) != count*sha256.Size || count == 0 {
+	if known.Stamp != file.stamp || len(known.Blobs) != count*blob.IDSize || count == 0 {
 		return nil
 	}
 	if c.now.Sub(time.Unix(known.Used, 0)) > 24*time.Hour {
@@ -106,7 +105,7 @@ func (c *Cache) lookUp(file *file) []blob.ID {
 	}
 	ids := make([]blob.ID, count)
 	for i := range ids {
-		ids[i] = blob.ID(known.Blobs[i*sha256.Size:])
+		ids[i] = blob.ID(known.Blobs[i*blob.IDSize:])
 	}
 	return ids
 }

@@ -2,6 +2,7 @@ package staging
 
 import (
 	"container/list"
+	"context"
 	"crypto/rand"
 	"errors"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/semaphore"
@@ -25,8 +27,10 @@ const (
 	minPackCharge, minBlobCharge = 64 << 10, 16 << 10
 	// maxFetches and maxReads bound the buffers, each of which holds up to the largest blob.
 	maxFetches, maxReads = 8, 4
-	// maxDirect packs at once are written past the page cache, so that a slow disk holds up no more fetches than that.
-	maxDirect = 2
+	// maxDirect packs at once are written past the page cache. One that has waited directWait for its turn goes
+	// through it instead, so that a slow disk does not set the pace of fetching.
+	maxDirect  = 4
+	directWait = 20 * time.Millisecond
 )
 
 // cache keeps the blobs that were fetched last. To stay within its budget, it drops the packs used longest ago.
@@ -124,7 +128,9 @@ func (c *cache) add(blobs []blob.Blob) {
 	if !leavesRoom(c.dir, fresh.charge) || !c.makeRoom(fresh.charge) {
 		return
 	}
-	direct := c.directWrites.TryAcquire(1)
+	turn, cancel := context.WithTimeout(context.Background(), directWait)
+	defer cancel()
+	direct := c.directWrites.Acquire(turn, 1) == nil
 	if direct {
 		defer c.directWrites.Release(1)
 	}

@@ -3,7 +3,6 @@ package staging
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"encoding/gob"
 	"errors"
 	"io"
@@ -202,7 +201,7 @@ func hasBlobs(ctx context.Context, file *os.File, ids []blob.ID) bool {
 	buffer := blob.Borrow(128 << 10)
 	defer buffer.Return()
 	for _, id := range ids {
-		hash := sha256.New()
+		hash := blob.NewHash()
 		_, err := io.CopyBuffer(hash, io.LimitReader(file, blob.MaxSize), buffer.Bytes)
 		if err != nil || ctx.Err() != nil || blob.ID(hash.Sum(nil)) != id {
 			return false
