@@ -86,3 +86,25 @@ func TestATaskThatHasWaitedAWholeIntervalIsOverdueWithThoseBehindIt(t *testing.T
 	g.expect("the second check", g.TakeOverdue(), 2, 3)
 	g.expect("the end of the one that ran", g.Remove(1))
 }
+
+func TestASeatThatIsVacatedIsGivenOnOnlyOnce(t *testing.T) {
+	g := &gate{t: t}
+	g.expect("the first", g.add(1, 1, 1), 1)
+	for slot := range uint64(3) {
+		g.expect("with no seat free", g.add(slot+2, 1, 1))
+	}
+	g.expect("one that has no seat", g.Vacate(3))
+	g.expect("the exit of the first", g.Vacate(1), 2)
+	g.expect("the same again", g.Vacate(1))
+	if !g.HasPlentyBehind(1) {
+		t.Error("the first has left its group before its end")
+	}
+	g.expect("its end", g.Remove(1))
+	g.expect("the end of the second", g.Remove(2), 3)
+	g.expect("the exit of the third", g.Vacate(3), 4)
+	g.expect("the end of the last", g.Remove(4))
+	g.expect("the end of the third", g.Remove(3))
+	if len(g.groups)+len(g.byTask)+len(g.vacated) > 0 {
+		t.Errorf("the gate still has %v", g.Gate)
+	}
+}

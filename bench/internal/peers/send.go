@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/troupe/troupe/bench/internal/lab"
 	"github.com/troupe/troupe/messages"
@@ -92,6 +93,14 @@ func (s *sending) write(ctx context.Context, largeBytes, smallFiles int) (err er
 	return err
 }
 
+// levelMemory lets each side start with the machine in the same state. Neither pays for writing out what the other left in
+// memory. And neither gains from memory that was freed a moment ago: a virtual machine gives that back to its host
+// within seconds, and takes several times as long to fill it afterwards.
+func levelMemory(ctx context.Context, l *lab.Lab) error {
+	syscall.Sync()
+	return rest(ctx, l, 10*time.Second)
+}
+
 func sumOf(ctx context.Context, dir string) (string, error) {
 	command := exec.CommandContext(ctx, "sh", "-c", sumScript)
 	command.Dir = dir
@@ -106,8 +115,9 @@ func (s *sending) tar(ctx context.Context, l *lab.Lab) (float64, error) {
 	}
 	command := exec.CommandContext(ctx, "sh", "-c", tarScript, "sh", l.Dir)
 	command.Dir = s.dir
-	// Neither side pays for writing out what the other left in memory.
-	syscall.Sync()
+	if err := levelMemory(ctx, l); err != nil {
+		return 0, err
+	}
 	took, err := timeCommand(command, io.Discard)
 	if err != nil {
 		return 0, err
@@ -133,6 +143,9 @@ func (s *sending) troupe(ctx context.Context, l *lab.Lab) (times [2]float64, err
 		command.Env = append(os.Environ(), "XDG_CACHE_HOME="+filepath.Join(l.Dir, "cache"))
 		syscall.Sync()
 		return timeCommand(command, stdout)
+	}
+	if err := levelMemory(ctx, l); err != nil {
+		return times, err
 	}
 	for i, job := range []string{"first", "second"} {
 		times[i], err = run(job, "test -f data/large", io.Discard)

@@ -49,7 +49,7 @@ func (k *keeper) checkYoung() {
 
 // awaitYoung has the fork thread that has started a young task wait for its exit, and reap it, if that leaves enough
 // threads for other work. The thread then starts the next task itself. By way of SIGCHLD, four threads would have to
-// wake each other first, which takes a fifth as long as a short task. It releases the lock while it waits.
+// wake each other first, with a core idle meanwhile. It releases the lock while it waits.
 func (k *keeper) awaitYoung(t *task) {
 	hasWork := len(k.queue)+len(k.forkJobs) > 0
 	if !t.young || t.main.exited() || hasWork || k.seats.Waiting() == 0 || k.awaitingYoung >= forkThreads/2 {
