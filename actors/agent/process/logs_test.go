@@ -70,8 +70,15 @@ func TestHeavyLoggerHoldsUpNobody(t *testing.T) {
 	reader := n.Logs(&messages.LogQuery{Service: service, Tasks: []uint64{1}, Follow: true})
 	n.read(reader, 1)
 	reader.Close()
-	n.run(shell(2, "echo quiet")).wantEnd(succeeded, "")
-	n.equal("output", n.output(2), "quiet\n")
+	// In the same service, the flood could rotate its line away before that is read.
+	quiet := shell(2, "echo quiet")
+	quiet.Task.Service++
+	n.run(quiet).wantEnd(succeeded, "")
+	reader = n.Logs(&messages.LogQuery{Service: quiet.Task.Service, Tasks: []uint64{2}})
+	defer reader.Close()
+	if lines := n.read(reader, -1); len(lines) != 1 || string(lines[0].Text) != "quiet" {
+		t.Errorf("the quiet task's output is %v", lines)
+	}
 	n.must(n.Prune(n.ctx, refs(1)))
 	flood.wantEnd(stopped, "the task was removed")
 	n.equal("known", n.known(), "2 held")
