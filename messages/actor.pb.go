@@ -43,6 +43,8 @@ type ActorStart struct {
 	Env map[string]string `protobuf:"bytes,13,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Set for a member of a gang.
 	GangPlacement *GangPlacement `protobuf:"bytes,14,opt,name=gang_placement,json=gangPlacement,proto3" json:"gang_placement,omitempty"`
+	// How many shards its service has, if that is on demand.
+	Shards        uint32 `protobuf:"varint,15,opt,name=shards,proto3" json:"shards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -175,6 +177,68 @@ func (x *ActorStart) GetGangPlacement() *GangPlacement {
 	return nil
 }
 
+func (x *ActorStart) GetShards() uint32 {
+	if x != nil {
+		return x.Shards
+	}
+	return 0
+}
+
+// ActorOutput adds to what `troupe logs` shows of the task.
+type ActorOutput struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whole lines. The last needs no newline.
+	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// It is shown as standard error.
+	Error         bool `protobuf:"varint,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ActorOutput) Reset() {
+	*x = ActorOutput{}
+	mi := &file_troupe_v1_actor_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ActorOutput) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ActorOutput) ProtoMessage() {}
+
+func (x *ActorOutput) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_actor_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ActorOutput.ProtoReflect.Descriptor instead.
+func (*ActorOutput) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_actor_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ActorOutput) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *ActorOutput) GetError() bool {
+	if x != nil {
+		return x.Error
+	}
+	return false
+}
+
 // ActorStop tells an actor that it is to stop. It comes after the messages already in its mailbox.
 type ActorStop struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -187,7 +251,7 @@ type ActorStop struct {
 
 func (x *ActorStop) Reset() {
 	*x = ActorStop{}
-	mi := &file_troupe_v1_actor_proto_msgTypes[1]
+	mi := &file_troupe_v1_actor_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -199,7 +263,7 @@ func (x *ActorStop) String() string {
 func (*ActorStop) ProtoMessage() {}
 
 func (x *ActorStop) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_actor_proto_msgTypes[1]
+	mi := &file_troupe_v1_actor_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -212,7 +276,7 @@ func (x *ActorStop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorStop.ProtoReflect.Descriptor instead.
 func (*ActorStop) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_actor_proto_rawDescGZIP(), []int{1}
+	return file_troupe_v1_actor_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ActorStop) GetReason() string {
@@ -238,7 +302,7 @@ type ActorHealthy struct {
 
 func (x *ActorHealthy) Reset() {
 	*x = ActorHealthy{}
-	mi := &file_troupe_v1_actor_proto_msgTypes[2]
+	mi := &file_troupe_v1_actor_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -250,7 +314,7 @@ func (x *ActorHealthy) String() string {
 func (*ActorHealthy) ProtoMessage() {}
 
 func (x *ActorHealthy) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_actor_proto_msgTypes[2]
+	mi := &file_troupe_v1_actor_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -263,7 +327,7 @@ func (x *ActorHealthy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorHealthy.ProtoReflect.Descriptor instead.
 func (*ActorHealthy) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_actor_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_actor_proto_rawDescGZIP(), []int{3}
 }
 
 // ActorUnhealthy fails the service's health check from now on.
@@ -276,7 +340,7 @@ type ActorUnhealthy struct {
 
 func (x *ActorUnhealthy) Reset() {
 	*x = ActorUnhealthy{}
-	mi := &file_troupe_v1_actor_proto_msgTypes[3]
+	mi := &file_troupe_v1_actor_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -288,7 +352,7 @@ func (x *ActorUnhealthy) String() string {
 func (*ActorUnhealthy) ProtoMessage() {}
 
 func (x *ActorUnhealthy) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_actor_proto_msgTypes[3]
+	mi := &file_troupe_v1_actor_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -301,7 +365,7 @@ func (x *ActorUnhealthy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorUnhealthy.ProtoReflect.Descriptor instead.
 func (*ActorUnhealthy) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_actor_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_actor_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ActorUnhealthy) GetReason() string {
@@ -320,7 +384,7 @@ type ActorDone struct {
 
 func (x *ActorDone) Reset() {
 	*x = ActorDone{}
-	mi := &file_troupe_v1_actor_proto_msgTypes[4]
+	mi := &file_troupe_v1_actor_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -332,7 +396,7 @@ func (x *ActorDone) String() string {
 func (*ActorDone) ProtoMessage() {}
 
 func (x *ActorDone) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_actor_proto_msgTypes[4]
+	mi := &file_troupe_v1_actor_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -345,7 +409,7 @@ func (x *ActorDone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorDone.ProtoReflect.Descriptor instead.
 func (*ActorDone) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_actor_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_actor_proto_rawDescGZIP(), []int{5}
 }
 
 // ActorFailed ends the task as failed, unless it has been told to stop.
@@ -360,7 +424,7 @@ type ActorFailed struct {
 
 func (x *ActorFailed) Reset() {
 	*x = ActorFailed{}
-	mi := &file_troupe_v1_actor_proto_msgTypes[5]
+	mi := &file_troupe_v1_actor_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -372,7 +436,7 @@ func (x *ActorFailed) String() string {
 func (*ActorFailed) ProtoMessage() {}
 
 func (x *ActorFailed) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_actor_proto_msgTypes[5]
+	mi := &file_troupe_v1_actor_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -385,7 +449,7 @@ func (x *ActorFailed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorFailed.ProtoReflect.Descriptor instead.
 func (*ActorFailed) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_actor_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_actor_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ActorFailed) GetReason() string {
@@ -406,7 +470,7 @@ var File_troupe_v1_actor_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_actor_proto_rawDesc = "" +
 	"\n" +
-	"\x15troupe/v1/actor.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\x94\x04\n" +
+	"\x15troupe/v1/actor.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\xac\x04\n" +
 	"\n" +
 	"ActorStart\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x18\n" +
@@ -423,10 +487,14 @@ const file_troupe_v1_actor_proto_rawDesc = "" +
 	"\x05ports\x18\v \x03(\v2\x0f.troupe.v1.PortR\x05ports\x120\n" +
 	"\adevices\x18\f \x03(\v2\x16.troupe.v1.DeviceGrantR\adevices\x120\n" +
 	"\x03env\x18\r \x03(\v2\x1e.troupe.v1.ActorStart.EnvEntryR\x03env\x12?\n" +
-	"\x0egang_placement\x18\x0e \x01(\v2\x18.troupe.v1.GangPlacementR\rgangPlacement\x1a6\n" +
+	"\x0egang_placement\x18\x0e \x01(\v2\x18.troupe.v1.GangPlacementR\rgangPlacement\x12\x16\n" +
+	"\x06shards\x18\x0f \x01(\rR\x06shards\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"T\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"7\n" +
+	"\vActorOutput\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12\x14\n" +
+	"\x05error\x18\x02 \x01(\bR\x05error\"T\n" +
 	"\tActorStop\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12/\n" +
 	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x0e\n" +
@@ -450,28 +518,29 @@ func file_troupe_v1_actor_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_actor_proto_rawDescData
 }
 
-var file_troupe_v1_actor_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_troupe_v1_actor_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_troupe_v1_actor_proto_goTypes = []any{
 	(*ActorStart)(nil),          // 0: troupe.v1.ActorStart
-	(*ActorStop)(nil),           // 1: troupe.v1.ActorStop
-	(*ActorHealthy)(nil),        // 2: troupe.v1.ActorHealthy
-	(*ActorUnhealthy)(nil),      // 3: troupe.v1.ActorUnhealthy
-	(*ActorDone)(nil),           // 4: troupe.v1.ActorDone
-	(*ActorFailed)(nil),         // 5: troupe.v1.ActorFailed
-	nil,                         // 6: troupe.v1.ActorStart.EnvEntry
-	(*Grant)(nil),               // 7: troupe.v1.Grant
-	(*Port)(nil),                // 8: troupe.v1.Port
-	(*DeviceGrant)(nil),         // 9: troupe.v1.DeviceGrant
-	(*GangPlacement)(nil),       // 10: troupe.v1.GangPlacement
-	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
+	(*ActorOutput)(nil),         // 1: troupe.v1.ActorOutput
+	(*ActorStop)(nil),           // 2: troupe.v1.ActorStop
+	(*ActorHealthy)(nil),        // 3: troupe.v1.ActorHealthy
+	(*ActorUnhealthy)(nil),      // 4: troupe.v1.ActorUnhealthy
+	(*ActorDone)(nil),           // 5: troupe.v1.ActorDone
+	(*ActorFailed)(nil),         // 6: troupe.v1.ActorFailed
+	nil,                         // 7: troupe.v1.ActorStart.EnvEntry
+	(*Grant)(nil),               // 8: troupe.v1.Grant
+	(*Port)(nil),                // 9: troupe.v1.Port
+	(*DeviceGrant)(nil),         // 10: troupe.v1.DeviceGrant
+	(*GangPlacement)(nil),       // 11: troupe.v1.GangPlacement
+	(*durationpb.Duration)(nil), // 12: google.protobuf.Duration
 }
 var file_troupe_v1_actor_proto_depIdxs = []int32{
-	7,  // 0: troupe.v1.ActorStart.grants:type_name -> troupe.v1.Grant
-	8,  // 1: troupe.v1.ActorStart.ports:type_name -> troupe.v1.Port
-	9,  // 2: troupe.v1.ActorStart.devices:type_name -> troupe.v1.DeviceGrant
-	6,  // 3: troupe.v1.ActorStart.env:type_name -> troupe.v1.ActorStart.EnvEntry
-	10, // 4: troupe.v1.ActorStart.gang_placement:type_name -> troupe.v1.GangPlacement
-	11, // 5: troupe.v1.ActorStop.grace:type_name -> google.protobuf.Duration
+	8,  // 0: troupe.v1.ActorStart.grants:type_name -> troupe.v1.Grant
+	9,  // 1: troupe.v1.ActorStart.ports:type_name -> troupe.v1.Port
+	10, // 2: troupe.v1.ActorStart.devices:type_name -> troupe.v1.DeviceGrant
+	7,  // 3: troupe.v1.ActorStart.env:type_name -> troupe.v1.ActorStart.EnvEntry
+	11, // 4: troupe.v1.ActorStart.gang_placement:type_name -> troupe.v1.GangPlacement
+	12, // 5: troupe.v1.ActorStop.grace:type_name -> google.protobuf.Duration
 	6,  // [6:6] is the sub-list for method output_type
 	6,  // [6:6] is the sub-list for method input_type
 	6,  // [6:6] is the sub-list for extension type_name
@@ -492,7 +561,7 @@ func file_troupe_v1_actor_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_actor_proto_rawDesc), len(file_troupe_v1_actor_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

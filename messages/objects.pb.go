@@ -1677,9 +1677,11 @@ func (x *DriverState) GetActors() *ActorHost {
 type ActorHost struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The PID of a task's actor has this address, and an ID of the prefix, a slash and the task's ID.
-	Address       string       `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	Prefix        string       `protobuf:"bytes,2,opt,name=prefix,proto3" json:"prefix,omitempty"`
-	Kinds         []*ActorKind `protobuf:"bytes,3,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	Address string       `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Prefix  string       `protobuf:"bytes,2,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	Kinds   []*ActorKind `protobuf:"bytes,3,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	// Where it takes calls by name from other processes, as host:port.
+	CallAddress   string `protobuf:"bytes,4,opt,name=call_address,json=callAddress,proto3" json:"call_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1735,11 +1737,20 @@ func (x *ActorHost) GetKinds() []*ActorKind {
 	return nil
 }
 
+func (x *ActorHost) GetCallAddress() string {
+	if x != nil {
+		return x.CallAddress
+	}
+	return ""
+}
+
 // ActorKind is something that a node can run as an actor.
 type ActorKind struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Version       string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Version string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// It can be run on demand.
+	OnDemand      bool `protobuf:"varint,3,opt,name=on_demand,json=onDemand,proto3" json:"on_demand,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1786,6 +1797,13 @@ func (x *ActorKind) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *ActorKind) GetOnDemand() bool {
+	if x != nil {
+		return x.OnDemand
+	}
+	return false
 }
 
 // Volume says which node has the data of a named volume for one slot. It outlives every service.
@@ -2514,14 +2532,16 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x06queues\x18\n" +
 	" \x01(\bR\x06queues\x12\x16\n" +
 	"\x06caveat\x18F \x01(\tR\x06caveat\x12,\n" +
-	"\x06actors\x18< \x01(\v2\x14.troupe.v1.ActorHostR\x06actors\"i\n" +
+	"\x06actors\x18< \x01(\v2\x14.troupe.v1.ActorHostR\x06actors\"\x8c\x01\n" +
 	"\tActorHost\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12*\n" +
-	"\x05kinds\x18\x03 \x03(\v2\x14.troupe.v1.ActorKindR\x05kinds\"9\n" +
+	"\x05kinds\x18\x03 \x03(\v2\x14.troupe.v1.ActorKindR\x05kinds\x12!\n" +
+	"\fcall_address\x18\x04 \x01(\tR\vcallAddress\"V\n" +
 	"\tActorKind\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xc0\x02\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1b\n" +
+	"\ton_demand\x18\x03 \x01(\bR\bonDemand\"\xc0\x02\n" +
 	"\x06Volume\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +

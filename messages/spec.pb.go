@@ -967,8 +967,11 @@ type ActorSpec struct {
 	Config []byte `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
 	// Its tasks hold no lease, unless the template says so. A job file says `on_disconnect: keep`.
 	KeepOnDisconnect bool `protobuf:"varint,4,opt,name=keep_on_disconnect,json=keepOnDisconnect,proto3" json:"keep_on_disconnect,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Each task is a shard, which starts an actor for any of its identities at the first message. The count of the
+	// service is the number of shards, by default 64.
+	OnDemand      bool `protobuf:"varint,5,opt,name=on_demand,json=onDemand,proto3" json:"on_demand,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ActorSpec) Reset() {
@@ -1025,6 +1028,13 @@ func (x *ActorSpec) GetConfig() []byte {
 func (x *ActorSpec) GetKeepOnDisconnect() bool {
 	if x != nil {
 		return x.KeepOnDisconnect
+	}
+	return false
+}
+
+func (x *ActorSpec) GetOnDemand() bool {
+	if x != nil {
+		return x.OnDemand
 	}
 	return false
 }
@@ -2747,12 +2757,13 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\n" +
 	"ItemFormat\x12\x18\n" +
 	"\acolumns\x18\x01 \x03(\tR\acolumns\x12\x1b\n" +
-	"\tany_bytes\x18\x02 \x01(\bR\banyBytes\"\x7f\n" +
+	"\tany_bytes\x18\x02 \x01(\bR\banyBytes\"\x9c\x01\n" +
 	"\tActorSpec\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x16\n" +
 	"\x06config\x18\x03 \x01(\fR\x06config\x12,\n" +
-	"\x12keep_on_disconnect\x18\x04 \x01(\bR\x10keepOnDisconnect\":\n" +
+	"\x12keep_on_disconnect\x18\x04 \x01(\bR\x10keepOnDisconnect\x12\x1b\n" +
+	"\ton_demand\x18\x05 \x01(\bR\bonDemand\":\n" +
 	"\fCustomDriver\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\fR\x06config\"\x86\x01\n" +

@@ -13,7 +13,11 @@
 // and that actor's children have stopped. An actor that never returns from Receive cannot be stopped.
 package hosted
 
-import "github.com/asynkron/protoactor-go/actor"
+import (
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupe/troupe/internal/named"
+)
 
 // Kind is something that a node can run as an actor.
 type Kind struct {
@@ -25,4 +29,6 @@ type Kind struct {
 	// StopsItself lets the actor carry on after ActorStop, until it stops or the grace is over.
 	// Otherwise it is stopped as soon as it has handled that message.
 	StopsItself bool
+	// Named is set by troupe.Kinds, in place of Props.
+	Named *named.Kind
 }
