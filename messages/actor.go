@@ -11,6 +11,12 @@ import (
 // ActorDriver is the name of the driver whose tasks are actors.
 const ActorDriver = "actor"
 
+// DefaultShards is the count of an on-demand service that gives none.
+const DefaultShards = 64
+
+// OnDemand reports whether the service's tasks are shards, which start actors as messages come for them.
+func (s *ServiceSpec) OnDemand() bool { return s.GetTemplate().GetActor().GetOnDemand() }
+
 // ActorID returns the ID in the PID of a task's actor, on a node whose ActorHost has this prefix.
 func ActorID(prefix string, task uint64) string { return prefix + "/" + strconv.FormatUint(task, 10) }
 
@@ -30,7 +36,7 @@ func (a *ActorSpec) Text() string {
 // Offers reports whether the host, which may be nil, has a kind that will do for a spec.
 func (h *ActorHost) Offers(wanted *ActorSpec) bool {
 	return slices.ContainsFunc(h.GetKinds(), func(kind *ActorKind) bool {
-		return wanted.Accepts(kind.Name, kind.Version)
+		return wanted.Accepts(kind.Name, kind.Version) && (kind.OnDemand || !wanted.OnDemand)
 	})
 }
 
@@ -38,6 +44,9 @@ func (h *ActorHost) Offers(wanted *ActorSpec) bool {
 func (h *ActorHost) DescribeMissing(wanted *ActorSpec) string {
 	var versions []string
 	for _, kind := range h.GetKinds() {
+		if wanted.OnDemand && !kind.OnDemand && wanted.Accepts(kind.Name, kind.Version) {
+			return "the actor kind " + wanted.Text() + " on demand (it has one of that name that cannot run so)"
+		}
 		if kind.Name == wanted.Kind {
 			versions = append(versions, cmp.Or(kind.Version, `""`))
 		}

@@ -19,6 +19,8 @@ const (
 	defaultMaxDelay = time.Minute
 	defaultGrace    = 10 * time.Second
 	oneCPU          = 1000
+	// Every actor of a shard waits while it does.
+	defaultShardMaxDelay = 2 * time.Second
 )
 
 // IsJob reports whether the service ends.
@@ -46,14 +48,18 @@ func (s *ServiceSpec) WithDefaults() *ServiceSpec {
 	s.Namespace = cmp.Or(s.Namespace, DefaultNamespace)
 	s.Mode = cmp.Or(s.Mode, Mode_MODE_REPLICATED)
 	s.Priority = cmp.Or(s.Priority, defaultPriority)
-	if s.Count == nil && !s.Itemised && !s.IsGlobal() {
+	switch {
+	case s.Count != nil || s.Itemised || s.IsGlobal():
+	case s.OnDemand():
+		s.Count = proto.Uint32(DefaultShards)
+	default:
 		s.Count = proto.Uint32(1)
 	}
 	s.After = sortedSet(s.After)
 	s.Placement = cmp.Or(s.Placement, &Placement{})
 	s.Restart = cmp.Or(s.Restart, &RestartPolicy{})
 	s.Template = cmp.Or(s.Template, &TaskTemplate{})
-	s.Restart.fillDefaults(s.IsJob())
+	s.Restart.fillDefaults(s)
 	s.Template.fillDefaults()
 	s.nameAnonymousVolumes()
 	s.Template.Health.fillDefaults(s.Template.Ports)
@@ -77,7 +83,8 @@ func (s *ServiceSpec) WithDefaults() *ServiceSpec {
 	return s
 }
 
-func (p *RestartPolicy) fillDefaults(job bool) {
+func (p *RestartPolicy) fillDefaults(spec *ServiceSpec) {
+	job := spec.IsJob()
 	switch {
 	case job && p.Condition != RestartCondition_RESTART_CONDITION_NONE:
 		p.Condition = RestartCondition_RESTART_CONDITION_ON_FAILURE
@@ -90,7 +97,11 @@ func (p *RestartPolicy) fillDefaults(job bool) {
 			p.MaxAttempts = proto.Uint32(1)
 		}
 	}
-	p.MaxDelay = cmp.Or(p.MaxDelay, durationpb.New(max(defaultMaxDelay, p.Delay.AsDuration())))
+	maxDelay := defaultMaxDelay
+	if spec.OnDemand() {
+		maxDelay = defaultShardMaxDelay
+	}
+	p.MaxDelay = cmp.Or(p.MaxDelay, durationpb.New(max(maxDelay, p.Delay.AsDuration())))
 	p.Delay = cmp.Or(p.Delay, durationpb.New(min(defaultDelay, p.MaxDelay.AsDuration())))
 	p.FatalExitCodes = sortedSet(p.FatalExitCodes)
 }

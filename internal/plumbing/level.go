@@ -21,6 +21,8 @@ func FeatureOfLevel(spec *messages.ServiceSpec) string {
 		return "items with columns or special bytes"
 	case template.GetAttachment() != nil:
 		return "a terminal or a standard input"
+	case spec.OnDemand():
+		return "actors on demand"
 	case spec.GetKeep() != nil:
 		return "keep"
 	case spec.GetRestart().GetMemoryFactor() != 0:

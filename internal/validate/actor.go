@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,14 +10,18 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-const maxActorKinds = 1024
+const (
+	maxActorKinds = 1024
+	maxShards     = 1024
+)
 
 // ActorHost checks what a node says of its actors. The host may be nil.
 func ActorHost(h *messages.ActorHost) error {
 	if len(h.GetKinds()) > maxActorKinds {
 		return fmt.Errorf("a node has at most %d actor kinds", maxActorKinds)
 	}
-	if text := h.GetAddress() + h.GetPrefix(); len(text) > maxRecordBytes || syntax.NotText(text) {
+	text := h.GetAddress() + h.GetPrefix() + h.GetCallAddress()
+	if len(text) > maxRecordBytes || syntax.NotText(text) {
 		return fmt.Errorf("the address of a node's actors has at most %d bytes of text", maxRecordBytes)
 	}
 	for _, kind := range h.GetKinds() {
@@ -78,5 +83,32 @@ func validateHosted(s *messages.ServiceSpec) *Error {
 			return invalid(other.key, "cannot be set with actor, which runs inside the program that hosts it")
 		}
 	}
-	return validateKind(t.Actor.Kind, t.Actor.Version)
+	return cmp.Or(validateKind(t.Actor.Kind, t.Actor.Version), validateOnDemand(s))
+}
+
+func validateOnDemand(s *messages.ServiceSpec) *Error {
+	const (
+		fixed = "cannot be set with actor.on_demand, which has a fixed number of shards: give replicas"
+		moves = "cannot be set with actor.on_demand, whose shards move without waiting for a silent node"
+	)
+	switch t := s.Template; {
+	case !s.OnDemand():
+	case s.IsJob():
+		return invalid("actor.on_demand", "is only for services")
+	case s.IsGlobal():
+		return invalid("global", fixed)
+	case s.Itemised:
+		return invalid("each", fixed)
+	case s.Count != nil && (s.GetCount() == 0 || s.GetCount() > maxShards):
+		return invalid("replicas", "is the number of shards, from 1 to %d, not %d", maxShards, s.GetCount())
+	case s.Gang:
+		return invalid("gang", "cannot be set with actor.on_demand, whose shards move one by one")
+	case t.Actor.KeepOnDisconnect && !t.Leased:
+		return invalid("on_disconnect", "cannot be keep with actor.on_demand, which runs each actor only once")
+	case len(t.Claims) > 0:
+		return invalid("claims", moves)
+	case len(t.Mounts()) > 0:
+		return invalid("volumes", moves)
+	}
+	return nil
 }

@@ -88,6 +88,8 @@ func whyNotApplicable(view *ServiceView, action *messages.Action) string {
 		return "is global: it has one task on each node, and cannot be scaled"
 	case verb == messages.Verb_VERB_SCALE && spec.Itemised:
 		return "has one slot for each item: change its list instead of scaling it"
+	case verb == messages.Verb_VERB_SCALE && spec.OnDemand() && action.Count != spec.GetCount():
+		return fixedShards(spec)
 	case verb == messages.Verb_VERB_RESTART && spec.IsJob():
 		return "is a job: use rerun to run it again"
 	case reruns && !spec.IsJob():

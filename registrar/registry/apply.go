@@ -107,6 +107,9 @@ func (w *Writer) applyService(declared *messages.ServiceDeclaration, by string) 
 		return nil, messages.Failf(conflict, "%s is a %s, and cannot become a %s: remove it first, or use another name",
 			spec.Name, describe.Mode(old), describe.Mode(spec))
 	}
+	if problem := shardsChange(old, spec); problem != "" {
+		return nil, messages.Failf(conflict, "%s %s", spec.Name, problem)
+	}
 	complete := &messages.ServiceDeclaration{
 		Spec: spec, Items: declared.Items, ItemFiles: declared.ItemFiles, Source: declared.Source,
 	}

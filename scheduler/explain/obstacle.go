@@ -159,8 +159,11 @@ func (r *report) describe(node *fit.ProjectedNode, failure fit.Failure) *obstacl
 		o.detail = fit.DescribeUnmet(r.Spec.Placement, node.Provider)
 		return o
 	case fit.LacksActorKind:
-		return newObstacle(orderRule, "lacks", state.ActorHost().DescribeMissing(template.Actor),
-			"start a host that registers the actor kind "+template.Actor.Text())
+		remedy := "start a host that registers the actor kind " + template.Actor.Text()
+		if template.Actor.OnDemand {
+			remedy += " with troupe.Kinds"
+		}
+		return newObstacle(orderRule, "lacks", state.ActorHost().DescribeMissing(template.Actor), remedy)
 	case fit.LacksDriver:
 		driver := template.Driver()
 		return newObstacle(orderRule, "has", "no "+driver+" driver ("+state.DriverProblem(driver)+")",

@@ -77,6 +77,9 @@ var actor = nameOrRecord("{kind: tenant, version: 2}", func(a *messages.ActorSpe
 	return []descriptor{
 		key("kind", &a.Kind, identifier, "The kind of actor, as its host registers it."),
 		key("version", &a.Version, nonEmpty("a version"), "The version of that kind. Default: any."),
+		key("on_demand", &a.OnDemand, boolean,
+			"Each task is a [shard](placement.md#shards), which starts an actor for any name at its first message. "+
+				"`replicas` is then the number of shards, from 1 to 1,024, and by default 64. Default: `false`."),
 		configKey(&a.Config),
 	}
 })

@@ -49,7 +49,8 @@ func serviceKeys(s *Service) []descriptor {
 			"A string runs in `/bin/sh -c`. A list is a program and its arguments, with no shell. "+
 				"It is required without `image`, `actor` or `driver`."),
 		key("actor", &t.Actor, actor,
-			"In place of `command`: a kind of [actor](embedding.md#actors-as-tasks), or `{kind, version, config}`."),
+			"In place of `command`: a kind of [actor](embedding.md#actors-as-tasks), or "+
+				"`{kind, version, on_demand, config}`."),
 		key("driver", &t.Custom, driver,
 			"The name of a [host's own driver](embedding.md#a-driver-of-the-hosts), or `{name, config}`."),
 
