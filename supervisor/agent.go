@@ -232,7 +232,10 @@ func (config *AgentConfig) complete(system *actor.ActorSystem) (actors agent.Act
 	}
 
 	logger := cmp.Or(config.Logger, hclog.NewNullLogger()).Named("actor")
-	if actors, err = agent.NewActorDriver(system, config.Name, config.Kinds, logger); err != nil {
+	actors, err = agent.NewActorDriver(agent.ActorDriverConfig{
+		System: system, Node: config.Name, Kinds: config.Kinds, Runtime: config.Runtime, Logger: logger,
+	})
+	if err != nil {
 		return nil, err
 	}
 	drivers := map[string]driver.Driver{messages.ActorDriver: actors}

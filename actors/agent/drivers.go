@@ -7,11 +7,9 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/agent/driver"
-	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/actors/agent/internal/actordriver"
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/actors/agent/internal/router"
@@ -34,10 +32,11 @@ type ActorDriver interface {
 	Close(ctx context.Context) error
 }
 
-// NewActorDriver returns that of a node. The system's remote, if it is to have one, must have started.
-func NewActorDriver(sys *actor.ActorSystem, node string, kinds []hosted.Kind, log hclog.Logger) (ActorDriver, error) {
-	return actordriver.New(sys, node, kinds, log)
-}
+// ActorDriverConfig describes an [ActorDriver].
+type ActorDriverConfig = actordriver.Config
+
+// NewActorDriver returns that of a node.
+func NewActorDriver(config ActorDriverConfig) (ActorDriver, error) { return actordriver.New(config) }
 
 // DriverStates describes drivers as they are before they have been probed.
 func DriverStates(drivers map[string]driver.Driver) (states []*messages.DriverState) {

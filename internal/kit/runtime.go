@@ -27,6 +27,12 @@ type Runtime interface {
 // RealRuntime returns the runtime of goroutines and the wall clock.
 func RealRuntime() Runtime { return realRuntime{newWorkerPool()} }
 
+// IsSimulated reports whether a runtime is any other than a [RealRuntime].
+func IsSimulated(runtime Runtime) bool {
+	_, isReal := runtime.(realRuntime)
+	return !isReal
+}
+
 type realRuntime struct{ workers *workerPool }
 
 func (realRuntime) Throughput() int {

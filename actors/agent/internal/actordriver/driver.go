@@ -2,8 +2,8 @@
 package actordriver
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,16 +18,34 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/named"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
+// Config describes a driver.
+type Config struct {
+	// System's remote, if it is to have one, must have started.
+	System *actor.ActorSystem
+	Node   string
+	Kinds  []hosted.Kind
+	// Runtime is nil for the real one. A simulated one also runs the actors and their children.
+	Runtime kit.Runtime
+	// Host takes the calls by name. Without one, no kind can be Named.
+	Host   named.Host
+	Logger hclog.Logger
+}
+
 // Driver is a driver whose tasks are actors. They cannot outlive it.
 type Driver struct {
-	system *actor.ActorSystem
-	kinds  []hosted.Kind
-	node   string
-	log    hclog.Logger
+	system  *actor.ActorSystem
+	runtime kit.Runtime
+	host    named.Host
+	// kinds are copies, each with Props of its own.
+	kinds []hosted.Kind
+	node  string
+	log   hclog.Logger
 	// instance is also what the IDs of its actors begin with, so that a stale PID finds nobody.
 	instance string
 	// origin is what its times count from, on the monotonic clock.
@@ -35,10 +53,10 @@ type Driver struct {
 	leaseEnd atomic.Int64
 	live     sync.WaitGroup
 
-	mu     sync.Mutex
-	tasks  map[uint64]*task
-	expiry *time.Timer
-	closed bool
+	mu         sync.Mutex
+	tasks      map[uint64]*task
+	stopExpiry func()
+	closed     bool
 }
 
 var _ interface {
@@ -48,32 +66,26 @@ var _ interface {
 	builtin.HealthChecker
 } = (*Driver)(nil)
 
-// New returns a driver for a node. The system's remote, if it is to have one, must have started.
-func New(system *actor.ActorSystem, node string, kinds []hosted.Kind, log hclog.Logger) (*Driver, error) {
-	const randomLetters = 10
-	d := &Driver{
-		system: system, kinds: slices.Clone(kinds), node: node, log: log,
-		instance: "troupe-" + rand.Text()[:randomLetters], origin: time.Now(), tasks: make(map[uint64]*task),
+// New returns a driver for a node.
+func New(config Config) (*Driver, error) {
+	if config.Runtime == nil {
+		config.Runtime = kit.RealRuntime()
 	}
-	for i, kind := range kinds {
-		same := func(other hosted.Kind) bool { return other.Name == kind.Name && other.Version == kind.Version }
-		switch {
-		case kind.Props == nil:
-			return nil, fmt.Errorf("the actor kind %q has no Props", kind.Name)
-		case slices.ContainsFunc(kinds[:i], same):
-			return nil, fmt.Errorf("the actor kind %q is listed twice with the version %q", kind.Name, kind.Version)
+	const instanceBits = 48
+	d := &Driver{
+		system: config.System, runtime: config.Runtime, host: config.Host, node: config.Node, log: config.Logger,
+		instance: fmt.Sprintf("troupe-%012x", config.Runtime.Random()>>(64-instanceBits)),
+		origin:   config.Runtime.Now(), tasks: make(map[uint64]*task), stopExpiry: func() {},
+	}
+	for _, kind := range config.Kinds {
+		if err := d.addKind(kind); err != nil {
+			return nil, err
 		}
 	}
-	return d, validate.ActorHost(d.Describe())
-}
-
-// Describe implements [builtin.ActorHost].
-func (d *Driver) Describe() *messages.ActorHost {
-	host := &messages.ActorHost{Address: d.system.Address(), Prefix: d.instance}
-	for _, kind := range d.kinds {
-		host.Kinds = append(host.Kinds, &messages.ActorKind{Name: kind.Name, Version: kind.Version})
+	if d.host != nil {
+		d.host.SetPrefix(d.instance)
 	}
-	return host
+	return d, validate.ActorHost(d.Describe())
 }
 
 // Open implements [driver.Driver].
@@ -113,15 +125,6 @@ func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messa
 		t.refuse(launch.OnExpiry.State, launch.OnExpiry.Reason)
 	default:
 		t.spawn(kind, startOf(launch, d.node))
-	}
-	return nil
-}
-
-func (d *Driver) find(wanted *messages.ActorSpec) *hosted.Kind {
-	for i, kind := range slices.Backward(d.kinds) {
-		if wanted.Accepts(kind.Name, kind.Version) {
-			return &d.kinds[i]
-		}
 	}
 	return nil
 }
@@ -167,9 +170,7 @@ func (*Driver) Logs(*messages.LogQuery) driver.LogReader { return driver.NoLogs(
 func (d *Driver) Close(ctx context.Context) error {
 	d.mu.Lock()
 	d.closed = true
-	if d.expiry != nil {
-		d.expiry.Stop()
-	}
+	d.stopExpiry()
 	d.mu.Unlock()
 
 	end := outcome{state: stopped, reason: "its host is stopping"}
@@ -198,10 +199,13 @@ func (d *Driver) held(ref *messages.TaskRef) *task {
 	return d.tasks[ref.Id]
 }
 
+// all returns the tasks in order, so that a seed replays.
 func (d *Driver) all() []*task {
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.Collect(maps.Values(d.tasks))
+	tasks := slices.Collect(maps.Values(d.tasks))
+	d.mu.Unlock()
+	slices.SortFunc(tasks, func(a, b *task) int { return cmp.Compare(a.ref.Id, b.ref.Id) })
+	return tasks
 }
 
 // Renew implements [driver.Leaser].
@@ -214,15 +218,12 @@ func (d *Driver) Renew(_ context.Context, until time.Time) error {
 		return nil
 	}
 	d.leaseEnd.Store(int64(until.Sub(d.origin)))
-	if d.expiry == nil {
-		d.expiry = time.AfterFunc(time.Until(until), d.expire)
-	} else {
-		d.expiry.Reset(time.Until(until))
-	}
+	d.stopExpiry()
+	d.stopExpiry = d.runtime.AfterFunc(until.Sub(d.runtime.Now()), d.expire)
 	return nil
 }
 
-func (d *Driver) now() time.Duration { return time.Since(d.origin) }
+func (d *Driver) now() time.Duration { return d.runtime.Now().Sub(d.origin) }
 
 func (d *Driver) leaseExpired() bool { return d.now() >= time.Duration(d.leaseEnd.Load()) }
 

@@ -40,10 +40,11 @@ func withTask(t *testing.T, stopsItself bool, react func(actor.Context), script 
 			}
 		})
 		var err error
-		s.Driver, err = New(logbridge.NewActorSystem(hclog.NewNullLogger()), "n", []hosted.Kind{
-			{Name: "k", Props: props, StopsItself: stopsItself},
-		},
-			hclog.New(&hclog.LoggerOptions{Output: &s.logged}))
+		s.Driver, err = New(Config{
+			System: logbridge.NewActorSystem(hclog.NewNullLogger()), Node: "n",
+			Kinds:  []hosted.Kind{{Name: "k", Props: props, StopsItself: stopsItself}},
+			Logger: hclog.New(&hclog.LoggerOptions{Output: &s.logged}),
+		})
 		s.must(err)
 		s.launch = driver.Launch{
 			Task: &messages.TaskRef{Id: 7}, OnExpiry: &driver.Stop{Grace: grace, State: stopped, Reason: "lease"},
@@ -152,7 +153,7 @@ func TestAnActorThatWakesAfterItsLeaseDoesNoWork(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withTask(t, true, nil, func(s *fixture) {
 				s.running()
-				s.expiry.Stop()
+				s.stopExpiry()
 				s.after(time.Minute+grace, "")
 				wake(s)
 				s.after(0, "Stopping Stopped [STOPPED lease]")

@@ -23,7 +23,7 @@ type parent struct {
 
 func (t *task) spawn(kind *hosted.Kind, start *messages.ActorStart) {
 	system, id := t.driver.system, messages.ActorID(t.driver.instance, t.ref.Id)
-	t.start, t.stopsItself = start, kind.StopsItself
+	t.start, t.kind = start, kind
 	p := &parent{SpawnerContext: system.Root, task: t}
 	p.self, _ = system.ProcessRegistry.Add(p, id+"-parent")
 	// The producer is the host's code, and runs here.
@@ -34,7 +34,7 @@ func (t *task) spawn(kind *hosted.Kind, start *messages.ActorStart) {
 		}
 	}()
 
-	// Configure appends to the host's list of middleware, whose spare capacity all copies share. Hence the lock.
+	// Configure appends to the kind's list of middleware, whose spare capacity all copies share. Hence the lock.
 	t.driver.mu.Lock()
 	props := new(*kind.Props).Configure(actor.WithReceiverMiddleware(t.guard))
 	t.driver.mu.Unlock()
@@ -45,6 +45,9 @@ func (t *task) spawn(kind *hosted.Kind, start *messages.ActorStart) {
 }
 
 func (t *task) guard(next actor.ReceiverFunc) actor.ReceiverFunc {
+	if host := t.driver.host; host != nil && t.kind.Named == nil {
+		next = host.Unwrap(next)
+	}
 	return func(c actor.ReceiverContext, envelope *actor.MessageEnvelope) {
 		// Proto.Actor would drop the stack, and never finish stopping an actor that panics in Stopping.
 		defer func() {
@@ -77,12 +80,20 @@ func (t *task) begin(c actor.ReceiverContext, next actor.ReceiverFunc, started *
 func (t *task) deliver(c actor.ReceiverContext, next actor.ReceiverFunc, envelope *actor.MessageEnvelope) {
 	_, last := envelope.Message.(*messages.ActorStop)
 	if !t.mayWork() {
-		t.driver.system.DeadLetter.SendUserMessage(c.Self(), envelope)
+		t.drop(c.Self(), envelope)
 		return
 	}
 	next(c, envelope)
-	if last && !t.stopsItself {
+	if last && !t.kind.StopsItself {
 		t.finish(outcome{state: failed, reason: "another actor told it to stop"})
+	}
+}
+
+// drop makes a dead letter of a message, unless it is Troupe's own.
+func (t *task) drop(self *actor.PID, envelope *actor.MessageEnvelope) {
+	_, isCall := envelope.Message.(actor.IgnoreDeadLetterLogging)
+	if !isCall && t.kind.Named == nil {
+		t.driver.system.DeadLetter.SendUserMessage(self, envelope)
 	}
 }
 

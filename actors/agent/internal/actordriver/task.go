@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -39,8 +40,8 @@ type task struct {
 	// health points to what the actor last reported of its health, which is nil if that is good.
 	health atomic.Pointer[error]
 	// start is kept until the actor has had it.
-	start       *messages.ActorStart
-	stopsItself bool
+	start *messages.ActorStart
+	kind  *hosted.Kind
 
 	mu     sync.Mutex
 	report func(*messages.TaskStatus)
@@ -49,7 +50,8 @@ type task struct {
 	pid    *actor.PID
 	// outcome is what will be reported once the actor has stopped. The first stands.
 	outcome *outcome
-	timer   *time.Timer
+	// stopTimer is nil until it has been told to stop.
+	stopTimer func()
 }
 
 // stopPolicy says how a task is stopped without a call to Stop: when its lease runs out, or the driver is closed.
@@ -79,6 +81,9 @@ func startOf(launch driver.Launch, node string) *messages.ActorStart {
 		Attempt: launch.Attempt, Iteration: task.GetIteration(), Fence: launch.Task.Id, Ports: launch.Ports,
 		Config: spec.Template.Actor.Config, Grants: task.GetGrants(), Devices: task.GetDevices(),
 		GangPlacement: task.GetGangPlacement(),
+	}
+	if spec.Template.Actor.OnDemand {
+		start.Shards = spec.GetCount()
 	}
 	for _, pair := range launch.Env {
 		name, value, _ := strings.Cut(pair, "=")
@@ -114,7 +119,7 @@ func (t *task) started(pid *actor.PID) bool {
 	if t.outcome != nil {
 		return false
 	}
-	t.status = &messages.TaskStatus{Task: t.ref, State: running, StartedAt: time.Now().UnixNano()}
+	t.status = &messages.TaskStatus{Task: t.ref, State: running, StartedAt: t.driver.runtime.Now().UnixNano()}
 	t.report(t.status)
 	return true
 }
@@ -130,7 +135,7 @@ func (t *task) stop(stop driver.Stop, from time.Duration) {
 	if int64(deadline) < t.deadline.Load() {
 		t.deadline.Store(int64(deadline))
 		t.cancelTimer()
-		t.timer = time.AfterFunc(left, func() { t.finish(outcome{}) })
+		t.stopTimer = t.driver.runtime.AfterFunc(left, func() { t.finish(outcome{}) })
 	}
 	t.mu.Unlock()
 	if first && pid != nil {
@@ -176,15 +181,15 @@ func (t *task) ended() {
 	t.pid = nil
 	t.status = &messages.TaskStatus{
 		Task: t.ref, State: t.outcome.state, Reason: truncateReason(t.outcome.reason), ExitCode: t.outcome.exitCode,
-		StartedAt: t.status.GetStartedAt(), EndedAt: time.Now().UnixNano(),
+		StartedAt: t.status.GetStartedAt(), EndedAt: t.driver.runtime.Now().UnixNano(),
 	}
 	t.report(t.status)
 	t.driver.live.Done()
 }
 
 func (t *task) cancelTimer() {
-	if t.timer != nil {
-		t.timer.Stop()
+	if t.stopTimer != nil {
+		t.stopTimer()
 	}
 }
 

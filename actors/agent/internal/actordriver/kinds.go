@@ -1,0 +1,63 @@
+package actordriver
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupe/troupe/actors/agent/hosted"
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+)
+
+func (d *Driver) addKind(kind hosted.Kind) error {
+	same := func(other hosted.Kind) bool { return other.Name == kind.Name && other.Version == kind.Version }
+	switch {
+	case slices.ContainsFunc(d.kinds, same):
+		return fmt.Errorf("the actor kind %q is listed twice with the version %q", kind.Name, kind.Version)
+	case kind.Named == nil && kind.Props == nil:
+		return fmt.Errorf("the actor kind %q has no Props", kind.Name)
+	case kind.Named == nil:
+		kind.Props = kind.Props.Clone()
+	case d.host == nil:
+		return fmt.Errorf("the actor kind %q is called by name, and this node takes no such calls", kind.Name)
+	default:
+		kind.Props, kind.StopsItself = d.host.Props(kind.Named).Clone(), true
+	}
+	if kit.IsSimulated(d.runtime) {
+		d.simulate(kind.Props)
+	}
+	d.kinds = append(d.kinds, kind)
+	return nil
+}
+
+// simulate has the runtime dispatch an actor and all its descendants. It changes the props, and returns them.
+func (d *Driver) simulate(props *actor.Props) *actor.Props {
+	children := func(next actor.SpawnFunc) actor.SpawnFunc {
+		return func(system *actor.ActorSystem, id string, child *actor.Props, c actor.SpawnerContext) (*actor.PID, error) {
+			return next(system, id, d.simulate(child.Clone()), c)
+		}
+	}
+	return props.Configure(actor.WithDispatcher(d.runtime), actor.WithSpawnMiddleware(children))
+}
+
+// Describe implements [builtin.ActorHost].
+func (d *Driver) Describe() *messages.ActorHost {
+	host := &messages.ActorHost{Address: d.system.Address(), Prefix: d.instance}
+	for _, kind := range d.kinds {
+		described := &messages.ActorKind{Name: kind.Name, Version: kind.Version, OnDemand: kind.Named != nil}
+		host.Kinds = append(host.Kinds, described)
+	}
+	return host
+}
+
+// find returns the last kind that the spec accepts, or nil.
+func (d *Driver) find(wanted *messages.ActorSpec) *hosted.Kind {
+	for i, kind := range slices.Backward(d.kinds) {
+		if wanted.Accepts(kind.Name, kind.Version) && (kind.Named != nil || !wanted.GetOnDemand()) {
+			return &d.kinds[i]
+		}
+	}
+	return nil
+}
