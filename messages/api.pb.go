@@ -1703,7 +1703,9 @@ type ServiceStatus struct {
 	// The job's output and results have expired.
 	Expired bool `protobuf:"varint,45,opt,name=expired,proto3" json:"expired,omitempty"`
 	// The upstream job that has reached its max_failures, if all the slots that are left need items that it did not run.
-	AbandonedBy   string `protobuf:"bytes,46,opt,name=abandoned_by,json=abandonedBy,proto3" json:"abandoned_by,omitempty"`
+	AbandonedBy string `protobuf:"bytes,46,opt,name=abandoned_by,json=abandonedBy,proto3" json:"abandoned_by,omitempty"`
+	// Set by ListServices once actors of the service have been called by name, unless the read is stale.
+	ActorStats    *ActorStats `protobuf:"bytes,60,opt,name=actor_stats,json=actorStats,proto3" json:"actor_stats,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2002,6 +2004,13 @@ func (x *ServiceStatus) GetAbandonedBy() string {
 		return x.AbandonedBy
 	}
 	return ""
+}
+
+func (x *ServiceStatus) GetActorStats() *ActorStats {
+	if x != nil {
+		return x.ActorStats
+	}
+	return nil
 }
 
 // Wait is one reason why slots have no running task.
@@ -3737,7 +3746,7 @@ var File_troupe_v1_api_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x18troupe/v1/overview.proto\x1a\x17troupe/v1/results.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\x96\x02\n" +
+	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x18troupe/v1/overview.proto\x1a\x17troupe/v1/results.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\x1a\x15troupe/v1/usage.proto\"\x96\x02\n" +
 	"\fApplyRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x120\n" +
@@ -3858,8 +3867,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x14ListServicesResponse\x124\n" +
 	"\bservices\x18\x01 \x03(\v2\x18.troupe.v1.ServiceStatusR\bservices\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xe5\n" +
-	"\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\x9d\v\n" +
 	"\rServiceStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -3902,7 +3910,9 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\ritems_removed\x18+ \x01(\x04R\fitemsRemoved\x12\x18\n" +
 	"\ablocked\x18, \x01(\x04R\ablocked\x12\x18\n" +
 	"\aexpired\x18- \x01(\bR\aexpired\x12!\n" +
-	"\fabandoned_by\x18. \x01(\tR\vabandonedBy\"i\n" +
+	"\fabandoned_by\x18. \x01(\tR\vabandonedBy\x126\n" +
+	"\vactor_stats\x18< \x01(\v2\x15.troupe.v1.ActorStatsR\n" +
+	"actorStats\"i\n" +
 	"\x04Wait\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
@@ -4180,28 +4190,29 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(*Rollout)(nil),               // 54: troupe.v1.Rollout
 	(*Revision)(nil),              // 55: troupe.v1.Revision
 	(*PublishedPort)(nil),         // 56: troupe.v1.PublishedPort
-	(TaskState)(0),                // 57: troupe.v1.TaskState
-	(DesiredState)(0),             // 58: troupe.v1.DesiredState
-	(*Grant)(nil),                 // 59: troupe.v1.Grant
-	(*DeviceGrant)(nil),           // 60: troupe.v1.DeviceGrant
-	(*Port)(nil),                  // 61: troupe.v1.Port
-	(Health)(0),                   // 62: troupe.v1.Health
-	(*TaskResult)(nil),            // 63: troupe.v1.TaskResult
-	(NodeState)(0),                // 64: troupe.v1.NodeState
-	(*Resources)(nil),             // 65: troupe.v1.Resources
-	(*DriverState)(nil),           // 66: troupe.v1.DriverState
-	(*ActorKind)(nil),             // 67: troupe.v1.ActorKind
-	(*LogLine)(nil),               // 68: troupe.v1.LogLine
-	(*GetNodeMapRequest)(nil),     // 69: troupe.v1.GetNodeMapRequest
-	(*GetOverviewRequest)(nil),    // 70: troupe.v1.GetOverviewRequest
-	(*GetTreeRequest)(nil),        // 71: troupe.v1.GetTreeRequest
-	(*ListResultsRequest)(nil),    // 72: troupe.v1.ListResultsRequest
-	(*ReadOutputRequest)(nil),     // 73: troupe.v1.ReadOutputRequest
-	(*GetNodeMapResponse)(nil),    // 74: troupe.v1.GetNodeMapResponse
-	(*GetOverviewResponse)(nil),   // 75: troupe.v1.GetOverviewResponse
-	(*GetTreeResponse)(nil),       // 76: troupe.v1.GetTreeResponse
-	(*ListResultsResponse)(nil),   // 77: troupe.v1.ListResultsResponse
-	(*ReadOutputResponse)(nil),    // 78: troupe.v1.ReadOutputResponse
+	(*ActorStats)(nil),            // 57: troupe.v1.ActorStats
+	(TaskState)(0),                // 58: troupe.v1.TaskState
+	(DesiredState)(0),             // 59: troupe.v1.DesiredState
+	(*Grant)(nil),                 // 60: troupe.v1.Grant
+	(*DeviceGrant)(nil),           // 61: troupe.v1.DeviceGrant
+	(*Port)(nil),                  // 62: troupe.v1.Port
+	(Health)(0),                   // 63: troupe.v1.Health
+	(*TaskResult)(nil),            // 64: troupe.v1.TaskResult
+	(NodeState)(0),                // 65: troupe.v1.NodeState
+	(*Resources)(nil),             // 66: troupe.v1.Resources
+	(*DriverState)(nil),           // 67: troupe.v1.DriverState
+	(*ActorKind)(nil),             // 68: troupe.v1.ActorKind
+	(*LogLine)(nil),               // 69: troupe.v1.LogLine
+	(*GetNodeMapRequest)(nil),     // 70: troupe.v1.GetNodeMapRequest
+	(*GetOverviewRequest)(nil),    // 71: troupe.v1.GetOverviewRequest
+	(*GetTreeRequest)(nil),        // 72: troupe.v1.GetTreeRequest
+	(*ListResultsRequest)(nil),    // 73: troupe.v1.ListResultsRequest
+	(*ReadOutputRequest)(nil),     // 74: troupe.v1.ReadOutputRequest
+	(*GetNodeMapResponse)(nil),    // 75: troupe.v1.GetNodeMapResponse
+	(*GetOverviewResponse)(nil),   // 76: troupe.v1.GetOverviewResponse
+	(*GetTreeResponse)(nil),       // 77: troupe.v1.GetTreeResponse
+	(*ListResultsResponse)(nil),   // 78: troupe.v1.ListResultsResponse
+	(*ReadOutputResponse)(nil),    // 79: troupe.v1.ReadOutputResponse
 }
 var file_troupe_v1_api_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.ApplyRequest.pools:type_name -> troupe.v1.PoolDeclaration
@@ -4243,78 +4254,79 @@ var file_troupe_v1_api_proto_depIdxs = []int32{
 	51, // 36: troupe.v1.ServiceStatus.last_run:type_name -> troupe.v1.ServiceState
 	55, // 37: troupe.v1.ServiceStatus.revisions:type_name -> troupe.v1.Revision
 	56, // 38: troupe.v1.ServiceStatus.published:type_name -> troupe.v1.PublishedPort
-	27, // 39: troupe.v1.ListTasksResponse.tasks:type_name -> troupe.v1.TaskInfo
-	57, // 40: troupe.v1.TaskInfo.state:type_name -> troupe.v1.TaskState
-	58, // 41: troupe.v1.TaskInfo.desired:type_name -> troupe.v1.DesiredState
-	59, // 42: troupe.v1.TaskInfo.grants:type_name -> troupe.v1.Grant
-	53, // 43: troupe.v1.TaskInfo.created_at:type_name -> google.protobuf.Timestamp
-	53, // 44: troupe.v1.TaskInfo.started_at:type_name -> google.protobuf.Timestamp
-	53, // 45: troupe.v1.TaskInfo.ended_at:type_name -> google.protobuf.Timestamp
-	60, // 46: troupe.v1.TaskInfo.devices:type_name -> troupe.v1.DeviceGrant
-	61, // 47: troupe.v1.TaskInfo.ports:type_name -> troupe.v1.Port
-	62, // 48: troupe.v1.TaskInfo.health:type_name -> troupe.v1.Health
-	63, // 49: troupe.v1.TaskInfo.result:type_name -> troupe.v1.TaskResult
-	30, // 50: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
-	64, // 51: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
-	45, // 52: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
-	65, // 53: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
-	65, // 54: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
-	53, // 55: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
-	66, // 56: troupe.v1.NodeInfo.drivers:type_name -> troupe.v1.DriverState
-	67, // 57: troupe.v1.NodeInfo.actor_kinds:type_name -> troupe.v1.ActorKind
-	33, // 58: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
-	46, // 59: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
-	20, // 60: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
-	36, // 61: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
-	56, // 62: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
-	37, // 63: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
-	61, // 64: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
-	49, // 65: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
-	42, // 66: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
-	50, // 67: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
-	53, // 68: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	68, // 69: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
-	2,  // 70: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
-	6,  // 71: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
-	14, // 72: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
-	18, // 73: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
-	21, // 74: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
-	10, // 75: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
-	25, // 76: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
-	28, // 77: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
-	69, // 78: troupe.v1.TroupeService.GetNodeMap:input_type -> troupe.v1.GetNodeMapRequest
-	70, // 79: troupe.v1.TroupeService.GetOverview:input_type -> troupe.v1.GetOverviewRequest
-	31, // 80: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
-	34, // 81: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
-	38, // 82: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
-	40, // 83: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
-	71, // 84: troupe.v1.TroupeService.GetTree:input_type -> troupe.v1.GetTreeRequest
-	43, // 85: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
-	72, // 86: troupe.v1.TroupeService.ListResults:input_type -> troupe.v1.ListResultsRequest
-	73, // 87: troupe.v1.TroupeService.ReadOutput:input_type -> troupe.v1.ReadOutputRequest
-	5,  // 88: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	7,  // 89: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
-	17, // 90: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	19, // 91: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	22, // 92: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	11, // 93: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
-	26, // 94: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	29, // 95: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	74, // 96: troupe.v1.TroupeService.GetNodeMap:output_type -> troupe.v1.GetNodeMapResponse
-	75, // 97: troupe.v1.TroupeService.GetOverview:output_type -> troupe.v1.GetOverviewResponse
-	32, // 98: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	35, // 99: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
-	39, // 100: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	41, // 101: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	76, // 102: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
-	44, // 103: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	77, // 104: troupe.v1.TroupeService.ListResults:output_type -> troupe.v1.ListResultsResponse
-	78, // 105: troupe.v1.TroupeService.ReadOutput:output_type -> troupe.v1.ReadOutputResponse
-	88, // [88:106] is the sub-list for method output_type
-	70, // [70:88] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	57, // 39: troupe.v1.ServiceStatus.actor_stats:type_name -> troupe.v1.ActorStats
+	27, // 40: troupe.v1.ListTasksResponse.tasks:type_name -> troupe.v1.TaskInfo
+	58, // 41: troupe.v1.TaskInfo.state:type_name -> troupe.v1.TaskState
+	59, // 42: troupe.v1.TaskInfo.desired:type_name -> troupe.v1.DesiredState
+	60, // 43: troupe.v1.TaskInfo.grants:type_name -> troupe.v1.Grant
+	53, // 44: troupe.v1.TaskInfo.created_at:type_name -> google.protobuf.Timestamp
+	53, // 45: troupe.v1.TaskInfo.started_at:type_name -> google.protobuf.Timestamp
+	53, // 46: troupe.v1.TaskInfo.ended_at:type_name -> google.protobuf.Timestamp
+	61, // 47: troupe.v1.TaskInfo.devices:type_name -> troupe.v1.DeviceGrant
+	62, // 48: troupe.v1.TaskInfo.ports:type_name -> troupe.v1.Port
+	63, // 49: troupe.v1.TaskInfo.health:type_name -> troupe.v1.Health
+	64, // 50: troupe.v1.TaskInfo.result:type_name -> troupe.v1.TaskResult
+	30, // 51: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
+	65, // 52: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
+	45, // 53: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
+	66, // 54: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
+	66, // 55: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
+	53, // 56: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
+	67, // 57: troupe.v1.NodeInfo.drivers:type_name -> troupe.v1.DriverState
+	68, // 58: troupe.v1.NodeInfo.actor_kinds:type_name -> troupe.v1.ActorKind
+	33, // 59: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
+	46, // 60: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
+	20, // 61: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
+	36, // 62: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
+	56, // 63: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
+	37, // 64: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
+	62, // 65: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
+	49, // 66: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
+	42, // 67: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
+	50, // 68: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
+	53, // 69: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	69, // 70: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
+	2,  // 71: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
+	6,  // 72: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
+	14, // 73: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
+	18, // 74: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
+	21, // 75: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
+	10, // 76: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
+	25, // 77: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
+	28, // 78: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
+	70, // 79: troupe.v1.TroupeService.GetNodeMap:input_type -> troupe.v1.GetNodeMapRequest
+	71, // 80: troupe.v1.TroupeService.GetOverview:input_type -> troupe.v1.GetOverviewRequest
+	31, // 81: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
+	34, // 82: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
+	38, // 83: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
+	40, // 84: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
+	72, // 85: troupe.v1.TroupeService.GetTree:input_type -> troupe.v1.GetTreeRequest
+	43, // 86: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
+	73, // 87: troupe.v1.TroupeService.ListResults:input_type -> troupe.v1.ListResultsRequest
+	74, // 88: troupe.v1.TroupeService.ReadOutput:input_type -> troupe.v1.ReadOutputRequest
+	5,  // 89: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	7,  // 90: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
+	17, // 91: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	19, // 92: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	22, // 93: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	11, // 94: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
+	26, // 95: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	29, // 96: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	75, // 97: troupe.v1.TroupeService.GetNodeMap:output_type -> troupe.v1.GetNodeMapResponse
+	76, // 98: troupe.v1.TroupeService.GetOverview:output_type -> troupe.v1.GetOverviewResponse
+	32, // 99: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	35, // 100: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
+	39, // 101: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	41, // 102: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	77, // 103: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
+	44, // 104: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	78, // 105: troupe.v1.TroupeService.ListResults:output_type -> troupe.v1.ListResultsResponse
+	79, // 106: troupe.v1.TroupeService.ReadOutput:output_type -> troupe.v1.ReadOutputResponse
+	89, // [89:107] is the sub-list for method output_type
+	71, // [71:89] is the sub-list for method input_type
+	71, // [71:71] is the sub-list for extension type_name
+	71, // [71:71] is the sub-list for extension extendee
+	0,  // [0:71] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_api_proto_init() }
@@ -4329,6 +4341,7 @@ func file_troupe_v1_api_proto_init() {
 	file_troupe_v1_results_proto_init()
 	file_troupe_v1_spec_proto_init()
 	file_troupe_v1_tree_proto_init()
+	file_troupe_v1_usage_proto_init()
 	file_troupe_v1_api_proto_msgTypes[25].OneofWrappers = []any{}
 	file_troupe_v1_api_proto_msgTypes[41].OneofWrappers = []any{}
 	file_troupe_v1_api_proto_msgTypes[42].OneofWrappers = []any{}

@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/actors/nodes"
 	"github.com/troupe/troupe/actors/planner"
 	"github.com/troupe/troupe/actors/reconciler"
+	"github.com/troupe/troupe/actors/usage"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -63,6 +64,7 @@ func (l *leader) serve(c *kit.Context) {
 	history := reconcile.History{PerSlot: config.History, PerService: endedPerService}
 	// A host's voter is asked about every task, so with one none is queued.
 	c.Spawn("services", func() kit.Actor { return reconciler.New(client, nodesPID, history, len(config.Voters) == 0) })
+	c.Spawn("usage", func() kit.Actor { return usage.NewCollector(client.Handle) })
 	config.meter.Terms.Add(1)
 	c.Send(c.Parent(), &plumbing.Serving{Leading: true})
 }

@@ -57,6 +57,7 @@ func (c *collector) Collect(to chan<- prometheus.Metric) {
 	if leading {
 		c.inventory.get(s.handle.Snapshot(), s.now).report(out)
 		c.queues(out)
+		c.actorUsage(out)
 	}
 }
 

@@ -5,9 +5,11 @@ type metric struct {
 	labels     []string
 }
 
-// catalogue lists the metrics. No label takes a name that a user gave, so their number does not grow with the cluster.
+// catalogue lists the metrics. Only those of actors' usage are labelled with names that a user gave, and only for a
+// limited number of services. So the number of series does not grow with the cluster.
 func catalogue() []metric {
 	kind, state, outcome := []string{"kind"}, []string{"state"}, []string{"outcome"}
+	service := []string{"namespace", "service"}
 	return []metric{
 		{"leader", "1 if this server leads.", nil},
 		{"has_leader", "1 if this server leads, or has a link to the leader.", nil},
@@ -42,5 +44,11 @@ func catalogue() []metric {
 		{"cpu_allocated_cores", "CPU that tasks hold on the ready nodes.", nil},
 		{"memory_capacity_bytes", "Memory that the ready nodes offer.", nil},
 		{"memory_allocated_bytes", "Memory that tasks hold on the ready nodes.", nil},
+		{"actor_active", "A service's actors that are in memory.", service},
+		{"actor_mailbox_messages", "Calls that wait for a service's actors, or are being handled.", service},
+		{"actor_activations_total", "Actors of a service that were started.", service},
+		{"actor_calls_total", "Calls by name that a service's nodes have answered.", service},
+		{"actor_call_failures_total", "Those of the calls that failed.", service},
+		{"actor_call_duration_seconds", "Time from a call's arrival at its node to its answer.", service},
 	}
 }

@@ -68,6 +68,7 @@ func (s *serverActor) Start(c *kit.Context) {
 		Name:     cmp.Or(s.config.Name, s.config.Key),
 		Registry: registrar.Client{PID: c.Descendant("leader/registrar"), Handle: s.server.handle},
 		Ballot:   c.Descendant("leader/ballot"), Nodes: c.Descendant("leader/nodes"),
+		Usage:   c.Descendant("leader/usage"),
 		Replica: registrar.Client{PID: c.Descendant("replica"), Handle: s.server.handle},
 		Uplink:  c.Descendant("uplink"), SecretsKey: s.config.secretsKey,
 	}

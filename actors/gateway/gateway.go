@@ -35,8 +35,8 @@ type Config struct {
 	Requests *meter.Requests
 
 	// These are the leader's.
-	Registry      registrar.Client
-	Ballot, Nodes *actor.PID
+	Registry             registrar.Client
+	Ballot, Nodes, Usage *actor.PID
 
 	// These are the follower's. Replica has the same Handle as Registry.
 	Replica registrar.Client

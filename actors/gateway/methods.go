@@ -60,6 +60,8 @@ var methods = byRequest(
 	read(Viewer, (*gateway).readLogs),
 	read(Admin, fromSnapshot(checkPeer)),
 	onLeader(Admin, nil, (*gateway).relayExplain),
+	onLeader(Admin, nil, relayUsage[*plumbing.ReadActorStats]),
+	onLeader(Admin, nil, relayUsage[*plumbing.ReadActorMetrics]),
 	onLeader(Admin, validate.PutCredentialRequest, (*gateway).putCredential),
 	onLeader(Admin, validate.AdmitNodeRequest, (*gateway).admitNode),
 	onLeader(Admin, validate.RegisterServerRequest, (*gateway).registerServer),

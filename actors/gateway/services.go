@@ -52,7 +52,11 @@ func (g *gateway) listServices(c call, request *messages.ListServicesRequest) {
 				}
 				response.Services = append(response.Services, status)
 			}
-			c.answer(response)
+			if request.Stale {
+				c.answer(response)
+				return
+			}
+			g.answerWithActorStats(c, services, response)
 		})
 	})
 }

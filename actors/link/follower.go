@@ -192,13 +192,12 @@ func (f *followerEnd) forward(c *kit.Context, message proto.Message) {
 	f.calls++
 	call := &forwarded{frame: &plumbing.FollowerFrame{Call: f.calls, Caller: caller}, sender: c.Sender()}
 	packed := pack(call.frame, request)
-	_, optional := request.(*plumbing.Explain)
 	switch {
 	case !packed:
 		c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T cannot be sent to the leader", request))
 	case f.up:
 		f.dispatch(c, call)
-	case optional && f.dialer == nil:
+	case isOptional(request) && f.dialer == nil:
 		// No link will ever come, and the read that asks is answered without.
 		c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, noLeader))
 	default:
@@ -208,6 +207,15 @@ func (f *followerEnd) forward(c *kit.Context, message proto.Message) {
 			c.Send(call.sender, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, noLeader))
 		})
 	}
+}
+
+// isOptional reports whether a question only adds to a read.
+func isOptional(request proto.Message) bool {
+	switch request.(type) {
+	case *plumbing.Explain, *plumbing.ReadActorStats:
+		return true
+	}
+	return false
 }
 
 func (f *followerEnd) dispatch(c *kit.Context, call *forwarded) {

@@ -103,7 +103,7 @@ func TestAPanicInAnyActorLeavesTheOutcomeTheSame(t *testing.T) {
 		"server/leader/ballot/voter-restore", "server/leader/ballot/voter-secrets",
 		"server/leader/broker", "server/leader/broker/planner", "server/leader/evictor", "server/leader/nodes",
 		"server/leader/registrar",
-		"server/leader/services", "server/leader/services/reconciler", "server/link",
+		"server/leader/services", "server/leader/services/reconciler", "server/leader/usage", "server/link",
 	}))
 
 	for _, role := range roles {

@@ -8,6 +8,7 @@ import { isAdmin } from '../live.js';
 import { headline, isJob, kindOf, progress, waitList } from '../progress.js';
 import { link } from '../route.js';
 import { badge, facts, heading, muted, panel, toneOf, when } from '../widgets.js';
+import { actorStats } from './actorstats.js';
 import { eventsTab } from './events.js';
 import { logsTab } from './logs.js';
 import { tasksTab } from './tasks.js';
@@ -30,6 +31,7 @@ export const service = {
   render: ({ status, tab, data }, { query }) => [
     heading([status.name, badge(word(status.state))], `${sentence(kindOf(status))} in the namespace ${status.namespace}`, serviceActions(status)),
     standing(status),
+    status.actor_stats && actorStats(status.actor_stats),
     h('nav.tabs', { 'aria-label': 'Details' }, [...tabs.keys()].map(name =>
       h('a', { href: link('services', status.namespace, status.name, name), 'aria-current': name === tab ? 'page' : null }, sentence(name)))),
     h('.stack', { key: tab }, tabs.get(tab).render(data, status, query)),
