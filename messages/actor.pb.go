@@ -44,7 +44,9 @@ type ActorStart struct {
 	// Set for a member of a gang.
 	GangPlacement *GangPlacement `protobuf:"bytes,14,opt,name=gang_placement,json=gangPlacement,proto3" json:"gang_placement,omitempty"`
 	// How many shards its service has, if that is on demand.
-	Shards        uint32 `protobuf:"varint,15,opt,name=shards,proto3" json:"shards,omitempty"`
+	Shards uint32 `protobuf:"varint,15,opt,name=shards,proto3" json:"shards,omitempty"`
+	// It is the task of a job.
+	Job           bool `protobuf:"varint,16,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -182,6 +184,13 @@ func (x *ActorStart) GetShards() uint32 {
 		return x.Shards
 	}
 	return 0
+}
+
+func (x *ActorStart) GetJob() bool {
+	if x != nil {
+		return x.Job
+	}
+	return false
 }
 
 // ActorOutput adds to what `troupe logs` shows of the task.
@@ -470,7 +479,7 @@ var File_troupe_v1_actor_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_actor_proto_rawDesc = "" +
 	"\n" +
-	"\x15troupe/v1/actor.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\xac\x04\n" +
+	"\x15troupe/v1/actor.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\xbe\x04\n" +
 	"\n" +
 	"ActorStart\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x18\n" +
@@ -488,7 +497,8 @@ const file_troupe_v1_actor_proto_rawDesc = "" +
 	"\adevices\x18\f \x03(\v2\x16.troupe.v1.DeviceGrantR\adevices\x120\n" +
 	"\x03env\x18\r \x03(\v2\x1e.troupe.v1.ActorStart.EnvEntryR\x03env\x12?\n" +
 	"\x0egang_placement\x18\x0e \x01(\v2\x18.troupe.v1.GangPlacementR\rgangPlacement\x12\x16\n" +
-	"\x06shards\x18\x0f \x01(\rR\x06shards\x1a6\n" +
+	"\x06shards\x18\x0f \x01(\rR\x06shards\x12\x10\n" +
+	"\x03job\x18\x10 \x01(\bR\x03job\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"7\n" +

@@ -2,10 +2,12 @@ package named
 
 import (
 	"context"
+	"fmt"
 	"hash/crc32"
 	"time"
 	"unicode/utf8"
 
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
@@ -36,6 +38,14 @@ type Target struct {
 	Name string
 }
 
+// String names the actor in an error.
+func (t Target) String() string {
+	if t.Name == "" {
+		return t.Service
+	}
+	return fmt.Sprintf("%s %q", t.Service, t.Name)
+}
+
 // Call is a message on its way to an actor.
 type Call struct {
 	Target
@@ -45,6 +55,8 @@ type Call struct {
 	Timeout time.Duration
 	// Key is set for a request that may be made again after this call is over.
 	Key *plumbing.RequestKey
+	// Repeat is set if another call with that key may have been delivered. An actor without state then does not get it.
+	Repeat bool
 	// MadeAt is set if the request is older than this call.
 	MadeAt time.Time
 }
@@ -54,6 +66,7 @@ type Result struct {
 	// Reply is nil if none was wanted.
 	Reply *plumbing.Payload
 	// Failure has the code OUTCOME_UNKNOWN if the call may have taken effect. With any other, it has not and never will.
+	// CONFLICT is the actor's own refusal.
 	Failure *messages.Failure
 }
 
@@ -103,31 +116,48 @@ func CheckName(what, name string) *messages.Failure {
 }
 
 // Pack encodes a message or a reply.
-func Pack(message proto.Message) (*plumbing.Payload, *messages.Failure) {
+func Pack(message proto.Message) (*plumbing.Payload, *messages.Failure) { return PackAs(message, false) }
+
+// PackAs is Pack with a choice of the encoding.
+func PackAs(message proto.Message, json bool) (*plumbing.Payload, *messages.Failure) {
 	if message == nil {
 		return nil, Invalid("a message cannot be nil")
 	}
-	name := string(proto.MessageName(message))
-	value, err := proto.Marshal(message)
-	switch {
-	case err != nil:
-		return nil, Invalid("cannot encode a %s: %v", name, err)
-	case len(value) > MaxMessageBytes:
-		const format = "a %s of %d bytes is too large: the limit of a message is %s"
-		return nil, Invalid(format, name, len(value), units.Bytes(MaxMessageBytes))
+	marshal := proto.Marshal
+	if json {
+		marshal = protojson.Marshal
 	}
-	return &plumbing.Payload{Type: name, Value: value}, nil
+	payload := &plumbing.Payload{Type: string(proto.MessageName(message)), Json: json}
+	var err error
+	payload.Value, err = marshal(message)
+	if err != nil {
+		return nil, Invalid("cannot encode a %s: %v", payload.Type, err)
+	}
+	return payload, CheckSize(payload)
 }
 
-// Unpack decodes what Pack has encoded, if this program links its type. Node is who the error blames.
-func Unpack(payload *plumbing.Payload, node string) (proto.Message, *messages.Failure) {
+// CheckSize returns nil if a message is within the limit.
+func CheckSize(payload *plumbing.Payload) *messages.Failure {
+	if len(payload.GetValue()) > MaxMessageBytes {
+		const format = "a %s of %d bytes is too large: the limit of a message is %s"
+		return Invalid(format, payload.Type, len(payload.Value), units.Bytes(MaxMessageBytes))
+	}
+	return CheckName("the name of a message type", payload.GetType())
+}
+
+// Unpack decodes what Pack has encoded, if this program links its type. The reader is who an error blames.
+func Unpack(payload *plumbing.Payload, reader string) (proto.Message, *messages.Failure) {
 	kind, err := protoregistry.GlobalTypes.FindMessageByName(protoreflect.FullName(payload.GetType()))
 	if err != nil {
-		return nil, Invalid("%s does not know the message type %q", node, units.Truncate(payload.GetType(), MaxNameBytes))
+		return nil, Invalid("%s does not know the message type %q", reader, units.Truncate(payload.GetType(), MaxNameBytes))
+	}
+	unmarshal := proto.Unmarshal
+	if payload.Json {
+		unmarshal = protojson.Unmarshal
 	}
 	message := kind.New().Interface()
-	if err := proto.Unmarshal(payload.Value, message); err != nil {
-		return nil, Invalid("%s cannot decode a %s: %v", node, payload.Type, err)
+	if err := unmarshal(payload.Value, message); err != nil {
+		return nil, Invalid("%s cannot decode a %s: %s", reader, payload.Type, units.Truncate(err.Error(), MaxNameBytes))
 	}
 	return message, nil
 }

@@ -26,8 +26,10 @@ const (
 type Payload struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The full name of its protobuf type.
-	Type          string `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
-	Value         []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	Type  string `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	Value []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// The value is JSON, from a caller that does not link the type. The reply is then JSON too.
+	Json          bool `protobuf:"varint,3,opt,name=json,proto3" json:"json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -74,6 +76,13 @@ func (x *Payload) GetValue() []byte {
 		return x.Value
 	}
 	return nil
+}
+
+func (x *Payload) GetJson() bool {
+	if x != nil {
+		return x.Json
+	}
+	return false
 }
 
 // CallFrame is what a courier sends to the node of some actors.
@@ -458,7 +467,11 @@ type Answer struct {
 	//	*Answer_Failure
 	//	*Answer_Bounce
 	//	*Answer_Delay
-	Kind          isAnswer_Kind `protobuf_oneof:"kind"`
+	Kind isAnswer_Kind `protobuf_oneof:"kind"`
+	// With a bounce: this try may have been delivered after all, to an actor that has since been stopped.
+	InDoubt bool `protobuf:"varint,7,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	// With a failure: no earlier try has taken effect either.
+	Certain       bool `protobuf:"varint,8,opt,name=certain,proto3" json:"certain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -550,6 +563,20 @@ func (x *Answer) GetDelay() string {
 	return ""
 }
 
+func (x *Answer) GetInDoubt() bool {
+	if x != nil {
+		return x.InDoubt
+	}
+	return false
+}
+
+func (x *Answer) GetCertain() bool {
+	if x != nil {
+		return x.Certain
+	}
+	return false
+}
+
 type isAnswer_Kind interface {
 	isAnswer_Kind()
 }
@@ -560,6 +587,7 @@ type Answer_Reply struct {
 
 type Answer_Failure struct {
 	// With the code OUTCOME_UNKNOWN, the call may have taken effect. With any other, this try has not.
+	// CONFLICT is the actor's own refusal.
 	Failure *messages.Failure `protobuf:"bytes,4,opt,name=failure,proto3,oneof"`
 }
 
@@ -1018,10 +1046,11 @@ var File_troupe_plumbing_v1_named_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_named_proto_rawDesc = "" +
 	"\n" +
-	"\x1etroupe/plumbing/v1/named.proto\x12\x12troupe.plumbing.v1\x1a\x17troupe/v1/failure.proto\"3\n" +
+	"\x1etroupe/plumbing/v1/named.proto\x12\x12troupe.plumbing.v1\x1a\x17troupe/v1/failure.proto\"G\n" +
 	"\aPayload\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\x84\x01\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\x12\x12\n" +
+	"\x04json\x18\x03 \x01(\bR\x04json\"\x84\x01\n" +
 	"\tCallFrame\x123\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1d.troupe.plumbing.v1.CallHelloR\x05hello\x12.\n" +
 	"\x05calls\x18\x02 \x03(\v2\x18.troupe.plumbing.v1.CallR\x05calls\x12\x12\n" +
@@ -1053,14 +1082,16 @@ const file_troupe_plumbing_v1_named_proto_rawDesc = "" +
 	"keepMillis\x12\x18\n" +
 	"\arelease\x18\x04 \x01(\bR\arelease\"C\n" +
 	"\vAnswerFrame\x124\n" +
-	"\aanswers\x18\x01 \x03(\v2\x1a.troupe.plumbing.v1.AnswerR\aanswers\"\xd3\x01\n" +
+	"\aanswers\x18\x01 \x03(\v2\x1a.troupe.plumbing.v1.AnswerR\aanswers\"\x88\x02\n" +
 	"\x06Answer\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\x04R\x04task\x123\n" +
 	"\x05reply\x18\x03 \x01(\v2\x1b.troupe.plumbing.v1.PayloadH\x00R\x05reply\x12.\n" +
 	"\afailure\x18\x04 \x01(\v2\x12.troupe.v1.FailureH\x00R\afailure\x12\x18\n" +
 	"\x06bounce\x18\x05 \x01(\tH\x00R\x06bounce\x12\x16\n" +
-	"\x05delay\x18\x06 \x01(\tH\x00R\x05delayB\x06\n" +
+	"\x05delay\x18\x06 \x01(\tH\x00R\x05delay\x12\x19\n" +
+	"\bin_doubt\x18\a \x01(\bR\ainDoubt\x12\x18\n" +
+	"\acertain\x18\b \x01(\bR\acertainB\x06\n" +
 	"\x04kind\"]\n" +
 	"\vWatchActors\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x18\n" +

@@ -693,15 +693,17 @@ type ActorRecord struct {
 	State *Payload `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
 	// The requests that it has taken, and that may come again.
 	Senders []*SenderRecord `protobuf:"bytes,2,rep,name=senders,proto3" json:"senders,omitempty"`
-	// It may have forgotten a courier's calls that were made up to this time, in Unix milliseconds.
+	// It may have forgotten requests that were made up to this time, in Unix milliseconds.
 	ForgottenUntil int64 `protobuf:"varint,3,opt,name=forgotten_until,json=forgottenUntil,proto3" json:"forgotten_until,omitempty"`
 	// By name.
 	Reminders []*Reminder `protobuf:"bytes,4,rep,name=reminders,proto3" json:"reminders,omitempty"`
 	// In the order of sending.
 	Outbox []*OutboxEntry `protobuf:"bytes,5,rep,name=outbox,proto3" json:"outbox,omitempty"`
 	// Drawn at random for its first message to another actor, and the number of its last.
-	SenderId      []byte `protobuf:"bytes,6,opt,name=sender_id,json=senderId,proto3" json:"sender_id,omitempty"`
-	Sent          uint64 `protobuf:"varint,7,opt,name=sent,proto3" json:"sent,omitempty"`
+	SenderId []byte `protobuf:"bytes,6,opt,name=sender_id,json=senderId,proto3" json:"sender_id,omitempty"`
+	Sent     uint64 `protobuf:"varint,7,opt,name=sent,proto3" json:"sent,omitempty"`
+	// The made_at of its latest try to deliver any. It never falls, and is stored before that try.
+	TriedAt       int64 `protobuf:"varint,8,opt,name=tried_at,json=triedAt,proto3" json:"tried_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -781,6 +783,13 @@ func (x *ActorRecord) GetSenderId() []byte {
 func (x *ActorRecord) GetSent() uint64 {
 	if x != nil {
 		return x.Sent
+	}
+	return 0
+}
+
+func (x *ActorRecord) GetTriedAt() int64 {
+	if x != nil {
+		return x.TriedAt
 	}
 	return 0
 }
@@ -1125,7 +1134,7 @@ const file_troupe_plumbing_v1_state_proto_rawDesc = "" +
 	"\x05wakes\x18\x01 \x03(\v2\x18.troupe.plumbing.v1.WakeR\x05wakes\"2\n" +
 	"\x04Wake\x12\x0e\n" +
 	"\x02at\x18\x01 \x01(\x03R\x02at\x12\x1a\n" +
-	"\bidentity\x18\x02 \x01(\tR\bidentity\"\xcb\x02\n" +
+	"\bidentity\x18\x02 \x01(\tR\bidentity\"\xe6\x02\n" +
 	"\vActorRecord\x121\n" +
 	"\x05state\x18\x01 \x01(\v2\x1b.troupe.plumbing.v1.PayloadR\x05state\x12:\n" +
 	"\asenders\x18\x02 \x03(\v2 .troupe.plumbing.v1.SenderRecordR\asenders\x12'\n" +
@@ -1133,7 +1142,8 @@ const file_troupe_plumbing_v1_state_proto_rawDesc = "" +
 	"\treminders\x18\x04 \x03(\v2\x1c.troupe.plumbing.v1.ReminderR\treminders\x127\n" +
 	"\x06outbox\x18\x05 \x03(\v2\x1f.troupe.plumbing.v1.OutboxEntryR\x06outbox\x12\x1b\n" +
 	"\tsender_id\x18\x06 \x01(\fR\bsenderId\x12\x12\n" +
-	"\x04sent\x18\a \x01(\x04R\x04sent\"\xc6\x01\n" +
+	"\x04sent\x18\a \x01(\x04R\x04sent\x12\x19\n" +
+	"\btried_at\x18\b \x01(\x03R\atriedAt\"\xc6\x01\n" +
 	"\fSenderRecord\x12\x18\n" +
 	"\acourier\x18\x01 \x01(\x06R\acourier\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +

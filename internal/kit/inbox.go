@@ -1,0 +1,59 @@
+package kit
+
+import "sync"
+
+// Inbox hands values from any goroutine to an actor in batches, with one message in its mailbox for each batch. What
+// one incarnation has not taken goes to the next.
+type Inbox[T any] struct {
+	mu     sync.Mutex
+	values []T
+	// wake is nil until an actor serves the inbox. woken is set from its call until the values are taken.
+	wake          func()
+	woken, closed bool
+}
+
+// Put reports false if the inbox is closed.
+func (i *Inbox[T]) Put(value T) bool {
+	i.mu.Lock()
+	if i.closed {
+		i.mu.Unlock()
+		return false
+	}
+	i.values = append(i.values, value)
+	wake := i.wake
+	mustWake := wake != nil && !i.woken
+	i.woken = true
+	i.mu.Unlock()
+	if mustWake {
+		wake()
+	}
+	return true
+}
+
+// Serve has handle called inside the actor with each batch, which it must not keep.
+func (i *Inbox[T]) Serve(c *Context, label string, handle func([]T)) {
+	var spare []T
+	take := func() {
+		i.mu.Lock()
+		batch := i.values
+		i.values, i.woken = spare, false
+		i.mu.Unlock()
+		handle(batch)
+		clear(batch)
+		spare = batch[:0]
+	}
+	i.mu.Lock()
+	i.wake = func() { c.Post(label, take) }
+	i.woken = true
+	i.mu.Unlock()
+	c.Post(label, take)
+}
+
+// Close returns the values that no actor has taken.
+func (i *Inbox[T]) Close() []T {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	left := i.values
+	i.values, i.closed = nil, true
+	return left
+}
