@@ -79,7 +79,7 @@ func (c Client) JoinServer(
 	}
 	return c.call(ctx, &joinpb.Request{Kind: &joinpb.Request_JoinServer{JoinServer: &joinpb.JoinServer{
 		CertificateRequest: proof, Name: self.Name, Address: self.Address, PeerAddress: self.PeerAddress,
-		EtcdPrefix: prefix, Level: self.Level,
+		EtcdPrefix: prefix, Level: self.Level, ActorDatabase: self.ActorDatabase,
 	}}})
 }
 

@@ -1630,7 +1630,10 @@ type Server struct {
 	// When it was removed, or zero. The record then keeps it from returning.
 	RemovedAt int64 `protobuf:"varint,7,opt,name=removed_at,json=removedAt,proto3" json:"removed_at,omitempty"`
 	// The highest Level that it understands.
-	Level         uint32 `protobuf:"varint,8,opt,name=level,proto3" json:"level,omitempty"`
+	Level uint32 `protobuf:"varint,8,opt,name=level,proto3" json:"level,omitempty"`
+	// The ID of the database that has the state of actors, or empty if the cluster's own store has it. All the servers
+	// of a cluster have the same.
+	ActorDatabase string `protobuf:"bytes,9,opt,name=actor_database,json=actorDatabase,proto3" json:"actor_database,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1719,6 +1722,13 @@ func (x *Server) GetLevel() uint32 {
 		return x.Level
 	}
 	return 0
+}
+
+func (x *Server) GetActorDatabase() string {
+	if x != nil {
+		return x.ActorDatabase
+	}
+	return ""
 }
 
 // AgentIdentity is what an agent's journal knows of its place in a cluster.
@@ -2040,7 +2050,7 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\n" +
 	"created_at\x18\x04 \x01(\x03R\tcreatedAt\x12\x1d\n" +
 	"\n" +
-	"expires_at\x18\x05 \x01(\x03R\texpiresAt\"\xce\x01\n" +
+	"expires_at\x18\x05 \x01(\x03R\texpiresAt\"\xf5\x01\n" +
 	"\x06Server\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2050,7 +2060,8 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\x05voter\x18\x06 \x01(\bR\x05voter\x12\x1d\n" +
 	"\n" +
 	"removed_at\x18\a \x01(\x03R\tremovedAt\x12\x14\n" +
-	"\x05level\x18\b \x01(\rR\x05level\"\x83\x01\n" +
+	"\x05level\x18\b \x01(\rR\x05level\x12%\n" +
+	"\x0eactor_database\x18\t \x01(\tR\ractorDatabase\"\x83\x01\n" +
 	"\rAgentIdentity\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +

@@ -49,6 +49,25 @@ func (s *Snapshot) CheckServer(serverKey string) *messages.Failure {
 	return nil
 }
 
+// CheckActorDatabase refuses a server that would keep the state of actors elsewhere than the others do.
+func (s *Snapshot) CheckActorDatabase(server *plumbing.Server) *messages.Failure {
+	for _, other := range s.Servers() {
+		switch {
+		case other.Key == server.GetKey() || other.ActorDatabase == server.GetActorDatabase():
+		case other.ActorDatabase == "":
+			return messages.Failf(conflict, "the server %s keeps the state of actors in the cluster's own store: "+
+				"leave out --actor-state, or move the cluster with `troupe backup` and `troupe restore`", other.Name)
+		case server.GetActorDatabase() == "":
+			return messages.Failf(conflict, "this cluster keeps the state of actors in PostgreSQL: "+
+				"give the --actor-state that the server %s has", other.Name)
+		default:
+			return messages.Failf(conflict, "this cluster keeps the state of actors in another database: "+
+				"give the --actor-state that the server %s has", other.Name)
+		}
+	}
+	return nil
+}
+
 func (w *Writer) registerServer(server *plumbing.Server) *messages.Failure {
 	old := serverTable.Get(w.live.db, name{text: server.GetKey()})
 	if old.GetRemovedAt() != 0 {
@@ -59,6 +78,9 @@ func (w *Writer) registerServer(server *plumbing.Server) *messages.Failure {
 			return messages.Failf(exists,
 				"another server is named %s: use another name, or remove that server", other.Name)
 		}
+	}
+	if failure := w.live.CheckActorDatabase(server); failure != nil {
+		return failure
 	}
 	if old == nil && len(w.live.Servers()) > 0 {
 		// A server that joins has no level until it has started, and must not take features from the others.

@@ -23,7 +23,7 @@ func (h *Handler) joinServer(ctx context.Context, request *joinpb.JoinServer) (*
 	}
 	record := &plumbing.Server{
 		Key: who.Key(), Name: request.Name, Address: request.Address, PeerAddress: request.PeerAddress,
-		Level: request.Level,
+		Level: request.Level, ActorDatabase: request.ActorDatabase,
 	}
 	if err := h.checkPeerAddress(ctx, record); err != nil {
 		return nil, err

@@ -205,7 +205,9 @@ type JoinServer struct {
 	PeerAddress string `protobuf:"bytes,4,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
 	EtcdPrefix  string `protobuf:"bytes,5,opt,name=etcd_prefix,json=etcdPrefix,proto3" json:"etcd_prefix,omitempty"`
 	// The highest level of a registry that it understands.
-	Level         uint32 `protobuf:"varint,6,opt,name=level,proto3" json:"level,omitempty"`
+	Level uint32 `protobuf:"varint,6,opt,name=level,proto3" json:"level,omitempty"`
+	// The ID of its database for the state of actors, if it has one.
+	ActorDatabase string `protobuf:"bytes,7,opt,name=actor_database,json=actorDatabase,proto3" json:"actor_database,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -280,6 +282,13 @@ func (x *JoinServer) GetLevel() uint32 {
 		return x.Level
 	}
 	return 0
+}
+
+func (x *JoinServer) GetActorDatabase() string {
+	if x != nil {
+		return x.ActorDatabase
+	}
+	return ""
 }
 
 // Renew asks for a later certificate with the same identity.
@@ -499,7 +508,7 @@ const file_troupe_join_v1_join_proto_rawDesc = "" +
 	"\x04kind\"P\n" +
 	"\tJoinAgent\x12/\n" +
 	"\x13certificate_request\x18\x01 \x01(\fR\x12certificateRequest\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\xc5\x01\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xec\x01\n" +
 	"\n" +
 	"JoinServer\x12/\n" +
 	"\x13certificate_request\x18\x01 \x01(\fR\x12certificateRequest\x12\x12\n" +
@@ -508,7 +517,8 @@ const file_troupe_join_v1_join_proto_rawDesc = "" +
 	"\fpeer_address\x18\x04 \x01(\tR\vpeerAddress\x12\x1f\n" +
 	"\vetcd_prefix\x18\x05 \x01(\tR\n" +
 	"etcdPrefix\x12\x14\n" +
-	"\x05level\x18\x06 \x01(\rR\x05level\"\a\n" +
+	"\x05level\x18\x06 \x01(\rR\x05level\x12%\n" +
+	"\x0eactor_database\x18\a \x01(\tR\ractorDatabase\"\a\n" +
 	"\x05Renew\"\xfd\x01\n" +
 	"\bResponse\x12,\n" +
 	"\afailure\x18\x01 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12 \n" +
