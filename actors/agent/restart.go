@@ -19,6 +19,10 @@ func (r *record) restartable() bool {
 	if !wanted || spec == nil || spec.IsJob() || spec.Gang || r.leased() || r.lacksSecrets() {
 		return false
 	}
+	if r.status.GetMayStillRun() {
+		// An abandoned actor must not share its fence and its PID with its successor.
+		return false
+	}
 	policy := spec.Restart
 	if limit := policy.GetMaxAttempts(); limit > 0 && r.task.Attempt+r.restarts >= limit {
 		return false

@@ -8,12 +8,16 @@
 //	*messages.ActorFailed     the task has failed, as it also does if the actor panics or stops unasked
 //	*messages.ActorHealthy    for a service that has a health check
 //	*messages.ActorUnhealthy
+//	*messages.ActorOutput     lines for `troupe logs`
 //
 // Proto.Actor never restarts it: that is up to the service's restart policy. A task ends once its actor
-// and that actor's children have stopped. An actor that never returns from Receive cannot be stopped.
+// and that actor's children have stopped. If they have not by the end of its grace, it ends all the
+// same, and they are abandoned.
 package hosted
 
 import (
+	"time"
+
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupe/troupe/internal/named"
@@ -29,6 +33,9 @@ type Kind struct {
 	// StopsItself lets the actor carry on after ActorStop, until it stops or the grace is over.
 	// Otherwise it is stopped as soon as it has handled that message.
 	StopsItself bool
+	// HungAfter is how long a service's actor may stay in one message before its task fails. The default is a
+	// minute, and a negative value is no limit. A job's actor never has one.
+	HungAfter time.Duration
 	// Named is set by troupe.Kinds, in place of Props.
 	Named *named.Kind
 }

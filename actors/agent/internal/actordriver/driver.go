@@ -52,10 +52,16 @@ type Driver struct {
 	origin   time.Time
 	leaseEnd atomic.Int64
 	live     sync.WaitGroup
+	output   output
+	// checkInterval is how often it looks for hung actors.
+	checkInterval time.Duration
+	recentDump    recentDump
 
 	mu         sync.Mutex
 	tasks      map[uint64]*task
 	stopExpiry func()
+	// stopChecks is nil while it has no task that can hang.
+	stopChecks func()
 	closed     bool
 }
 
@@ -76,6 +82,7 @@ func New(config Config) (*Driver, error) {
 		system: config.System, runtime: config.Runtime, host: config.Host, node: config.Node, log: config.Logger,
 		instance: fmt.Sprintf("troupe-%012x", config.Runtime.Random()>>(64-instanceBits)),
 		origin:   config.Runtime.Now(), tasks: make(map[uint64]*task), stopExpiry: func() {},
+		checkInterval: defaultHungAfter / checksPerLimit,
 	}
 	for _, kind := range config.Kinds {
 		if err := d.addKind(kind); err != nil {
@@ -93,6 +100,11 @@ func (d *Driver) Open(context.Context) (known []driver.Known, _ error) {
 	for _, t := range d.all() {
 		known = append(known, driver.Known{Task: t.ref, Held: true})
 	}
+	for _, ref := range d.output.list() {
+		if d.held(ref) == nil {
+			known = append(known, driver.Known{Task: ref})
+		}
+	}
 	return known, nil
 }
 
@@ -101,30 +113,31 @@ func (d *Driver) Instance() string { return d.instance }
 
 // Run implements [driver.Driver].
 func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messages.TaskStatus)) error {
+	wanted := launch.Spec.GetTemplate().GetActor()
 	d.mu.Lock()
 	t, held := d.tasks[launch.Task.Id]
 	closed := d.closed
 	if !held && !closed {
-		t = newTask(d, launch, report)
+		t = newTask(d, d.find(wanted), launch, report)
 		d.tasks[launch.Task.Id] = t
 		d.live.Add(1)
+		d.watch(t)
 	}
 	d.mu.Unlock()
 
-	wanted := launch.Spec.GetTemplate().GetActor()
-	switch kind := d.find(wanted); {
+	switch {
 	case held:
 		t.adopt(launch, report)
 	case closed:
 		return errors.New("the actor driver is closed")
 	case launch.Instance != "" && launch.Instance != d.instance:
 		t.refuse(messages.TaskState_TASK_STATE_LOST, "its actor went with the process that it was in")
-	case kind == nil:
+	case t.kind == nil:
 		t.refuse(failed, "its node has no actor kind "+wanted.Text())
 	case launch.OnExpiry != nil && d.leaseExpired():
 		t.refuse(launch.OnExpiry.State, launch.OnExpiry.Reason)
 	default:
-		t.spawn(kind, startOf(launch, d.node))
+		t.spawn(startOf(launch, d.node))
 	}
 	return nil
 }
@@ -146,15 +159,10 @@ func (d *Driver) Check(_ context.Context, ref *messages.TaskRef) error {
 }
 
 // Forget implements [driver.Driver].
-func (d *Driver) Forget(ctx context.Context, refs []*messages.TaskRef) error {
-	return d.Prune(ctx, refs)
-}
-
-// Prune implements [driver.Driver].
-func (d *Driver) Prune(_ context.Context, refs []*messages.TaskRef) error {
+func (d *Driver) Forget(_ context.Context, refs []*messages.TaskRef) error {
 	for _, ref := range refs {
 		if t := d.held(ref); t != nil {
-			t.finish(outcome{state: stopped, reason: "it is no longer assigned to this node"})
+			t.release()
 			d.mu.Lock()
 			delete(d.tasks, ref.Id)
 			d.mu.Unlock()
@@ -163,14 +171,21 @@ func (d *Driver) Prune(_ context.Context, refs []*messages.TaskRef) error {
 	return nil
 }
 
-// Logs implements [driver.Driver]. Actors have no output.
-func (*Driver) Logs(*messages.LogQuery) driver.LogReader { return driver.NoLogs() }
+// Prune implements [driver.Driver].
+func (d *Driver) Prune(ctx context.Context, refs []*messages.TaskRef) error {
+	err := d.Forget(ctx, refs)
+	d.output.remove(refs)
+	return err
+}
 
 // Close stops every actor as its spec says, and waits for them. When ctx ends, so does their grace.
 func (d *Driver) Close(ctx context.Context) error {
 	d.mu.Lock()
 	d.closed = true
 	d.stopExpiry()
+	if d.stopChecks != nil {
+		d.stopChecks()
+	}
 	d.mu.Unlock()
 
 	end := outcome{state: stopped, reason: "its host is stopping"}

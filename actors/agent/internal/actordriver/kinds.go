@@ -1,6 +1,7 @@
 package actordriver
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -19,11 +20,16 @@ func (d *Driver) addKind(kind hosted.Kind) error {
 	case kind.Named == nil && kind.Props == nil:
 		return fmt.Errorf("the actor kind %q has no Props", kind.Name)
 	case kind.Named == nil:
-		kind.Props = kind.Props.Clone()
+		kind.Props = kind.Props.Clone(actor.WithSpawnMiddleware(trackChildren))
+		kind.HungAfter = cmp.Or(kind.HungAfter, defaultHungAfter)
 	case d.host == nil:
 		return fmt.Errorf("the actor kind %q is called by name, and this node takes no such calls", kind.Name)
 	default:
-		kind.Props, kind.StopsItself = d.host.Props(kind.Named).Clone(), true
+		// The user's actors are this one's children, and the host notices if they hang.
+		kind.Props, kind.StopsItself, kind.HungAfter = d.host.Props(kind.Named).Clone(), true, 0
+	}
+	if kind.HungAfter > 0 {
+		d.checkInterval = min(d.checkInterval, max(kind.HungAfter/checksPerLimit, minCheckInterval))
 	}
 	if kit.IsSimulated(d.runtime) {
 		d.simulate(kind.Props)

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -21,12 +21,13 @@ type parent struct {
 	self *actor.PID
 }
 
-func (t *task) spawn(kind *hosted.Kind, start *messages.ActorStart) {
+func (t *task) spawn(start *messages.ActorStart) {
 	system, id := t.driver.system, messages.ActorID(t.driver.instance, t.ref.Id)
-	t.start, t.kind = start, kind
+	t.start = start
 	p := &parent{SpawnerContext: system.Root, task: t}
 	p.self, _ = system.ProcessRegistry.Add(p, id+"-parent")
 	// The producer is the host's code, and runs here.
+	t.progress.begin()
 	defer func() {
 		if reason := recover(); reason != nil {
 			t.panicked(reason)
@@ -36,7 +37,7 @@ func (t *task) spawn(kind *hosted.Kind, start *messages.ActorStart) {
 
 	// Configure appends to the kind's list of middleware, whose spare capacity all copies share. Hence the lock.
 	t.driver.mu.Lock()
-	props := new(*kind.Props).Configure(actor.WithReceiverMiddleware(t.guard))
+	props := new(*t.kind.Props).Configure(actor.WithReceiverMiddleware(t.guard))
 	t.driver.mu.Unlock()
 	if _, err := actor.DefaultSpawner(system, id, props, p); err != nil {
 		t.fail("its actor cannot be spawned: "+err.Error(), 1)
@@ -48,22 +49,31 @@ func (t *task) guard(next actor.ReceiverFunc) actor.ReceiverFunc {
 	if host := t.driver.host; host != nil && t.kind.Named == nil {
 		next = host.Unwrap(next)
 	}
-	return func(c actor.ReceiverContext, envelope *actor.MessageEnvelope) {
-		// Proto.Actor would drop the stack, and never finish stopping an actor that panics in Stopping.
-		defer func() {
-			if reason := recover(); reason != nil {
-				t.panicked(reason)
-			}
-		}()
-		switch envelope.Message.(type) {
-		case *actor.Started:
-			t.begin(c, next, envelope)
-		case *actor.Stopping, *actor.Stopped, *actor.Terminated:
-			next(c, envelope)
-		default:
-			t.deliver(c, next, envelope)
+	return func(c actor.ReceiverContext, envelope *actor.MessageEnvelope) { t.handle(c, next, envelope) }
+}
+
+// handle is also the frame by which the stack of a hung actor is found.
+func (t *task) handle(c actor.ReceiverContext, next actor.ReceiverFunc, envelope *actor.MessageEnvelope) {
+	t.progress.begin()
+	// Proto.Actor would drop the stack, and never finish stopping an actor that panics in Stopping.
+	defer func() {
+		t.progress.end()
+		if reason := recover(); reason != nil {
+			t.panicked(reason)
 		}
+	}()
+	switch message := envelope.Message.(type) {
+	case *actor.Started:
+		t.begin(c, next, envelope)
+	case *actor.Terminated:
+		t.forgetChild(message.Who)
+		next(c, envelope)
+	case *actor.Stopping, *actor.Stopped:
+		next(c, envelope)
+	default:
+		t.deliver(c, next, envelope)
 	}
+	runtime.KeepAlive(t)
 }
 
 func (t *task) begin(c actor.ReceiverContext, next actor.ReceiverFunc, started *actor.MessageEnvelope) {
@@ -99,8 +109,9 @@ func (t *task) drop(self *actor.PID, envelope *actor.MessageEnvelope) {
 
 // panicked is called while the panic's frames are still on the stack.
 func (t *task) panicked(reason any) {
-	t.driver.log.Error("a task's actor panicked",
-		"task", t.ref.Id, "reason", fmt.Sprint(reason), "stack", string(debug.Stack()))
+	stack := string(debug.Stack())
+	t.driver.log.Error("a task's actor panicked", "task", t.ref.Id, "reason", fmt.Sprint(reason), "stack", stack)
+	t.print(stderr, fmt.Sprintf("panic: %v\n\n%s", reason, stack))
 	const goPanicExitCode = 2
 	t.fail(fmt.Sprint("panic: ", reason), goPanicExitCode)
 }
@@ -108,7 +119,16 @@ func (t *task) panicked(reason any) {
 func (p *parent) Self() *actor.PID { return p.self }
 
 func (p *parent) SendUserMessage(_ *actor.PID, message any) {
+	if p.task.fenced.Load() {
+		return
+	}
 	switch report := actor.UnwrapEnvelopeMessage(message).(type) {
+	case *messages.ActorOutput:
+		stream := stdout
+		if report.GetError() {
+			stream = stderr
+		}
+		p.task.print(stream, report.GetText())
 	case *messages.ActorDone:
 		p.task.finish(outcome{state: messages.TaskState_TASK_STATE_SUCCEEDED, exitCode: proto.Int32(0)})
 	case *messages.ActorFailed:

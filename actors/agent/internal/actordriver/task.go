@@ -32,8 +32,17 @@ var errUnreported = errors.New("its actor has not reported that it is healthy")
 
 // task is one actor, from before it is spawned until it is forgotten.
 type task struct {
-	driver     *Driver
-	ref        *messages.TaskRef
+	driver  *Driver
+	ref     *messages.TaskRef
+	attempt uint32
+	job     bool
+	// kind is nil if the node lacks it.
+	kind *hosted.Kind
+	// hungAfter is how long the actor may stay in one message. There is no limit unless it is positive.
+	hungAfter time.Duration
+	progress  progress
+	// fenced is set once the actor's reports are ignored.
+	fenced     atomic.Bool
 	stopPolicy atomic.Pointer[stopPolicy]
 	// deadline is when the actor is given no more messages, counted from the driver's origin.
 	deadline atomic.Int64
@@ -41,7 +50,6 @@ type task struct {
 	health atomic.Pointer[error]
 	// start is kept until the actor has had it.
 	start *messages.ActorStart
-	kind  *hosted.Kind
 
 	mu     sync.Mutex
 	report func(*messages.TaskStatus)
@@ -50,8 +58,11 @@ type task struct {
 	pid    *actor.PID
 	// outcome is what will be reported once the actor has stopped. The first stands.
 	outcome *outcome
-	// stopTimer is nil until it has been told to stop.
+	// stopTimer is nil until it has been told to stop. Its timer stops the actor by force, and after that abandons it.
 	stopTimer func()
+	finishing bool
+	// children are the actor's own, by ID.
+	children map[string]*actor.PID
 }
 
 // stopPolicy says how a task is stopped without a call to Stop: when its lease runs out, or the driver is closed.
@@ -61,13 +72,17 @@ type stopPolicy struct {
 }
 
 type outcome struct {
-	state    messages.TaskState
-	reason   string
-	exitCode *int32
+	state     messages.TaskState
+	reason    string
+	exitCode  *int32
+	abandoned bool
 }
 
-func newTask(d *Driver, launch driver.Launch, report func(*messages.TaskStatus)) *task {
-	t := &task{driver: d, ref: launch.Task}
+func newTask(d *Driver, kind *hosted.Kind, launch driver.Launch, report func(*messages.TaskStatus)) *task {
+	t := &task{driver: d, ref: launch.Task, attempt: launch.Attempt, job: launch.Spec.IsJob(), kind: kind}
+	if kind != nil && !t.job {
+		t.hungAfter = kind.HungAfter
+	}
 	t.health.Store(&errUnreported)
 	t.deadline.Store(never)
 	t.adopt(launch, report)
@@ -80,9 +95,9 @@ func startOf(launch driver.Launch, node string) *messages.ActorStart {
 		Namespace: spec.Namespace, Service: spec.Name, Slot: launch.Task.Slot, Item: task.GetItem(), Node: node,
 		Attempt: launch.Attempt, Iteration: task.GetIteration(), Fence: launch.Task.Id, Ports: launch.Ports,
 		Config: spec.Template.Actor.Config, Grants: task.GetGrants(), Devices: task.GetDevices(),
-		GangPlacement: task.GetGangPlacement(),
+		GangPlacement: task.GetGangPlacement(), Job: spec.IsJob(),
 	}
-	if spec.Template.Actor.OnDemand {
+	if spec.OnDemand() {
 		start.Shards = spec.GetCount()
 	}
 	for _, pair := range launch.Env {
@@ -143,11 +158,20 @@ func (t *task) stop(stop driver.Stop, from time.Duration) {
 	}
 }
 
-// finish stops the actor now.
+// finish stops the actor now, and abandons it if it has not stopped by the end of its grace.
 func (t *task) finish(end outcome) {
 	t.mu.Lock()
 	t.outcome = cmp.Or(t.outcome, &end)
-	t.deadline.Store(0)
+	deadline := t.deadline.Swap(0)
+	if !t.finishing {
+		t.finishing = true
+		now, grace := t.driver.now(), t.stopPolicy.Load().grace
+		if deadline != never {
+			grace = time.Duration(deadline) - now
+		}
+		t.cancelTimer()
+		t.stopTimer = t.driver.runtime.AfterFunc(max(grace, minStopTime), func() { t.abandon(now) })
+	}
 	pid := t.pid
 	t.pid = nil
 	t.mu.Unlock()
@@ -166,7 +190,25 @@ func (t *task) refuse(state messages.TaskState, reason string) {
 	t.ended()
 }
 
-// ended reports the end, now that the actor has stopped.
+// release stops an actor that the agent has let go of.
+func (t *task) release() {
+	t.finish(outcome{state: stopped, reason: "it is no longer assigned to this node"})
+	// The lock waits for a print that is under way, which must not outlast a Prune.
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.fenced.Store(true)
+}
+
+// print adds to the task's output.
+func (t *task) print(stream messages.LogStream, text string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.fenced.Load() {
+		t.driver.output.add(t, t.driver.runtime.Now().UnixNano(), stream, text)
+	}
+}
+
+// ended reports the end, now that the actor has stopped or was abandoned.
 func (t *task) ended() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -177,11 +219,13 @@ func (t *task) ended() {
 		state: failed, reason: "its actor stopped without reporting that it was done", exitCode: proto.Int32(1),
 	})
 	t.deadline.Store(0)
+	t.fenced.Store(true)
 	t.cancelTimer()
-	t.pid = nil
+	t.pid, t.children, t.finishing = nil, nil, true
 	t.status = &messages.TaskStatus{
 		Task: t.ref, State: t.outcome.state, Reason: truncateReason(t.outcome.reason), ExitCode: t.outcome.exitCode,
 		StartedAt: t.status.GetStartedAt(), EndedAt: t.driver.runtime.Now().UnixNano(),
+		MayStillRun: t.outcome.abandoned,
 	}
 	t.report(t.status)
 	t.driver.live.Done()
