@@ -82,9 +82,11 @@ func (s *fixture) running() {
 	s.after(0, "[RUNNING] Started ActorStart")
 }
 
-func (s *fixture) send(message any) {
-	s.system.Root.Send(s.system.NewLocalPID(messages.ActorID(s.instance, s.launch.Task.Id)), message)
+func (s *fixture) pid() *actor.PID {
+	return s.system.NewLocalPID(messages.ActorID(s.instance, s.launch.Task.Id))
 }
+
+func (s *fixture) send(message any) { s.system.Root.Send(s.pid(), message) }
 
 // after lets some of the bubble's time pass, and checks which events are new.
 func (s *fixture) after(d time.Duration, want string) {
