@@ -686,6 +686,316 @@ func (x *Wake) GetIdentity() string {
 	return ""
 }
 
+// StateChunk is some of the records of a shard, in an export. It is a stored format, in backups.
+type StateChunk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   *ShardKey              `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// That of the service, as in a ShardCommit.
+	ShardCount uint32 `protobuf:"varint,2,opt,name=shard_count,json=shardCount,proto3" json:"shard_count,omitempty"`
+	// None is empty. They are within the limits of a commit.
+	Records       []*StateWrite `protobuf:"bytes,3,rep,name=records,proto3" json:"records,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StateChunk) Reset() {
+	*x = StateChunk{}
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StateChunk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StateChunk) ProtoMessage() {}
+
+func (x *StateChunk) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StateChunk.ProtoReflect.Descriptor instead.
+func (*StateChunk) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *StateChunk) GetKey() *ShardKey {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *StateChunk) GetShardCount() uint32 {
+	if x != nil {
+		return x.ShardCount
+	}
+	return 0
+}
+
+func (x *StateChunk) GetRecords() []*StateWrite {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+// StateRoot is what package kvstate stores about a whole store. It is a stored format, as are the next two.
+type StateRoot struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	// Rises with every transaction.
+	Version uint64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// What counts against the quota, in bytes.
+	Used int64 `protobuf:"varint,3,opt,name=used,proto3" json:"used,omitempty"`
+	// Earlier tasks are from before an import.
+	FirstTask uint64 `protobuf:"varint,4,opt,name=first_task,json=firstTask,proto3" json:"first_task,omitempty"`
+	// An import has begun, and has not ended.
+	Importing     bool `protobuf:"varint,5,opt,name=importing,proto3" json:"importing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StateRoot) Reset() {
+	*x = StateRoot{}
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StateRoot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StateRoot) ProtoMessage() {}
+
+func (x *StateRoot) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StateRoot.ProtoReflect.Descriptor instead.
+func (*StateRoot) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *StateRoot) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *StateRoot) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *StateRoot) GetUsed() int64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *StateRoot) GetFirstTask() uint64 {
+	if x != nil {
+		return x.FirstTask
+	}
+	return 0
+}
+
+func (x *StateRoot) GetImporting() bool {
+	if x != nil {
+		return x.Importing
+	}
+	return false
+}
+
+// StateService is what package kvstate stores about a service.
+type StateService struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Namespace  string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Service    string                 `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
+	ShardCount uint32                 `protobuf:"varint,3,opt,name=shard_count,json=shardCount,proto3" json:"shard_count,omitempty"`
+	// Earlier tasks are from before a deletion, or before a change of the shard count.
+	FirstTask uint64 `protobuf:"varint,4,opt,name=first_task,json=firstTask,proto3" json:"first_task,omitempty"`
+	// The highest that has committed.
+	LastTask uint64 `protobuf:"varint,5,opt,name=last_task,json=lastTask,proto3" json:"last_task,omitempty"`
+	// How many records and fences it has, and the size of its identities and records.
+	Actors int64 `protobuf:"varint,6,opt,name=actors,proto3" json:"actors,omitempty"`
+	Fences int64 `protobuf:"varint,7,opt,name=fences,proto3" json:"fences,omitempty"`
+	Bytes  int64 `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// A deletion has begun, and has not ended.
+	Deleting      bool `protobuf:"varint,9,opt,name=deleting,proto3" json:"deleting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StateService) Reset() {
+	*x = StateService{}
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StateService) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StateService) ProtoMessage() {}
+
+func (x *StateService) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StateService.ProtoReflect.Descriptor instead.
+func (*StateService) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *StateService) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *StateService) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *StateService) GetShardCount() uint32 {
+	if x != nil {
+		return x.ShardCount
+	}
+	return 0
+}
+
+func (x *StateService) GetFirstTask() uint64 {
+	if x != nil {
+		return x.FirstTask
+	}
+	return 0
+}
+
+func (x *StateService) GetLastTask() uint64 {
+	if x != nil {
+		return x.LastTask
+	}
+	return 0
+}
+
+func (x *StateService) GetActors() int64 {
+	if x != nil {
+		return x.Actors
+	}
+	return 0
+}
+
+func (x *StateService) GetFences() int64 {
+	if x != nil {
+		return x.Fences
+	}
+	return 0
+}
+
+func (x *StateService) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *StateService) GetDeleting() bool {
+	if x != nil {
+		return x.Deleting
+	}
+	return false
+}
+
+// StateShard is what package kvstate stores about a shard.
+type StateShard struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shard         string                 `protobuf:"bytes,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	Fence         *Fence                 `protobuf:"bytes,2,opt,name=fence,proto3" json:"fence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StateShard) Reset() {
+	*x = StateShard{}
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StateShard) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StateShard) ProtoMessage() {}
+
+func (x *StateShard) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StateShard.ProtoReflect.Descriptor instead.
+func (*StateShard) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *StateShard) GetShard() string {
+	if x != nil {
+		return x.Shard
+	}
+	return ""
+}
+
+func (x *StateShard) GetFence() *Fence {
+	if x != nil {
+		return x.Fence
+	}
+	return nil
+}
+
 // ActorRecord is all that is stored of an actor. It is a stored format.
 type ActorRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -710,7 +1020,7 @@ type ActorRecord struct {
 
 func (x *ActorRecord) Reset() {
 	*x = ActorRecord{}
-	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[12]
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -722,7 +1032,7 @@ func (x *ActorRecord) String() string {
 func (*ActorRecord) ProtoMessage() {}
 
 func (x *ActorRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[12]
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -735,7 +1045,7 @@ func (x *ActorRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorRecord.ProtoReflect.Descriptor instead.
 func (*ActorRecord) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ActorRecord) GetState() *Payload {
@@ -813,7 +1123,7 @@ type SenderRecord struct {
 
 func (x *SenderRecord) Reset() {
 	*x = SenderRecord{}
-	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[13]
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -825,7 +1135,7 @@ func (x *SenderRecord) String() string {
 func (*SenderRecord) ProtoMessage() {}
 
 func (x *SenderRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[13]
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,7 +1148,7 @@ func (x *SenderRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SenderRecord.ProtoReflect.Descriptor instead.
 func (*SenderRecord) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{13}
+	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SenderRecord) GetCourier() uint64 {
@@ -895,7 +1205,7 @@ type TakenRequest struct {
 
 func (x *TakenRequest) Reset() {
 	*x = TakenRequest{}
-	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[14]
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +1217,7 @@ func (x *TakenRequest) String() string {
 func (*TakenRequest) ProtoMessage() {}
 
 func (x *TakenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[14]
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +1230,7 @@ func (x *TakenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakenRequest.ProtoReflect.Descriptor instead.
 func (*TakenRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{14}
+	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TakenRequest) GetNumber() uint64 {
@@ -952,7 +1262,7 @@ type Reminder struct {
 
 func (x *Reminder) Reset() {
 	*x = Reminder{}
-	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[15]
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1274,7 @@ func (x *Reminder) String() string {
 func (*Reminder) ProtoMessage() {}
 
 func (x *Reminder) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[15]
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1287,7 @@ func (x *Reminder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reminder.ProtoReflect.Descriptor instead.
 func (*Reminder) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{15}
+	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Reminder) GetName() string {
@@ -1023,7 +1333,7 @@ type OutboxEntry struct {
 
 func (x *OutboxEntry) Reset() {
 	*x = OutboxEntry{}
-	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[16]
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1035,7 +1345,7 @@ func (x *OutboxEntry) String() string {
 func (*OutboxEntry) ProtoMessage() {}
 
 func (x *OutboxEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[16]
+	mi := &file_troupe_plumbing_v1_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1048,7 +1358,7 @@ func (x *OutboxEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutboxEntry.ProtoReflect.Descriptor instead.
 func (*OutboxEntry) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_troupe_plumbing_v1_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *OutboxEntry) GetNumber() uint64 {
@@ -1134,7 +1444,36 @@ const file_troupe_plumbing_v1_state_proto_rawDesc = "" +
 	"\x05wakes\x18\x01 \x03(\v2\x18.troupe.plumbing.v1.WakeR\x05wakes\"2\n" +
 	"\x04Wake\x12\x0e\n" +
 	"\x02at\x18\x01 \x01(\x03R\x02at\x12\x1a\n" +
-	"\bidentity\x18\x02 \x01(\tR\bidentity\"\xe6\x02\n" +
+	"\bidentity\x18\x02 \x01(\tR\bidentity\"\x97\x01\n" +
+	"\n" +
+	"StateChunk\x12.\n" +
+	"\x03key\x18\x01 \x01(\v2\x1c.troupe.plumbing.v1.ShardKeyR\x03key\x12\x1f\n" +
+	"\vshard_count\x18\x02 \x01(\rR\n" +
+	"shardCount\x128\n" +
+	"\arecords\x18\x03 \x03(\v2\x1e.troupe.plumbing.v1.StateWriteR\arecords\"\x8e\x01\n" +
+	"\tStateRoot\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x12\n" +
+	"\x04used\x18\x03 \x01(\x03R\x04used\x12\x1d\n" +
+	"\n" +
+	"first_task\x18\x04 \x01(\x04R\tfirstTask\x12\x1c\n" +
+	"\timporting\x18\x05 \x01(\bR\timporting\"\x85\x02\n" +
+	"\fStateService\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x18\n" +
+	"\aservice\x18\x02 \x01(\tR\aservice\x12\x1f\n" +
+	"\vshard_count\x18\x03 \x01(\rR\n" +
+	"shardCount\x12\x1d\n" +
+	"\n" +
+	"first_task\x18\x04 \x01(\x04R\tfirstTask\x12\x1b\n" +
+	"\tlast_task\x18\x05 \x01(\x04R\blastTask\x12\x16\n" +
+	"\x06actors\x18\x06 \x01(\x03R\x06actors\x12\x16\n" +
+	"\x06fences\x18\a \x01(\x03R\x06fences\x12\x14\n" +
+	"\x05bytes\x18\b \x01(\x03R\x05bytes\x12\x1a\n" +
+	"\bdeleting\x18\t \x01(\bR\bdeleting\"S\n" +
+	"\n" +
+	"StateShard\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\tR\x05shard\x12/\n" +
+	"\x05fence\x18\x02 \x01(\v2\x19.troupe.plumbing.v1.FenceR\x05fence\"\xe6\x02\n" +
 	"\vActorRecord\x121\n" +
 	"\x05state\x18\x01 \x01(\v2\x1b.troupe.plumbing.v1.PayloadR\x05state\x12:\n" +
 	"\asenders\x18\x02 \x03(\v2 .troupe.plumbing.v1.SenderRecordR\asenders\x12'\n" +
@@ -1179,7 +1518,7 @@ func file_troupe_plumbing_v1_state_proto_rawDescGZIP() []byte {
 	return file_troupe_plumbing_v1_state_proto_rawDescData
 }
 
-var file_troupe_plumbing_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_troupe_plumbing_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_troupe_plumbing_v1_state_proto_goTypes = []any{
 	(*ShardKey)(nil),       // 0: troupe.plumbing.v1.ShardKey
 	(*Fence)(nil),          // 1: troupe.plumbing.v1.Fence
@@ -1193,12 +1532,16 @@ var file_troupe_plumbing_v1_state_proto_goTypes = []any{
 	(*ListWakes)(nil),      // 9: troupe.plumbing.v1.ListWakes
 	(*WakeList)(nil),       // 10: troupe.plumbing.v1.WakeList
 	(*Wake)(nil),           // 11: troupe.plumbing.v1.Wake
-	(*ActorRecord)(nil),    // 12: troupe.plumbing.v1.ActorRecord
-	(*SenderRecord)(nil),   // 13: troupe.plumbing.v1.SenderRecord
-	(*TakenRequest)(nil),   // 14: troupe.plumbing.v1.TakenRequest
-	(*Reminder)(nil),       // 15: troupe.plumbing.v1.Reminder
-	(*OutboxEntry)(nil),    // 16: troupe.plumbing.v1.OutboxEntry
-	(*Payload)(nil),        // 17: troupe.plumbing.v1.Payload
+	(*StateChunk)(nil),     // 12: troupe.plumbing.v1.StateChunk
+	(*StateRoot)(nil),      // 13: troupe.plumbing.v1.StateRoot
+	(*StateService)(nil),   // 14: troupe.plumbing.v1.StateService
+	(*StateShard)(nil),     // 15: troupe.plumbing.v1.StateShard
+	(*ActorRecord)(nil),    // 16: troupe.plumbing.v1.ActorRecord
+	(*SenderRecord)(nil),   // 17: troupe.plumbing.v1.SenderRecord
+	(*TakenRequest)(nil),   // 18: troupe.plumbing.v1.TakenRequest
+	(*Reminder)(nil),       // 19: troupe.plumbing.v1.Reminder
+	(*OutboxEntry)(nil),    // 20: troupe.plumbing.v1.OutboxEntry
+	(*Payload)(nil),        // 21: troupe.plumbing.v1.Payload
 }
 var file_troupe_plumbing_v1_state_proto_depIdxs = []int32{
 	3,  // 0: troupe.plumbing.v1.CommitState.shards:type_name -> troupe.plumbing.v1.ShardCommit
@@ -1210,19 +1553,22 @@ var file_troupe_plumbing_v1_state_proto_depIdxs = []int32{
 	0,  // 6: troupe.plumbing.v1.ListWakes.key:type_name -> troupe.plumbing.v1.ShardKey
 	11, // 7: troupe.plumbing.v1.ListWakes.after:type_name -> troupe.plumbing.v1.Wake
 	11, // 8: troupe.plumbing.v1.WakeList.wakes:type_name -> troupe.plumbing.v1.Wake
-	17, // 9: troupe.plumbing.v1.ActorRecord.state:type_name -> troupe.plumbing.v1.Payload
-	13, // 10: troupe.plumbing.v1.ActorRecord.senders:type_name -> troupe.plumbing.v1.SenderRecord
-	15, // 11: troupe.plumbing.v1.ActorRecord.reminders:type_name -> troupe.plumbing.v1.Reminder
-	16, // 12: troupe.plumbing.v1.ActorRecord.outbox:type_name -> troupe.plumbing.v1.OutboxEntry
-	14, // 13: troupe.plumbing.v1.SenderRecord.requests:type_name -> troupe.plumbing.v1.TakenRequest
-	17, // 14: troupe.plumbing.v1.TakenRequest.reply:type_name -> troupe.plumbing.v1.Payload
-	17, // 15: troupe.plumbing.v1.Reminder.message:type_name -> troupe.plumbing.v1.Payload
-	17, // 16: troupe.plumbing.v1.OutboxEntry.message:type_name -> troupe.plumbing.v1.Payload
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	0,  // 9: troupe.plumbing.v1.StateChunk.key:type_name -> troupe.plumbing.v1.ShardKey
+	4,  // 10: troupe.plumbing.v1.StateChunk.records:type_name -> troupe.plumbing.v1.StateWrite
+	1,  // 11: troupe.plumbing.v1.StateShard.fence:type_name -> troupe.plumbing.v1.Fence
+	21, // 12: troupe.plumbing.v1.ActorRecord.state:type_name -> troupe.plumbing.v1.Payload
+	17, // 13: troupe.plumbing.v1.ActorRecord.senders:type_name -> troupe.plumbing.v1.SenderRecord
+	19, // 14: troupe.plumbing.v1.ActorRecord.reminders:type_name -> troupe.plumbing.v1.Reminder
+	20, // 15: troupe.plumbing.v1.ActorRecord.outbox:type_name -> troupe.plumbing.v1.OutboxEntry
+	18, // 16: troupe.plumbing.v1.SenderRecord.requests:type_name -> troupe.plumbing.v1.TakenRequest
+	21, // 17: troupe.plumbing.v1.TakenRequest.reply:type_name -> troupe.plumbing.v1.Payload
+	21, // 18: troupe.plumbing.v1.Reminder.message:type_name -> troupe.plumbing.v1.Payload
+	21, // 19: troupe.plumbing.v1.OutboxEntry.message:type_name -> troupe.plumbing.v1.Payload
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_troupe_plumbing_v1_state_proto_init() }
@@ -1238,7 +1584,7 @@ func file_troupe_plumbing_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_plumbing_v1_state_proto_rawDesc), len(file_troupe_plumbing_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -11,6 +11,8 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/troupe/troupe/internal/actorstate"
+	"github.com/troupe/troupe/internal/actorstate/kvstate"
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
@@ -24,6 +26,7 @@ var (
 // Store is a [storage.Shared] in memory.
 type Store struct {
 	log
+	state actorstate.Store
 
 	mu sync.Mutex
 	// watchers is replaced, never changed in place, so that it can be walked without the lock.
@@ -40,7 +43,10 @@ type watcher struct {
 var _ storage.Shared = (*Store)(nil)
 
 // New returns an empty store.
-func New() *Store { return &Store{log: layout.New(&kv{}, limits)} }
+func New() *Store { return &Store{log: layout.New(&kv{}, limits), state: kvstate.InMemory()} }
+
+// ActorState implements [actorstate.Provider].
+func (s *Store) ActorState() actorstate.Store { return s.state }
 
 // Append implements [storage.Storage].
 func (s *Store) Append(ctx context.Context, prev uint64, next storage.Head, data []byte) error {
