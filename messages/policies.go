@@ -17,12 +17,22 @@ const (
 	defaultMinHealthy = 10 * time.Second
 )
 
-// SlotsAtOnce returns how many slots are updated at once. Zero is all of them.
+// SlotsAtOnce returns how many slots are updated at once. Zero is all of them. Actors have another default: see
+// [ServiceSpec.SlotsAtOnce].
 func (p *UpdatePolicy) SlotsAtOnce() uint32 {
 	if p == nil || p.Parallelism == nil {
 		return 1
 	}
 	return *p.Parallelism
+}
+
+// SlotsAtOnce returns how many of the service's so many slots are updated at once. Zero is all of them.
+func (s *ServiceSpec) SlotsAtOnce(slots int64) uint32 {
+	const batches = 4
+	if p := s.Update; s.Template.GetActor() != nil && (p == nil || p.Parallelism == nil) {
+		return uint32(max((slots+batches-1)/batches, 1))
+	}
+	return s.Update.SlotsAtOnce()
 }
 
 // DeadlineTime returns the time that each new task has to become healthy.
@@ -44,11 +54,11 @@ func (p *UpdatePolicy) FailureAction() UpdateFailure {
 }
 
 // withoutDefaults leaves most specs with no policy to store.
-func (p *UpdatePolicy) withoutDefaults() *UpdatePolicy {
+func (p *UpdatePolicy) withoutDefaults(actors bool) *UpdatePolicy {
 	if p == nil {
 		return nil
 	}
-	if p.SlotsAtOnce() == 1 {
+	if p.SlotsAtOnce() == 1 && !actors {
 		p.Parallelism = nil
 	}
 	if p.DeadlineTime() == defaultDeadline {

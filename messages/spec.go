@@ -63,7 +63,7 @@ func (s *ServiceSpec) WithDefaults() *ServiceSpec {
 	s.Template.fillDefaults()
 	s.nameAnonymousVolumes()
 	s.Template.Health.fillDefaults(s.Template.Ports)
-	s.Update = s.Update.withoutDefaults()
+	s.Update = s.Update.withoutDefaults(s.Template.Actor != nil)
 	if s.Schedule != nil {
 		s.Schedule.Timezone = cmp.Or(s.Schedule.Timezone, "UTC")
 	}

@@ -969,9 +969,11 @@ type ActorSpec struct {
 	KeepOnDisconnect bool `protobuf:"varint,4,opt,name=keep_on_disconnect,json=keepOnDisconnect,proto3" json:"keep_on_disconnect,omitempty"`
 	// Each task is a shard, which starts an actor for any of its identities at the first message. The count of the
 	// service is the number of shards, by default 64.
-	OnDemand      bool `protobuf:"varint,5,opt,name=on_demand,json=onDemand,proto3" json:"on_demand,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	OnDemand bool `protobuf:"varint,5,opt,name=on_demand,json=onDemand,proto3" json:"on_demand,omitempty"`
+	// Its tasks even themselves out only when a user asks for a rebalance. A job file says `rebalance: manual`.
+	ManualRebalance bool `protobuf:"varint,6,opt,name=manual_rebalance,json=manualRebalance,proto3" json:"manual_rebalance,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ActorSpec) Reset() {
@@ -1035,6 +1037,13 @@ func (x *ActorSpec) GetKeepOnDisconnect() bool {
 func (x *ActorSpec) GetOnDemand() bool {
 	if x != nil {
 		return x.OnDemand
+	}
+	return false
+}
+
+func (x *ActorSpec) GetManualRebalance() bool {
+	if x != nil {
+		return x.ManualRebalance
 	}
 	return false
 }
@@ -2757,13 +2766,14 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\n" +
 	"ItemFormat\x12\x18\n" +
 	"\acolumns\x18\x01 \x03(\tR\acolumns\x12\x1b\n" +
-	"\tany_bytes\x18\x02 \x01(\bR\banyBytes\"\x9c\x01\n" +
+	"\tany_bytes\x18\x02 \x01(\bR\banyBytes\"\xc7\x01\n" +
 	"\tActorSpec\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x16\n" +
 	"\x06config\x18\x03 \x01(\fR\x06config\x12,\n" +
 	"\x12keep_on_disconnect\x18\x04 \x01(\bR\x10keepOnDisconnect\x12\x1b\n" +
-	"\ton_demand\x18\x05 \x01(\bR\bonDemand\":\n" +
+	"\ton_demand\x18\x05 \x01(\bR\bonDemand\x12)\n" +
+	"\x10manual_rebalance\x18\x06 \x01(\bR\x0fmanualRebalance\":\n" +
 	"\fCustomDriver\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\fR\x06config\"\x86\x01\n" +

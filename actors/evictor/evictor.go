@@ -39,8 +39,10 @@ type evictor struct {
 	limit      evict.RateLimit
 	limitRetry *kit.Pending
 
-	// The watcher's rounds are carried out one at a time. What happens meanwhile goes into the next.
+	// The rounds of the watcher and the balancer are carried out one at a time. What happens meanwhile goes into the
+	// next.
 	watcher    *evict.RuleWatcher
+	balancer   *evict.Balancer
 	unanswered int
 	refused    bool
 	// nextRound is the round that the watcher has asked for. pause follows a round of which something was refused.
@@ -78,6 +80,7 @@ func (e *evictor) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 		services = append(services, service.Id)
 	}
 	e.watcher = evict.NewRuleWatcher(snapshot, services)
+	e.balancer = evict.NewBalancer(snapshot, c.Now(), e.timeout)
 	e.enforceRules(c)
 }
 
@@ -93,6 +96,7 @@ func (e *evictor) Update(c *kit.Context, changes *plumbing.Changes) {
 		e.forget(provider.Id)
 	}
 	e.watcher.Observe(e.registry.Snapshot(), changes.Effects, c.Now())
+	e.balancer.Observe(e.registry.Snapshot(), changes.Effects, c.Now())
 	e.enforceRules(c)
 }
 
@@ -178,7 +182,7 @@ func (e *evictor) evictFrom(c *kit.Context, n *evictedNode) {
 	})
 }
 
-// enforceRules carries out the watcher's next round, unless one is under way.
+// enforceRules carries out the watcher's next round, or else the balancer's, unless one is under way.
 func (e *evictor) enforceRules(c *kit.Context) {
 	// It may pass while a move is still being stored. The registry refuses to make the move twice.
 	const planTimeout = 5 * time.Second
@@ -187,6 +191,13 @@ func (e *evictor) enforceRules(c *kit.Context) {
 	}
 	e.nextRound.Cancel()
 	ops, wake := e.watcher.Round(e.registry.Snapshot(), c.Now())
+	if len(ops) == 0 {
+		var next time.Time
+		ops, next = e.balancer.Round(e.registry.Snapshot(), c.Now())
+		if wake.IsZero() || !next.IsZero() && next.Before(wake) {
+			wake = next
+		}
+	}
 	if len(ops) == 0 && !wake.IsZero() {
 		e.nextRound = c.After(wake.Sub(c.Now()), func() { e.enforceRules(c) })
 	}

@@ -84,6 +84,7 @@ func (n *nodes) welcome(c *kit.Context, s *session, id uint64, protocol uint32, 
 	s.admitted = c.Now()
 	n.byNode[id] = s
 	n.heard(c, id)
+	n.silence.Heard(c.Now())
 
 	node, routes := snapshot.Provider(id).GetNode(), n.routes.allFor(id)
 	c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Welcome{Welcome: &plumbing.Welcome{

@@ -2,7 +2,8 @@
 //
 // One actor admits them (admit.go), times their heartbeats (heartbeats.go), sends each its assignments (assign.go) and
 // its routes (routes.go), stores what each reports, and passes them clients' requests (requests.go), on a
-// second link for those that carry output (bulk.go). It also tells them which output has expired (expiry.go).
+// second link for those that carry output (bulk.go). It also tells them which output has expired (expiry.go), and takes
+// the shards from one that misses a few heartbeats (silence.go).
 //
 // A node has one link at a time, and an agent speaks only for the node that its link was admitted as. Heartbeats are
 // kept in memory alone. Whatever cannot be stored costs the link, since an agent says it all again on its next one.
@@ -58,6 +59,7 @@ type nodes struct {
 	expiredBelow map[uint64]uint64
 
 	leaderCheck  leaderCheck
+	silence      silence
 	pacer        pacer
 	routes       routes
 	restoreCheck *kit.Pending
@@ -143,11 +145,13 @@ func (n *nodes) receiveFrame(c *kit.Context, frame *plumbing.AgentFrame) {
 	}
 
 	n.heard(c, s.node)
+	n.silence.Heard(c.Now())
 	switch kind := frame.Kind.(type) {
 	case *plumbing.AgentFrame_Heartbeat:
 		if s.claims != nil {
 			s.claims.countHeartbeat(c.Now(), n.heartbeatInterval())
 		}
+		n.endSilence(c, s.node)
 		c.Respond(&plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Heartbeat{Heartbeat: kind.Heartbeat}})
 	case *plumbing.AgentFrame_Statuses:
 		n.storeStatuses(c, s, kind.Statuses.GetStatuses())
@@ -250,6 +254,7 @@ func (n *nodes) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 		if expectsHeartbeats(node) {
 			n.heard(c, node.Provider.Id)
 		}
+		n.watchForSilence(c, node.ID, node)
 	}
 	n.restartTimeouts(c)
 	n.awaitRestore(c, snapshot)
@@ -287,6 +292,7 @@ func (n *nodes) review(c *kit.Context, snapshot *registry.Snapshot, id uint64) {
 	if _, timed := n.lastHeard[id]; !timed && expectsHeartbeats(node) {
 		n.heard(c, id)
 	}
+	n.watchForSilence(c, id, node)
 	if !node.Reachable {
 		n.drop(c, n.byNode[id], "the node is unreachable or removed")
 	}

@@ -14,6 +14,7 @@ type Failure uint16
 // The reasons, in the order in which they are worth telling.
 const (
 	Unreachable Failure = 1 << iota
+	Silent
 	Draining
 	FailsConstraint
 	LacksDriver
@@ -29,7 +30,7 @@ const (
 )
 
 var failureNames = [...]string{
-	"is unreachable", "is draining", "fails a constraint", "lacks the driver", "lacks the kind of actor",
+	"is unreachable", "is silent", "is draining", "fails a constraint", "lacks the driver", "lacks the kind of actor",
 	"lacks a feature", "lacks a volume", "lacks a partner", "runs a conflicting task", "lacks devices", "lacks CPU",
 	"lacks memory", "lacks a port",
 }
@@ -58,6 +59,7 @@ func (r *Rules) FitFailure(node *ProjectedNode) (failure Failure) {
 		}
 	}
 	note(Unreachable, !node.Reachable)
+	note(Silent, node.Reachable && r.spec.OnDemand() && node.Provider.GetNode().Silent)
 	note(Draining, node.Reachable && !node.Schedulable)
 	note(FailsConstraint, !plumbing.MeetsPlacement(r.spec.Placement, node.Provider))
 	if template := r.spec.Template; node.runs(template.Driver()) {

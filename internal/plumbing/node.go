@@ -40,6 +40,11 @@ func (n *Node) Driver(name string) *messages.DriverState {
 // ActorHost returns what the node says of its actors, or nil.
 func (n *Node) ActorHost() *messages.ActorHost { return n.Driver(messages.ActorDriver).GetActors() }
 
+// RunsShards reports whether the node has a kind of actor that can run on demand.
+func (n *Node) RunsShards() bool {
+	return slices.ContainsFunc(n.ActorHost().GetKinds(), (*messages.ActorKind).GetOnDemand)
+}
+
 // NotProbedYet is the problem of a driver until its agent has first found out whether it works.
 const NotProbedYet = "its agent has yet to try it"
 

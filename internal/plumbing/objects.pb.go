@@ -562,7 +562,9 @@ type ItemPage struct {
 	Page    uint64                 `protobuf:"varint,2,opt,name=page,proto3" json:"page,omitempty"`
 	Items   []string               `protobuf:"bytes,3,rep,name=items,proto3" json:"items,omitempty"`
 	// If the items were sent with files: the file tree of each.
-	Files         [][]byte `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty"`
+	Files [][]byte `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty"`
+	// Set for an item that was added by itself, and that no applied list has had since. Applying a list leaves it.
+	Added         []bool `protobuf:"varint,5,rep,packed,name=added,proto3" json:"added,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -621,6 +623,13 @@ func (x *ItemPage) GetItems() []string {
 func (x *ItemPage) GetFiles() [][]byte {
 	if x != nil {
 		return x.Files
+	}
+	return nil
+}
+
+func (x *ItemPage) GetAdded() []bool {
+	if x != nil {
+		return x.Added
 	}
 	return nil
 }
@@ -1168,9 +1177,11 @@ type Node struct {
 	// those that it lacks was forgotten.
 	VolumesKnownUntil uint64 `protobuf:"varint,13,opt,name=volumes_known_until,json=volumesKnownUntil,proto3" json:"volumes_known_until,omitempty"`
 	// The process of the agent that connected last, and how often that has changed.
-	Process        uint64      `protobuf:"varint,14,opt,name=process,proto3" json:"process,omitempty"`
-	ProcessChanges uint64      `protobuf:"varint,15,opt,name=process_changes,json=processChanges,proto3" json:"process_changes,omitempty"`
-	Forwarding     *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
+	Process        uint64 `protobuf:"varint,14,opt,name=process,proto3" json:"process,omitempty"`
+	ProcessChanges uint64 `protobuf:"varint,15,opt,name=process_changes,json=processChanges,proto3" json:"process_changes,omitempty"`
+	// It has missed a few heartbeats, so it has lost its shards and gets none. It keeps its other tasks.
+	Silent     bool        `protobuf:"varint,16,opt,name=silent,proto3" json:"silent,omitempty"`
+	Forwarding *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
 	// In order of name. A node that lists none has the process driver.
 	Drivers       []*messages.DriverState `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1310,6 +1321,13 @@ func (x *Node) GetProcessChanges() uint64 {
 		return x.ProcessChanges
 	}
 	return 0
+}
+
+func (x *Node) GetSilent() bool {
+	if x != nil {
+		return x.Silent
+	}
+	return false
 }
 
 func (x *Node) GetForwarding() *Forwarding {
@@ -1948,12 +1966,13 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\aexpired\x18\x1a \x01(\bR\aexpired\x12*\n" +
 	"\x11has_expired_slots\x18\x1b \x01(\bR\x0fhasExpiredSlots\x12,\n" +
 	"\x12change_awaits_tick\x18\x1c \x01(\bR\x10changeAwaitsTick\x126\n" +
-	"\tpublished\x18\x1e \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\"d\n" +
+	"\tpublished\x18\x1e \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\"z\n" +
 	"\bItemPage\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\x04R\x04page\x12\x14\n" +
 	"\x05items\x18\x03 \x03(\tR\x05items\x12\x14\n" +
-	"\x05files\x18\x04 \x03(\fR\x05files\"\x8c\x01\n" +
+	"\x05files\x18\x04 \x03(\fR\x05files\x12\x14\n" +
+	"\x05added\x18\x05 \x03(\bR\x05added\"\x8c\x01\n" +
 	"\fProgressPage\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\x04R\x04page\x12\x1c\n" +
@@ -1994,7 +2013,7 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
 	"\x04node\x18\x03 \x01(\v2\x18.troupe.plumbing.v1.NodeH\x00R\x04node\x12%\n" +
 	"\x04pool\x18\x04 \x01(\v2\x0f.troupe.v1.PoolH\x00R\x04poolB\x06\n" +
-	"\x04kind\"\xc0\x06\n" +
+	"\x04kind\"\xd8\x06\n" +
 	"\x04Node\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.troupe.v1.NodeStateR\x05state\x122\n" +
@@ -2012,7 +2031,8 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\rforeign_ports\x18\f \x03(\rR\fforeignPorts\x12.\n" +
 	"\x13volumes_known_until\x18\r \x01(\x04R\x11volumesKnownUntil\x12\x18\n" +
 	"\aprocess\x18\x0e \x01(\x04R\aprocess\x12'\n" +
-	"\x0fprocess_changes\x18\x0f \x01(\x04R\x0eprocessChanges\x12>\n" +
+	"\x0fprocess_changes\x18\x0f \x01(\x04R\x0eprocessChanges\x12\x16\n" +
+	"\x06silent\x18\x10 \x01(\bR\x06silent\x12>\n" +
 	"\n" +
 	"forwarding\x18\x14 \x01(\v2\x1e.troupe.plumbing.v1.ForwardingR\n" +
 	"forwarding\x120\n" +

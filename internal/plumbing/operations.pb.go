@@ -50,6 +50,7 @@ type Operation struct {
 	//	*Operation_EndRebalance
 	//	*Operation_Refuse
 	//	*Operation_ConnectNode
+	//	*Operation_SetSilent
 	//	*Operation_Publish
 	//	*Operation_SetForwarding
 	//	*Operation_SetDrivers
@@ -288,6 +289,15 @@ func (x *Operation) GetConnectNode() *ConnectNode {
 	return nil
 }
 
+func (x *Operation) GetSetSilent() *SetSilent {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_SetSilent); ok {
+			return x.SetSilent
+		}
+	}
+	return nil
+}
+
 func (x *Operation) GetPublish() *Publish {
 	if x != nil {
 		if x, ok := x.Kind.(*Operation_Publish); ok {
@@ -457,6 +467,10 @@ type Operation_ConnectNode struct {
 	ConnectNode *ConnectNode `protobuf:"bytes,23,opt,name=connect_node,json=connectNode,proto3,oneof"`
 }
 
+type Operation_SetSilent struct {
+	SetSilent *SetSilent `protobuf:"bytes,24,opt,name=set_silent,json=setSilent,proto3,oneof"`
+}
+
 type Operation_Publish struct {
 	Publish *Publish `protobuf:"bytes,40,opt,name=publish,proto3,oneof"`
 }
@@ -533,6 +547,8 @@ func (*Operation_EndRebalance) isOperation_Kind() {}
 func (*Operation_Refuse) isOperation_Kind() {}
 
 func (*Operation_ConnectNode) isOperation_Kind() {}
+
+func (*Operation_SetSilent) isOperation_Kind() {}
 
 func (*Operation_Publish) isOperation_Kind() {}
 
@@ -1047,6 +1063,59 @@ func (x *ConnectNode) GetEndedTasks() []uint64 {
 	return nil
 }
 
+// SetSilent says that a node has gone silent, which loses it its shards, or that it has been heard again.
+type SetSilent struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          uint64                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	Silent        bool                   `protobuf:"varint,2,opt,name=silent,proto3" json:"silent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetSilent) Reset() {
+	*x = SetSilent{}
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetSilent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetSilent) ProtoMessage() {}
+
+func (x *SetSilent) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetSilent.ProtoReflect.Descriptor instead.
+func (*SetSilent) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SetSilent) GetNode() uint64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *SetSilent) GetSilent() bool {
+	if x != nil {
+		return x.Silent
+	}
+	return false
+}
+
 // SetDrivers replaces what a node has said of its drivers.
 type SetDrivers struct {
 	state         protoimpl.MessageState  `protogen:"open.v1"`
@@ -1058,7 +1127,7 @@ type SetDrivers struct {
 
 func (x *SetDrivers) Reset() {
 	*x = SetDrivers{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1139,7 @@ func (x *SetDrivers) String() string {
 func (*SetDrivers) ProtoMessage() {}
 
 func (x *SetDrivers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1152,7 @@ func (x *SetDrivers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetDrivers.ProtoReflect.Descriptor instead.
 func (*SetDrivers) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{6}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SetDrivers) GetNode() uint64 {
@@ -1113,7 +1182,7 @@ type AdoptVolumes struct {
 
 func (x *AdoptVolumes) Reset() {
 	*x = AdoptVolumes{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1125,7 +1194,7 @@ func (x *AdoptVolumes) String() string {
 func (*AdoptVolumes) ProtoMessage() {}
 
 func (x *AdoptVolumes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1138,7 +1207,7 @@ func (x *AdoptVolumes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptVolumes.ProtoReflect.Descriptor instead.
 func (*AdoptVolumes) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{7}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AdoptVolumes) GetNode() uint64 {
@@ -1176,7 +1245,7 @@ type EndRebalance struct {
 
 func (x *EndRebalance) Reset() {
 	*x = EndRebalance{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1257,7 @@ func (x *EndRebalance) String() string {
 func (*EndRebalance) ProtoMessage() {}
 
 func (x *EndRebalance) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,7 +1270,7 @@ func (x *EndRebalance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndRebalance.ProtoReflect.Descriptor instead.
 func (*EndRebalance) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{8}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *EndRebalance) GetService() uint64 {
@@ -1241,7 +1310,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1253,7 +1322,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1266,7 +1335,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{9}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Plan) GetService() uint64 {
@@ -1317,7 +1386,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1398,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1411,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{10}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Move) GetService() uint64 {
@@ -1382,7 +1451,7 @@ type TaskPlacement struct {
 
 func (x *TaskPlacement) Reset() {
 	*x = TaskPlacement{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1394,7 +1463,7 @@ func (x *TaskPlacement) String() string {
 func (*TaskPlacement) ProtoMessage() {}
 
 func (x *TaskPlacement) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1407,7 +1476,7 @@ func (x *TaskPlacement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskPlacement.ProtoReflect.Descriptor instead.
 func (*TaskPlacement) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{11}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TaskPlacement) GetSlot() uint64 {
@@ -1463,7 +1532,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1475,7 +1544,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1488,7 +1557,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{12}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Refusal) GetTask() uint64 {
@@ -1517,7 +1586,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[13]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1529,7 +1598,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[13]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1542,7 +1611,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{13}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Report) GetNode() uint64 {
@@ -1573,7 +1642,7 @@ type EditEntries struct {
 
 func (x *EditEntries) Reset() {
 	*x = EditEntries{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[14]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1654,7 @@ func (x *EditEntries) String() string {
 func (*EditEntries) ProtoMessage() {}
 
 func (x *EditEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[14]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1667,7 @@ func (x *EditEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditEntries.ProtoReflect.Descriptor instead.
 func (*EditEntries) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{14}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *EditEntries) GetPut() []*messages.Entry {
@@ -1645,7 +1714,7 @@ type EditJournal struct {
 
 func (x *EditJournal) Reset() {
 	*x = EditJournal{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[15]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1726,7 @@ func (x *EditJournal) String() string {
 func (*EditJournal) ProtoMessage() {}
 
 func (x *EditJournal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[15]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +1739,7 @@ func (x *EditJournal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditJournal.ProtoReflect.Descriptor instead.
 func (*EditJournal) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{15}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *EditJournal) GetIdentity() *AgentIdentity {
@@ -1711,7 +1780,7 @@ type Subscribe struct {
 
 func (x *Subscribe) Reset() {
 	*x = Subscribe{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[16]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1792,7 @@ func (x *Subscribe) String() string {
 func (*Subscribe) ProtoMessage() {}
 
 func (x *Subscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[16]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1805,7 @@ func (x *Subscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscribe.ProtoReflect.Descriptor instead.
 func (*Subscribe) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{16}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Subscribe) GetSection() []string {
@@ -1759,7 +1828,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[17]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1771,7 +1840,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[17]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1784,7 +1853,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{17}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Changes) GetFrom() uint64 {
@@ -1818,7 +1887,7 @@ type Aborted struct {
 
 func (x *Aborted) Reset() {
 	*x = Aborted{}
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[18]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1830,7 +1899,7 @@ func (x *Aborted) String() string {
 func (*Aborted) ProtoMessage() {}
 
 func (x *Aborted) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[18]
+	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1843,7 +1912,7 @@ func (x *Aborted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Aborted.ProtoReflect.Descriptor instead.
 func (*Aborted) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{18}
+	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Aborted) GetFailure() *messages.Failure {
@@ -1857,7 +1926,7 @@ var File_troupe_plumbing_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"#troupe/plumbing/v1/operations.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/gateway.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x1etroupe/plumbing/v1/store.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"\xd8\x0e\n" +
+	"#troupe/plumbing/v1/operations.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/gateway.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x1etroupe/plumbing/v1/store.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"\x98\x0f\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1882,7 +1951,9 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\rremove_server\x18\x14 \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x12G\n" +
 	"\rend_rebalance\x18\x15 \x01(\v2 .troupe.plumbing.v1.EndRebalanceH\x00R\fendRebalance\x12;\n" +
 	"\x06refuse\x18\x16 \x01(\v2!.troupe.plumbing.v1.RefuseRequestH\x00R\x06refuse\x12D\n" +
-	"\fconnect_node\x18\x17 \x01(\v2\x1f.troupe.plumbing.v1.ConnectNodeH\x00R\vconnectNode\x127\n" +
+	"\fconnect_node\x18\x17 \x01(\v2\x1f.troupe.plumbing.v1.ConnectNodeH\x00R\vconnectNode\x12>\n" +
+	"\n" +
+	"set_silent\x18\x18 \x01(\v2\x1d.troupe.plumbing.v1.SetSilentH\x00R\tsetSilent\x127\n" +
 	"\apublish\x18( \x01(\v2\x1b.troupe.plumbing.v1.PublishH\x00R\apublish\x12J\n" +
 	"\x0eset_forwarding\x18) \x01(\v2!.troupe.plumbing.v1.SetForwardingH\x00R\rsetForwarding\x12A\n" +
 	"\vset_drivers\x182 \x01(\v2\x1e.troupe.plumbing.v1.SetDriversH\x00R\n" +
@@ -1943,7 +2014,10 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\x05tasks\x18\x02 \x03(\x04R\x05tasks\x12\x1a\n" +
 	"\bunlisted\x18\x03 \x01(\bR\bunlisted\x12\x1f\n" +
 	"\vended_tasks\x18\x04 \x03(\x04R\n" +
-	"endedTasks\"R\n" +
+	"endedTasks\"7\n" +
+	"\tSetSilent\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\x04R\x04node\x12\x16\n" +
+	"\x06silent\x18\x02 \x01(\bR\x06silent\"R\n" +
 	"\n" +
 	"SetDrivers\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x120\n" +
@@ -2015,7 +2089,7 @@ func file_troupe_plumbing_v1_operations_proto_rawDescGZIP() []byte {
 	return file_troupe_plumbing_v1_operations_proto_rawDescData
 }
 
-var file_troupe_plumbing_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_troupe_plumbing_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_troupe_plumbing_v1_operations_proto_goTypes = []any{
 	(*Operation)(nil),                    // 0: troupe.plumbing.v1.Operation
 	(*Outcome)(nil),                      // 1: troupe.plumbing.v1.Outcome
@@ -2023,119 +2097,121 @@ var file_troupe_plumbing_v1_operations_proto_goTypes = []any{
 	(*QueueTasks)(nil),                   // 3: troupe.plumbing.v1.QueueTasks
 	(*Evict)(nil),                        // 4: troupe.plumbing.v1.Evict
 	(*ConnectNode)(nil),                  // 5: troupe.plumbing.v1.ConnectNode
-	(*SetDrivers)(nil),                   // 6: troupe.plumbing.v1.SetDrivers
-	(*AdoptVolumes)(nil),                 // 7: troupe.plumbing.v1.AdoptVolumes
-	(*EndRebalance)(nil),                 // 8: troupe.plumbing.v1.EndRebalance
-	(*Plan)(nil),                         // 9: troupe.plumbing.v1.Plan
-	(*Move)(nil),                         // 10: troupe.plumbing.v1.Move
-	(*TaskPlacement)(nil),                // 11: troupe.plumbing.v1.TaskPlacement
-	(*Refusal)(nil),                      // 12: troupe.plumbing.v1.Refusal
-	(*Report)(nil),                       // 13: troupe.plumbing.v1.Report
-	(*EditEntries)(nil),                  // 14: troupe.plumbing.v1.EditEntries
-	(*EditJournal)(nil),                  // 15: troupe.plumbing.v1.EditJournal
-	(*Subscribe)(nil),                    // 16: troupe.plumbing.v1.Subscribe
-	(*Changes)(nil),                      // 17: troupe.plumbing.v1.Changes
-	(*Aborted)(nil),                      // 18: troupe.plumbing.v1.Aborted
-	(*messages.ApplyRequest)(nil),        // 19: troupe.v1.ApplyRequest
-	(*messages.ActRequest)(nil),          // 20: troupe.v1.ActRequest
-	(*messages.RemovePoolRequest)(nil),   // 21: troupe.v1.RemovePoolRequest
-	(*Provider)(nil),                     // 22: troupe.plumbing.v1.Provider
-	(*Credential)(nil),                   // 23: troupe.plumbing.v1.Credential
-	(*messages.ChangeNodeRequest)(nil),   // 24: troupe.v1.ChangeNodeRequest
-	(*messages.RevokeTokenRequest)(nil),  // 25: troupe.v1.RevokeTokenRequest
-	(*Server)(nil),                       // 26: troupe.plumbing.v1.Server
-	(*messages.RemoveServerRequest)(nil), // 27: troupe.v1.RemoveServerRequest
-	(*RefuseRequest)(nil),                // 28: troupe.plumbing.v1.RefuseRequest
-	(*Publish)(nil),                      // 29: troupe.plumbing.v1.Publish
-	(*SetForwarding)(nil),                // 30: troupe.plumbing.v1.SetForwarding
-	(*messages.ForgetVolumeRequest)(nil), // 31: troupe.v1.ForgetVolumeRequest
-	(*PutSecret)(nil),                    // 32: troupe.plumbing.v1.PutSecret
-	(*messages.RemoveSecretRequest)(nil), // 33: troupe.v1.RemoveSecretRequest
-	(*RecordExec)(nil),                   // 34: troupe.plumbing.v1.RecordExec
-	(*messages.Failure)(nil),             // 35: troupe.v1.Failure
-	(*messages.Change)(nil),              // 36: troupe.v1.Change
-	(*ExecSession)(nil),                  // 37: troupe.plumbing.v1.ExecSession
-	(*messages.TaskRef)(nil),             // 38: troupe.v1.TaskRef
-	(*messages.TaskStop)(nil),            // 39: troupe.v1.TaskStop
-	(*messages.DriverState)(nil),         // 40: troupe.v1.DriverState
-	(*messages.Volume)(nil),              // 41: troupe.v1.Volume
-	(*messages.Grant)(nil),               // 42: troupe.v1.Grant
-	(*messages.DeviceGrant)(nil),         // 43: troupe.v1.DeviceGrant
-	(*messages.TaskStatus)(nil),          // 44: troupe.v1.TaskStatus
-	(*messages.Entry)(nil),               // 45: troupe.v1.Entry
-	(*AgentIdentity)(nil),                // 46: troupe.plumbing.v1.AgentIdentity
-	(*JournalEntry)(nil),                 // 47: troupe.plumbing.v1.JournalEntry
-	(*messages.Revision)(nil),            // 48: troupe.v1.Revision
-	(*Effects)(nil),                      // 49: troupe.plumbing.v1.Effects
+	(*SetSilent)(nil),                    // 6: troupe.plumbing.v1.SetSilent
+	(*SetDrivers)(nil),                   // 7: troupe.plumbing.v1.SetDrivers
+	(*AdoptVolumes)(nil),                 // 8: troupe.plumbing.v1.AdoptVolumes
+	(*EndRebalance)(nil),                 // 9: troupe.plumbing.v1.EndRebalance
+	(*Plan)(nil),                         // 10: troupe.plumbing.v1.Plan
+	(*Move)(nil),                         // 11: troupe.plumbing.v1.Move
+	(*TaskPlacement)(nil),                // 12: troupe.plumbing.v1.TaskPlacement
+	(*Refusal)(nil),                      // 13: troupe.plumbing.v1.Refusal
+	(*Report)(nil),                       // 14: troupe.plumbing.v1.Report
+	(*EditEntries)(nil),                  // 15: troupe.plumbing.v1.EditEntries
+	(*EditJournal)(nil),                  // 16: troupe.plumbing.v1.EditJournal
+	(*Subscribe)(nil),                    // 17: troupe.plumbing.v1.Subscribe
+	(*Changes)(nil),                      // 18: troupe.plumbing.v1.Changes
+	(*Aborted)(nil),                      // 19: troupe.plumbing.v1.Aborted
+	(*messages.ApplyRequest)(nil),        // 20: troupe.v1.ApplyRequest
+	(*messages.ActRequest)(nil),          // 21: troupe.v1.ActRequest
+	(*messages.RemovePoolRequest)(nil),   // 22: troupe.v1.RemovePoolRequest
+	(*Provider)(nil),                     // 23: troupe.plumbing.v1.Provider
+	(*Credential)(nil),                   // 24: troupe.plumbing.v1.Credential
+	(*messages.ChangeNodeRequest)(nil),   // 25: troupe.v1.ChangeNodeRequest
+	(*messages.RevokeTokenRequest)(nil),  // 26: troupe.v1.RevokeTokenRequest
+	(*Server)(nil),                       // 27: troupe.plumbing.v1.Server
+	(*messages.RemoveServerRequest)(nil), // 28: troupe.v1.RemoveServerRequest
+	(*RefuseRequest)(nil),                // 29: troupe.plumbing.v1.RefuseRequest
+	(*Publish)(nil),                      // 30: troupe.plumbing.v1.Publish
+	(*SetForwarding)(nil),                // 31: troupe.plumbing.v1.SetForwarding
+	(*messages.ForgetVolumeRequest)(nil), // 32: troupe.v1.ForgetVolumeRequest
+	(*PutSecret)(nil),                    // 33: troupe.plumbing.v1.PutSecret
+	(*messages.RemoveSecretRequest)(nil), // 34: troupe.v1.RemoveSecretRequest
+	(*RecordExec)(nil),                   // 35: troupe.plumbing.v1.RecordExec
+	(*messages.Failure)(nil),             // 36: troupe.v1.Failure
+	(*messages.Change)(nil),              // 37: troupe.v1.Change
+	(*ExecSession)(nil),                  // 38: troupe.plumbing.v1.ExecSession
+	(*messages.TaskRef)(nil),             // 39: troupe.v1.TaskRef
+	(*messages.TaskStop)(nil),            // 40: troupe.v1.TaskStop
+	(*messages.DriverState)(nil),         // 41: troupe.v1.DriverState
+	(*messages.Volume)(nil),              // 42: troupe.v1.Volume
+	(*messages.Grant)(nil),               // 43: troupe.v1.Grant
+	(*messages.DeviceGrant)(nil),         // 44: troupe.v1.DeviceGrant
+	(*messages.TaskStatus)(nil),          // 45: troupe.v1.TaskStatus
+	(*messages.Entry)(nil),               // 46: troupe.v1.Entry
+	(*AgentIdentity)(nil),                // 47: troupe.plumbing.v1.AgentIdentity
+	(*JournalEntry)(nil),                 // 48: troupe.plumbing.v1.JournalEntry
+	(*messages.Revision)(nil),            // 49: troupe.v1.Revision
+	(*Effects)(nil),                      // 50: troupe.plumbing.v1.Effects
 }
 var file_troupe_plumbing_v1_operations_proto_depIdxs = []int32{
-	19, // 0: troupe.plumbing.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
-	20, // 1: troupe.plumbing.v1.Operation.act:type_name -> troupe.v1.ActRequest
-	21, // 2: troupe.plumbing.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
+	20, // 0: troupe.plumbing.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
+	21, // 1: troupe.plumbing.v1.Operation.act:type_name -> troupe.v1.ActRequest
+	22, // 2: troupe.plumbing.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
 	2,  // 3: troupe.plumbing.v1.Operation.reconcile:type_name -> troupe.plumbing.v1.Reconcile
-	9,  // 4: troupe.plumbing.v1.Operation.place:type_name -> troupe.plumbing.v1.Plan
-	13, // 5: troupe.plumbing.v1.Operation.report:type_name -> troupe.plumbing.v1.Report
-	22, // 6: troupe.plumbing.v1.Operation.register_node:type_name -> troupe.plumbing.v1.Provider
-	23, // 7: troupe.plumbing.v1.Operation.put_credential:type_name -> troupe.plumbing.v1.Credential
-	14, // 8: troupe.plumbing.v1.Operation.edit_entries:type_name -> troupe.plumbing.v1.EditEntries
-	15, // 9: troupe.plumbing.v1.Operation.edit_journal:type_name -> troupe.plumbing.v1.EditJournal
+	10, // 4: troupe.plumbing.v1.Operation.place:type_name -> troupe.plumbing.v1.Plan
+	14, // 5: troupe.plumbing.v1.Operation.report:type_name -> troupe.plumbing.v1.Report
+	23, // 6: troupe.plumbing.v1.Operation.register_node:type_name -> troupe.plumbing.v1.Provider
+	24, // 7: troupe.plumbing.v1.Operation.put_credential:type_name -> troupe.plumbing.v1.Credential
+	15, // 8: troupe.plumbing.v1.Operation.edit_entries:type_name -> troupe.plumbing.v1.EditEntries
+	16, // 9: troupe.plumbing.v1.Operation.edit_journal:type_name -> troupe.plumbing.v1.EditJournal
 	4,  // 10: troupe.plumbing.v1.Operation.evict:type_name -> troupe.plumbing.v1.Evict
-	24, // 11: troupe.plumbing.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
-	22, // 12: troupe.plumbing.v1.Operation.join_node:type_name -> troupe.plumbing.v1.Provider
-	25, // 13: troupe.plumbing.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
-	26, // 14: troupe.plumbing.v1.Operation.register_server:type_name -> troupe.plumbing.v1.Server
-	27, // 15: troupe.plumbing.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
-	8,  // 16: troupe.plumbing.v1.Operation.end_rebalance:type_name -> troupe.plumbing.v1.EndRebalance
-	28, // 17: troupe.plumbing.v1.Operation.refuse:type_name -> troupe.plumbing.v1.RefuseRequest
+	25, // 11: troupe.plumbing.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
+	23, // 12: troupe.plumbing.v1.Operation.join_node:type_name -> troupe.plumbing.v1.Provider
+	26, // 13: troupe.plumbing.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
+	27, // 14: troupe.plumbing.v1.Operation.register_server:type_name -> troupe.plumbing.v1.Server
+	28, // 15: troupe.plumbing.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
+	9,  // 16: troupe.plumbing.v1.Operation.end_rebalance:type_name -> troupe.plumbing.v1.EndRebalance
+	29, // 17: troupe.plumbing.v1.Operation.refuse:type_name -> troupe.plumbing.v1.RefuseRequest
 	5,  // 18: troupe.plumbing.v1.Operation.connect_node:type_name -> troupe.plumbing.v1.ConnectNode
-	29, // 19: troupe.plumbing.v1.Operation.publish:type_name -> troupe.plumbing.v1.Publish
-	30, // 20: troupe.plumbing.v1.Operation.set_forwarding:type_name -> troupe.plumbing.v1.SetForwarding
-	6,  // 21: troupe.plumbing.v1.Operation.set_drivers:type_name -> troupe.plumbing.v1.SetDrivers
-	31, // 22: troupe.plumbing.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
-	7,  // 23: troupe.plumbing.v1.Operation.adopt_volumes:type_name -> troupe.plumbing.v1.AdoptVolumes
-	32, // 24: troupe.plumbing.v1.Operation.put_secret:type_name -> troupe.plumbing.v1.PutSecret
-	33, // 25: troupe.plumbing.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
-	34, // 26: troupe.plumbing.v1.Operation.record_exec:type_name -> troupe.plumbing.v1.RecordExec
-	35, // 27: troupe.plumbing.v1.Outcome.failure:type_name -> troupe.v1.Failure
-	36, // 28: troupe.plumbing.v1.Outcome.changes:type_name -> troupe.v1.Change
-	12, // 29: troupe.plumbing.v1.Outcome.refusals:type_name -> troupe.plumbing.v1.Refusal
-	37, // 30: troupe.plumbing.v1.Outcome.exec:type_name -> troupe.plumbing.v1.ExecSession
-	38, // 31: troupe.plumbing.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
-	39, // 32: troupe.plumbing.v1.Reconcile.stop:type_name -> troupe.v1.TaskStop
-	38, // 33: troupe.plumbing.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
-	38, // 34: troupe.plumbing.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
-	38, // 35: troupe.plumbing.v1.Reconcile.stop_and_hold:type_name -> troupe.v1.TaskRef
-	38, // 36: troupe.plumbing.v1.Reconcile.take_over:type_name -> troupe.v1.TaskRef
-	39, // 37: troupe.plumbing.v1.Reconcile.replace:type_name -> troupe.v1.TaskStop
-	39, // 38: troupe.plumbing.v1.Reconcile.overdue:type_name -> troupe.v1.TaskStop
-	3,  // 39: troupe.plumbing.v1.Reconcile.queue:type_name -> troupe.plumbing.v1.QueueTasks
-	38, // 40: troupe.plumbing.v1.Reconcile.recall:type_name -> troupe.v1.TaskRef
-	38, // 41: troupe.plumbing.v1.QueueTasks.behind:type_name -> troupe.v1.TaskRef
-	39, // 42: troupe.plumbing.v1.Evict.stop:type_name -> troupe.v1.TaskStop
-	38, // 43: troupe.plumbing.v1.Evict.mark_lost:type_name -> troupe.v1.TaskRef
-	38, // 44: troupe.plumbing.v1.Evict.violators:type_name -> troupe.v1.TaskRef
-	22, // 45: troupe.plumbing.v1.ConnectNode.node:type_name -> troupe.plumbing.v1.Provider
-	40, // 46: troupe.plumbing.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
-	41, // 47: troupe.plumbing.v1.AdoptVolumes.volumes:type_name -> troupe.v1.Volume
-	11, // 48: troupe.plumbing.v1.Plan.placements:type_name -> troupe.plumbing.v1.TaskPlacement
-	10, // 49: troupe.plumbing.v1.Plan.moves:type_name -> troupe.plumbing.v1.Move
-	11, // 50: troupe.plumbing.v1.Move.placement:type_name -> troupe.plumbing.v1.TaskPlacement
-	42, // 51: troupe.plumbing.v1.TaskPlacement.grants:type_name -> troupe.v1.Grant
-	38, // 52: troupe.plumbing.v1.TaskPlacement.victims:type_name -> troupe.v1.TaskRef
-	43, // 53: troupe.plumbing.v1.TaskPlacement.devices:type_name -> troupe.v1.DeviceGrant
-	35, // 54: troupe.plumbing.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	44, // 55: troupe.plumbing.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	45, // 56: troupe.plumbing.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	46, // 57: troupe.plumbing.v1.EditJournal.identity:type_name -> troupe.plumbing.v1.AgentIdentity
-	47, // 58: troupe.plumbing.v1.EditJournal.put:type_name -> troupe.plumbing.v1.JournalEntry
-	48, // 59: troupe.plumbing.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	49, // 60: troupe.plumbing.v1.Changes.effects:type_name -> troupe.plumbing.v1.Effects
-	35, // 61: troupe.plumbing.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	62, // [62:62] is the sub-list for method output_type
-	62, // [62:62] is the sub-list for method input_type
-	62, // [62:62] is the sub-list for extension type_name
-	62, // [62:62] is the sub-list for extension extendee
-	0,  // [0:62] is the sub-list for field type_name
+	6,  // 19: troupe.plumbing.v1.Operation.set_silent:type_name -> troupe.plumbing.v1.SetSilent
+	30, // 20: troupe.plumbing.v1.Operation.publish:type_name -> troupe.plumbing.v1.Publish
+	31, // 21: troupe.plumbing.v1.Operation.set_forwarding:type_name -> troupe.plumbing.v1.SetForwarding
+	7,  // 22: troupe.plumbing.v1.Operation.set_drivers:type_name -> troupe.plumbing.v1.SetDrivers
+	32, // 23: troupe.plumbing.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
+	8,  // 24: troupe.plumbing.v1.Operation.adopt_volumes:type_name -> troupe.plumbing.v1.AdoptVolumes
+	33, // 25: troupe.plumbing.v1.Operation.put_secret:type_name -> troupe.plumbing.v1.PutSecret
+	34, // 26: troupe.plumbing.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
+	35, // 27: troupe.plumbing.v1.Operation.record_exec:type_name -> troupe.plumbing.v1.RecordExec
+	36, // 28: troupe.plumbing.v1.Outcome.failure:type_name -> troupe.v1.Failure
+	37, // 29: troupe.plumbing.v1.Outcome.changes:type_name -> troupe.v1.Change
+	13, // 30: troupe.plumbing.v1.Outcome.refusals:type_name -> troupe.plumbing.v1.Refusal
+	38, // 31: troupe.plumbing.v1.Outcome.exec:type_name -> troupe.plumbing.v1.ExecSession
+	39, // 32: troupe.plumbing.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
+	40, // 33: troupe.plumbing.v1.Reconcile.stop:type_name -> troupe.v1.TaskStop
+	39, // 34: troupe.plumbing.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
+	39, // 35: troupe.plumbing.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
+	39, // 36: troupe.plumbing.v1.Reconcile.stop_and_hold:type_name -> troupe.v1.TaskRef
+	39, // 37: troupe.plumbing.v1.Reconcile.take_over:type_name -> troupe.v1.TaskRef
+	40, // 38: troupe.plumbing.v1.Reconcile.replace:type_name -> troupe.v1.TaskStop
+	40, // 39: troupe.plumbing.v1.Reconcile.overdue:type_name -> troupe.v1.TaskStop
+	3,  // 40: troupe.plumbing.v1.Reconcile.queue:type_name -> troupe.plumbing.v1.QueueTasks
+	39, // 41: troupe.plumbing.v1.Reconcile.recall:type_name -> troupe.v1.TaskRef
+	39, // 42: troupe.plumbing.v1.QueueTasks.behind:type_name -> troupe.v1.TaskRef
+	40, // 43: troupe.plumbing.v1.Evict.stop:type_name -> troupe.v1.TaskStop
+	39, // 44: troupe.plumbing.v1.Evict.mark_lost:type_name -> troupe.v1.TaskRef
+	39, // 45: troupe.plumbing.v1.Evict.violators:type_name -> troupe.v1.TaskRef
+	23, // 46: troupe.plumbing.v1.ConnectNode.node:type_name -> troupe.plumbing.v1.Provider
+	41, // 47: troupe.plumbing.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
+	42, // 48: troupe.plumbing.v1.AdoptVolumes.volumes:type_name -> troupe.v1.Volume
+	12, // 49: troupe.plumbing.v1.Plan.placements:type_name -> troupe.plumbing.v1.TaskPlacement
+	11, // 50: troupe.plumbing.v1.Plan.moves:type_name -> troupe.plumbing.v1.Move
+	12, // 51: troupe.plumbing.v1.Move.placement:type_name -> troupe.plumbing.v1.TaskPlacement
+	43, // 52: troupe.plumbing.v1.TaskPlacement.grants:type_name -> troupe.v1.Grant
+	39, // 53: troupe.plumbing.v1.TaskPlacement.victims:type_name -> troupe.v1.TaskRef
+	44, // 54: troupe.plumbing.v1.TaskPlacement.devices:type_name -> troupe.v1.DeviceGrant
+	36, // 55: troupe.plumbing.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	45, // 56: troupe.plumbing.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	46, // 57: troupe.plumbing.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	47, // 58: troupe.plumbing.v1.EditJournal.identity:type_name -> troupe.plumbing.v1.AgentIdentity
+	48, // 59: troupe.plumbing.v1.EditJournal.put:type_name -> troupe.plumbing.v1.JournalEntry
+	49, // 60: troupe.plumbing.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	50, // 61: troupe.plumbing.v1.Changes.effects:type_name -> troupe.plumbing.v1.Effects
+	36, // 62: troupe.plumbing.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	63, // [63:63] is the sub-list for method output_type
+	63, // [63:63] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_troupe_plumbing_v1_operations_proto_init() }
@@ -2170,6 +2246,7 @@ func file_troupe_plumbing_v1_operations_proto_init() {
 		(*Operation_EndRebalance)(nil),
 		(*Operation_Refuse)(nil),
 		(*Operation_ConnectNode)(nil),
+		(*Operation_SetSilent)(nil),
 		(*Operation_Publish)(nil),
 		(*Operation_SetForwarding)(nil),
 		(*Operation_SetDrivers)(nil),
@@ -2186,7 +2263,7 @@ func file_troupe_plumbing_v1_operations_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_plumbing_v1_operations_proto_rawDesc), len(file_troupe_plumbing_v1_operations_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"slices"
 	"strings"
 	"testing"
 )
@@ -130,4 +131,28 @@ func TestAChangeOfItemsIsCreditedToWhoeverMadeIt(t *testing.T) {
 	equal(t, "after an addition", f.service("s").AppliedBy, "ann")
 	f.do(`act {applied_by: "bob" actions {name: "s" verb: VERB_REMOVE_ITEMS items: "a"}}`)
 	equal(t, "after a removal", f.service("s").AppliedBy, "bob")
+}
+
+func TestApplyingAListLeavesTheItemsThatWereAddedAtRunTime(t *testing.T) {
+	for _, mode := range []string{"MODE_REPLICATED", "MODE_JOB"} {
+		f, spec := newFixture(t), "itemised: true mode: "+mode
+		items := func() string { return strings.Join(slices.Collect(f.Items(f.service("s").Id)), " ") }
+		f.apply("s", spec, ``, "a", "b")
+		f.do(`act {actions {name: "s" verb: VERB_ADD_ITEMS items: ["b", "x", "y", "z"]}}`)
+		equal(t, "the same file", f.apply("s", spec, ``, "a", "b"), "unchanged")
+		equal(t, "it wrote", f.wrote, false)
+
+		f.apply("s", spec, `shell: "other"`, "a", "x")
+		equal(t, "after a file with other work and other items", items(), "a x y z")
+		f.act("s", "ROLLBACK")
+		f.apply("s", spec, ``, "a")
+		equal(t, "once the file has had x and dropped it", items(), "a y z")
+
+		f.do(`act {actions {name: "s" verb: VERB_REMOVE_ITEMS items: ["a", "y"]}}`)
+		f.apply("s", spec, ``, "c")
+		equal(t, "after a removal", items(), "z c")
+		f.refuses(conflict, `such as "z", and they do not suit its columns`, `apply {%s}`,
+			declaration("s", spec, `item_format {columns: ["p", "q"]}`, "1,2"))
+		checkDerived(t, f.Snapshot)
+	}
 }

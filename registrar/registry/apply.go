@@ -19,6 +19,10 @@ func (w *Writer) apply(request *messages.ApplyRequest, outcome *plumbing.Outcome
 	if failure := w.live.CheckLevel(request); failure != nil {
 		return failure
 	}
+	request, added, failure := w.live.withAddedItems(request)
+	if failure != nil {
+		return failure
+	}
 	services := request.GetServices()
 	before := make([]*ServiceView, len(services))
 	for i, declared := range services {
@@ -34,7 +38,7 @@ func (w *Writer) apply(request *messages.ApplyRequest, outcome *plumbing.Outcome
 	var edited edits
 	changes, specs := make([]*messages.Change, len(services)), make([]*messages.ServiceSpec, len(services))
 	for _, i := range w.live.inOrderOfItems(services) {
-		change, failure := w.applyService(services[i], request.AppliedBy)
+		change, failure := w.applyService(services[i], added[i], request.AppliedBy)
 		if failure != nil {
 			return failure
 		}
@@ -94,7 +98,10 @@ func (s *Snapshot) withDependents(specs []*messages.ServiceSpec) []*messages.Ser
 	return specs
 }
 
-func (w *Writer) applyService(declared *messages.ServiceDeclaration, by string) (*messages.Change, *messages.Failure) {
+// applyService stores a declaration. Added lists those of its items that were added at run time.
+func (w *Writer) applyService(
+	declared *messages.ServiceDeclaration, added []string, by string,
+) (*messages.Change, *messages.Failure) {
 	spec := declared.Spec.WithDefaults()
 	failure := cmp.Or(w.live.checkHiddenData(spec), w.live.checkSecretsOf(&messages.Revision{Spec: spec}),
 		w.live.checkItemSource(spec))
@@ -113,7 +120,9 @@ func (w *Writer) applyService(declared *messages.ServiceDeclaration, by string) 
 	complete := &messages.ServiceDeclaration{
 		Spec: spec, Items: declared.Items, ItemFiles: declared.ItemFiles, Source: declared.Source,
 	}
-	return w.storeSpec(complete, &messages.Revision{AppliedBy: by}), nil
+	change := w.storeSpec(complete, &messages.Revision{AppliedBy: by})
+	w.markAdded(change.Id, added)
+	return change, nil
 }
 
 // storeSpec creates or updates the service that a spec names, and begins an iteration if the work has changed. The
@@ -123,6 +132,7 @@ func (w *Writer) storeSpec(declared *messages.ServiceDeclaration, revision *mess
 	stored := w.live.ServiceNamed(spec.Namespace, spec.Name)
 	service := proto.CloneOf(stored)
 	old := w.live.Spec(stored)
+	added := w.live.addedItems(stored.GetId())
 	action := "updated"
 	switch {
 	case stored == nil:
@@ -152,6 +162,8 @@ func (w *Writer) storeSpec(declared *messages.ServiceDeclaration, revision *mess
 	}
 	service.ItemsFrom = w.live.ServiceID(spec.Namespace, spec.ItemsFrom)
 	itemsChanged := spec.Itemised && spec.ItemsFrom == "" && w.setItems(service, declared)
+	// The items of a job that begins again have been stored anew.
+	w.markAdded(service.Id, added)
 	if !itemsChanged && proto.Equal(old, spec) && service.Iteration == stored.GetIteration() {
 		return changeOf(service, spec, "unchanged")
 	}
@@ -208,6 +220,7 @@ func (w *Writer) storeService(service *plumbing.Service, old, spec *messages.Ser
 		revision.CreatedAt = w.now
 		revision.Minor = old != nil && old.Itemised == spec.Itemised && proto.Equal(withScaleOf(old, spec), spec)
 		w.recordSecrets(revision, old)
+		w.raiseFences(old, spec)
 		revisionTable.Put(w.tx, revision)
 		if plumbing.FeatureOfLevel(spec) != "" {
 			w.raiseLevel()

@@ -139,18 +139,25 @@ func setOf[T comparable](list []T) map[T]bool {
 // itemEdits holds changed copies of a service's pages of items, by number.
 type itemEdits map[uint64]*plumbing.ItemPage
 
-func (e itemEdits) set(s *Snapshot, service, slot uint64, item string, tree []byte) {
-	number := slot / itemsPerPage
+// page returns the copy of a page, in which every list has its full length.
+func (e itemEdits) page(s *Snapshot, service, number uint64) *plumbing.ItemPage {
 	page := e[number]
 	if page == nil {
 		old := itemTable.Get(s.db, key{a: service, b: number})
 		page = &plumbing.ItemPage{
 			Service: service, Page: number, Items: make([]string, itemsPerPage), Files: make([][]byte, itemsPerPage),
+			Added: make([]bool, itemsPerPage),
 		}
 		copy(page.Items, old.GetItems())
 		copy(page.Files, old.GetFiles())
+		copy(page.Added, old.GetAdded())
 		e[number] = page
 	}
+	return page
+}
+
+func (e itemEdits) set(s *Snapshot, service, slot uint64, item string, tree []byte) {
+	page := e.page(s, service, slot/itemsPerPage)
 	page.Items[slot%itemsPerPage], page.Files[slot%itemsPerPage] = item, tree
 }
 
@@ -169,6 +176,9 @@ func (w *Writer) storeItems(edits itemEdits) {
 	for _, number := range slices.Sorted(maps.Keys(edits)) {
 		page := edits[number]
 		page.Items, page.Files = trimmed(page.Items), trimmed(page.Files)
+		if !slices.Contains(page.Added, true) {
+			page.Added = nil
+		}
 		if page.Items == nil {
 			itemTable.Delete(w.tx, page)
 		} else {
@@ -260,5 +270,10 @@ func (w *Writer) changeItems(
 		return nil, messages.Failf(conflict, "%s would have %d items, and the limit is %d", service.Name,
 			len(declared.Items), limit)
 	}
-	return w.applyService(declared, by)
+	added := w.live.addedItems(service.Id)
+	if adds {
+		had := setOf(present.Items)
+		added = append(added, slices.DeleteFunc(slices.Clone(action.Items), func(i string) bool { return had[i] })...)
+	}
+	return w.applyService(declared, added, by)
 }

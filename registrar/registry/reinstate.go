@@ -43,7 +43,7 @@ func (w *Writer) reinstateOn(node uint64, connect *plumbing.ConnectNode) {
 		}
 		service := w.live.ServiceView(task.Service)
 		switch {
-		case !service.MayStartTasks() || service.Spec.Loaded:
+		case !service.MayStartTasks() || service.Spec.Loaded || service.Spec.OnDemand():
 		case service.Spec.Gang:
 			gangs[service.Id] = true
 			reinstated += w.reinstateGang(service, survived)

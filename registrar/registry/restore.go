@@ -25,6 +25,12 @@ const minLease = 15 * time.Second
 
 var firstEpoch = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
+// firstIDAt returns a number that is above every ID that was issued before a time.
+func firstIDAt(now time.Time) uint64 {
+	age := max(now.Sub(firstEpoch), 0)
+	return uint64(age/time.Second)<<epochBits + uint64(age%time.Second<<epochBits/time.Second)
+}
+
 // BeginEpoch makes a registry that was loaded from a backup, of the given version, fit to start a cluster
 // again. It returns the snapshot to store.
 //
@@ -36,8 +42,7 @@ func (w *Writer) BeginEpoch(version uint64, now time.Time) *Snapshot {
 	w.meta = nil
 	meta := w.editMeta()
 	highest := max(version, meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent)
-	age := max(now.Sub(firstEpoch), 0)
-	base := uint64(age/time.Second)<<epochBits + uint64(age%time.Second<<epochBits/time.Second)
+	base := firstIDAt(now)
 	if base <= highest {
 		base = (highest>>epochBits + epochsWithoutClock) << epochBits
 	}

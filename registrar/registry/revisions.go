@@ -169,7 +169,7 @@ func sameWork(a, b *messages.TaskTemplate, job bool) bool {
 			// Another probe may never pass, and so is tried on one task at a time.
 			same = proto.Equal(probeOf(a.Health), probeOf(b.Health))
 		case "actor":
-			// Its other field, keep_on_disconnect, shows in `leased`.
+			// Of its other fields, keep_on_disconnect shows in `leased`, and on_demand cannot change.
 			same = a.Actor.Text() == b.Actor.Text() && bytes.Equal(a.Actor.GetConfig(), b.Actor.GetConfig())
 		case "ports":
 			same = job || a.SamePorts(b)

@@ -55,6 +55,9 @@ func (w *Writer) newRollout(service, was *plumbing.Service, spec *messages.Servi
 	return &messages.Rollout{State: updating, To: service.Revision, BeganAt: w.now, AwaitsFirstTask: triesFirst}
 }
 
+// SlotsAtOnce returns how many slots are updated at once. Zero is all of them.
+func (v *ServiceView) SlotsAtOnce() uint32 { return v.Spec.SlotsAtOnce(v.OpenSlotCount()) }
+
 // continuesPastFailure reports whether the update that is under way goes on past a failure.
 func (v *ServiceView) continuesPastFailure() bool {
 	failing := v.Spec.Update.FailureAction()

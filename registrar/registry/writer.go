@@ -142,6 +142,8 @@ func (w *Writer) dispatch(op *plumbing.Operation, outcome *plumbing.Outcome) *me
 		w.endRestore()
 	case *plumbing.Operation_MarkUnreachable:
 		return w.markUnreachable(kind.MarkUnreachable)
+	case *plumbing.Operation_SetSilent:
+		return w.setSilent(kind.SetSilent)
 	case *plumbing.Operation_Evict:
 		w.evict(kind.Evict)
 	case *plumbing.Operation_EndRebalance:

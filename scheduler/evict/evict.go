@@ -2,6 +2,7 @@
 //
 // [FromNode] is for a node that is draining or unreachable. A [RuleWatcher] is for the others: it stops the tasks
 // that break a rule of placement, and moves those that are replaced or whose service is being rebalanced.
+// [Silence] says when a node loses its shards, and a [Balancer] evens actors out without being asked.
 package evict
 
 import (
@@ -40,7 +41,7 @@ func FromNode(s *registry.Snapshot, id uint64, absence Absence, now time.Time) (
 		leaseOver := absence.LeaseEnd.Add(spec.Template.GetStop().GetGrace().AsDuration() + registry.LeaseMargin)
 		drainOver := time.Unix(0, node.Provider.GetNode().DrainDeadline)
 		switch {
-		case !node.Reachable && spec.Template.Leased && leaseOver.After(now):
+		case !node.Reachable && spec.Template.Leased && !spec.OnDemand() && leaseOver.After(now):
 			next = deadline.Earlier(next, leaseOver)
 		case !node.Reachable:
 			evict.MarkLost = append(evict.MarkLost, task.Ref())

@@ -26,15 +26,23 @@ func (w *RuleWatcher) rebalance(snapshot *registry.Snapshot, now time.Time) (ops
 			continue
 		}
 		hints, _ := w.failures.Hints(service.ServiceView, now)
-		if moves := nextMoves(service, hints.StartFailures); len(moves) > 0 {
-			plan := &plumbing.Plan{Service: id, Priority: service.Spec.Priority, AllAtOnce: true, Moves: moves}
-			ops = append(ops, &plumbing.Operation{Kind: &plumbing.Operation_Place{Place: plan}})
+		failing := func(node uint64) bool { return hints.StartFailures[node] > 0 }
+		if moves := nextMoves(service, failing); len(moves) > 0 {
+			ops = append(ops, planOf(service, moves, "its service is rebalanced"))
 		} else {
 			end := &plumbing.EndRebalance{Service: id, Generation: service.Generation, Shortfall: shortfall(service)}
 			ops = append(ops, &plumbing.Operation{Kind: &plumbing.Operation_EndRebalance{EndRebalance: end}})
 		}
 	}
 	return ops
+}
+
+func planOf(service *registry.ServiceRules, moves []*plumbing.Move, reason string) *plumbing.Operation {
+	for _, move := range moves {
+		move.Reason = reason
+	}
+	plan := &plumbing.Plan{Service: service.Id, Priority: service.Spec.Priority, AllAtOnce: true, Moves: moves}
+	return &plumbing.Operation{Kind: &plumbing.Operation_Place{Place: plan}}
 }
 
 // isChanging reports whether a task is starting, moving or stopping, which may change what is even.
@@ -55,14 +63,18 @@ func isChanging(service *registry.ServiceView) bool {
 }
 
 // nextMoves returns the next moves that even a service out. Every move takes from the fullest node and gives to
-// the emptiest, so no task moves twice and none moves that could have stayed.
-func nextMoves(service *registry.ServiceRules, startFailures map[uint64]uint32) (moves []*plumbing.Move) {
+// the emptiest, so no task moves twice and none moves that could have stayed. None goes to a node that is excluded.
+func nextMoves(service *registry.ServiceRules, excluded func(node uint64) bool) (moves []*plumbing.Move) {
 	if !service.MayStartTasks() {
 		return nil
 	}
-	loads := nodeLoads(service, startFailures)
+	loads := nodeLoads(service, excluded)
 	limit := movesPerRound
-	if service.StopsToMove() {
+	switch {
+	case !service.StopsToMove():
+	case service.Spec.Template.Actor != nil:
+		limit = int(min(cmp.Or(service.SlotsAtOnce(), movesPerRound), movesPerRound))
+	default:
 		limit = 1
 	}
 	for len(moves) < limit {
@@ -77,7 +89,7 @@ func nextMoves(service *registry.ServiceRules, startFailures map[uint64]uint32) 
 		devices := to.node.ChooseDevices(service.Need)
 		to.node.AddTasks(service.Id, service.Need, 1, devices)
 		moves = append(moves, &plumbing.Move{
-			Service: service.Id, Reason: "its service is rebalanced",
+			Service:   service.Id,
 			Placement: &plumbing.TaskPlacement{Slot: task.Slot, Task: task.Id, Node: to.node.ID, Devices: devices},
 		})
 	}
@@ -87,7 +99,7 @@ func nextMoves(service *registry.ServiceRules, startFailures map[uint64]uint32) 
 // shortfall says which nodes a finished rebalance has left out for their start failures, if that mattered.
 func shortfall(service *registry.ServiceRules) string {
 	var nodes []string
-	for _, move := range nextMoves(service, nil) {
+	for _, move := range nextMoves(service, func(uint64) bool { return false }) {
 		nodes = append(nodes, service.Snapshot().Provider(move.Placement.Node).Name)
 	}
 	if len(nodes) == 0 {
@@ -156,7 +168,7 @@ func bestPair(loads []*nodeLoad, service *registry.ServiceRules) (from, to *node
 	return nil, nil
 }
 
-func nodeLoads(service *registry.ServiceRules, startFailures map[uint64]uint32) (loads []*nodeLoad) {
+func nodeLoads(service *registry.ServiceRules, excluded func(node uint64) bool) (loads []*nodeLoad) {
 	snapshot := service.Snapshot()
 	avoided := func(l *nodeLoad) int {
 		names := service.Avoided.NamesOn(&l.node)
@@ -184,7 +196,7 @@ func nodeLoads(service *registry.ServiceRules, startFailures map[uint64]uint32) 
 		}
 	}
 	for _, l := range loads {
-		l.accepts = startFailures[l.node.ID] == 0 && !place.CausesMove(service, &l.node) && avoided(l) <= tolerated
+		l.accepts = !excluded(l.node.ID) && !place.CausesMove(service, &l.node) && avoided(l) <= tolerated
 		// One task stays wherever there are dependents.
 		isThere := func(dependent uint64) bool { return fit.HasTaskOn(snapshot, &l.node, dependent) }
 		if len(l.movable) > 0 && slices.ContainsFunc(service.Dependents, isThere) {

@@ -109,7 +109,7 @@ func Task(
 		return task.State, task.Reason
 	case task.Node != 0 && !s.NodeResources(task.Node).Reachable:
 		const silent = "its node does not answer, and it is replaced once "
-		if s.Leased(task) {
+		if s.Leased(task) && !s.SpecOf(task.Service).OnDemand() {
 			return task.State, silent + "its lease and stop grace have run out"
 		}
 		return task.State, silent + "it is declared lost"

@@ -152,6 +152,10 @@ func (r *report) describe(node *fit.ProjectedNode, failure fit.Failure) *obstacl
 			o.detail = "has yet to connect"
 		}
 		return o
+	case fit.Silent:
+		o := newObstacle(orderUnreachable, "is", "silent", "bring "+name+" back")
+		o.detail = "has missed its heartbeats, and takes no shards until it answers"
+		return o
 	case fit.Draining:
 		return newObstacle(orderDraining, "is", "draining", "resume "+name)
 	case fit.FailsConstraint:

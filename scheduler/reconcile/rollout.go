@@ -160,6 +160,10 @@ func (p *pass) examineSuccessor(task *messages.Task) {
 func (p *pass) takeOverTime(task *messages.Task) int64 {
 	since := task.Handover.RunningSince
 	if task != p.service.FirstTask() {
+		if p.service.Spec.OnDemand() {
+			// A shard starts with no actors, so a moment more would show nothing.
+			return since
+		}
 		return since + int64(Probation)
 	}
 	// It may have crashed while its node had no leader to report to.
@@ -188,7 +192,7 @@ func (p *pass) healthDeadline(task *messages.Task) int64 {
 // replaceTasks gives the next slots their successors, as far as the parallelism allows.
 func (p *pass) replaceTasks() {
 	r := &p.rollout
-	limit := int(min(cmp.Or(p.service.Spec.Update.SlotsAtOnce(), maxUnplaced), maxUnplaced))
+	limit := int(min(cmp.Or(p.service.SlotsAtOnce(), maxUnplaced), maxUnplaced))
 	if p.dryRun {
 		const batches = 16
 		limit = max(limit, (r.outdated.Len()+r.draining.Len())/batches)

@@ -80,6 +80,9 @@ var actor = nameOrRecord("{kind: tenant, version: 2}", func(a *messages.ActorSpe
 		key("on_demand", &a.OnDemand, boolean,
 			"Each task is a [shard](placement.md#shards), which starts an actor for any name at its first message. "+
 				"`replicas` is then the number of shards, from 1 to 1,024, and by default 64. Default: `false`."),
+		key("rebalance", &a.ManualRebalance, toggle("auto", "manual").withoutZero(),
+			"With `auto` a service's actors [even themselves out](placement.md#actors-even-themselves-out) as nodes "+
+				"arrive. With `manual` that takes `troupe rebalance`. Default: `auto`."),
 		configKey(&a.Config),
 	}
 })

@@ -81,7 +81,7 @@ func updateKeys(p *messages.UpdatePolicy) []descriptor {
 		key("order", &p.Order, choice(UpdateOrders),
 			"`start-first` or `stop-first`. Default: `start-first` [where that is safe](updates.md#the-order)."),
 		key("parallelism", &p.Parallelism, optional(count(0, noLimit)),
-			"The slots that are updated at once. 0 is all of them. Default: 1."),
+			"The slots that are updated at once. 0 is all of them. Default: 1, or for actors a quarter."),
 		key("deadline", &p.Deadline, duration, "The time that each new task has to become healthy. Default: `5m`."),
 		key("min_healthy", &p.MinHealthy, duration,
 			"The time for which the first new task must stay healthy before the others follow. Default: `10s`."),

@@ -50,7 +50,7 @@ func serviceKeys(s *Service) []descriptor {
 				"It is required without `image`, `actor` or `driver`."),
 		key("actor", &t.Actor, actor,
 			"In place of `command`: a kind of [actor](embedding.md#actors-as-tasks), or "+
-				"`{kind, version, on_demand, config}`."),
+				"a map such as `{kind, version, config}`."),
 		key("driver", &t.Custom, driver,
 			"The name of a [host's own driver](embedding.md#a-driver-of-the-hosts), or `{name, config}`."),
 

@@ -67,6 +67,10 @@ func FlattenSpec(spec *messages.ServiceSpec) map[string]string {
 			Order: p.GetOrder(), Parallelism: new(p.SlotsAtOnce()), OnFailure: p.FailureAction(),
 			Deadline: durationpb.New(p.DeadlineTime()), MinHealthy: durationpb.New(p.MinHealthyTime()),
 		}
+		if spec.Template.Actor != nil && (p == nil || p.Parallelism == nil) {
+			// The default for actors depends on how many there are.
+			spec.Update.Parallelism = nil
+		}
 	}
 	if spec.Template.CpuAssumed && spec.Template.Resources != nil {
 		// A job's default differs from the same number in a file, which is a limit too.
