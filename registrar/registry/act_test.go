@@ -152,7 +152,7 @@ func TestApplyingAListLeavesTheItemsThatWereAddedAtRunTime(t *testing.T) {
 		f.apply("s", spec, ``, "c")
 		equal(t, "after a removal", items(), "z c")
 		f.refuses(conflict, `such as "z", and they do not suit its columns`, `apply {%s}`,
-			declaration("s", spec, `item_format {columns: ["p", "q"]}`, "1,2"))
+			declaration("s", spec, `item_format {columns: ["P", "Q"]}`, "1,2"))
 		checkDerived(t, f.Snapshot)
 	}
 }
