@@ -21,6 +21,8 @@ import (
 	"github.com/troupe/troupe/internal/hostports"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/machine"
+	"github.com/troupe/troupe/internal/named"
+	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
@@ -50,6 +52,12 @@ type AgentConfig struct {
 	// in its journal. Address is where other machines reach the node, and its tasks are told it.
 	Servers []string
 	Address string
+	// Token gives Call and Gateway its rights, beside those of a node. An agent in the server's process needs none.
+	Token string
+	// CallDialer and CallAddress are for Troupe's own daemons and simulations: how the node reaches the actors of
+	// others, and where they reach its own. Leave them unset, and calls go between the agents of this system.
+	CallDialer  named.Dialer
+	CallAddress string
 	// Forwarder is for Troupe's own daemons. Leave it nil, and the node forwards no published port.
 	Forwarder driver.Forwarder
 	// Stager is for Troupe's own daemons. Leave it nil, and the node runs no task that has inputs or outputs.
@@ -75,6 +83,7 @@ type Agent struct {
 	name        string
 	// actors is nil if the node runs none.
 	actors agent.ActorDriver
+	calls  *agentCalls
 	// journal is nil until the journal has been read.
 	journal atomic.Pointer[registry.Handle]
 }
@@ -83,7 +92,15 @@ type Agent struct {
 // journal and the driver, after Stop.
 func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	journalInMemory := config.Journal == nil
-	actors, err := config.complete(system)
+	if err := config.complete(system); err != nil {
+		return nil, err
+	}
+	token, err := config.parseToken()
+	if err != nil {
+		return nil, err
+	}
+	calls := newAgentCalls(system, config)
+	actors, err := config.addActorDriver(system, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -102,17 +119,19 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	config.Drivers = drivers
 	hello.Drivers = agent.DriverStates(drivers)
 	agent.MarkStaged(hello.Drivers, config.Stager)
+	for _, state := range hello.Drivers {
+		if state.Actors != nil {
+			state.Actors.CallAddress = config.CallAddress
+		}
+	}
 	if err := validate.Hello(hello); err != nil {
 		return nil, err
-	}
-	config.ports, _ = config.Runtime.(agent.PortProber)
-	if config.Runtime == nil {
-		config.Runtime, config.ports = kit.RealRuntime(), hostports.Prober{}
 	}
 	hello.Process = config.Runtime.Random()
 	config.Servers = slices.Clone(config.Servers)
 
-	a := &Agent{ready: newReadiness(), refused: make(chan error, 1), name: config.Name, actors: actors}
+	a := &Agent{ready: newReadiness(), refused: make(chan error, 1), name: config.Name, actors: actors, calls: calls}
+	calls.start(config, token)
 	a.removed, a.markRemoved = context.WithCancel(context.Background())
 	a.tree = kit.StartTree(system, config.Runtime, config.Logger, "agent", func() kit.Actor {
 		return &agentActor{config: config, hello: hello, agent: a, journalInMemory: journalInMemory}
@@ -156,7 +175,7 @@ func (a *Agent) Stop(ctx context.Context) error {
 	if a.actors != nil {
 		err = errors.Join(err, a.actors.Close(ctx))
 	}
-	return err
+	return errors.Join(err, a.calls.stop(ctx))
 }
 
 // InterruptTime returns the longest that the specs of the node's tasks let [Agent.Interrupt] take.
@@ -203,37 +222,57 @@ func errNoJournal() *messages.Failure {
 	return messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "the agent has not recovered its journal")
 }
 
-// complete fills in what a host has left out. It returns the actor driver, if there is to be one.
-func (config *AgentConfig) complete(system *actor.ActorSystem) (actors agent.ActorDriver, err error) {
+// complete fills in what a host has left out.
+func (config *AgentConfig) complete(system *actor.ActorSystem) (err error) {
 	if system == nil {
-		return nil, errors.New("an agent needs an actor system")
+		return errors.New("an agent needs an actor system")
 	}
 	config.Name = cmp.Or(config.Name, machine.Name())
 	if config.Resources == nil {
 		if config.Resources, err = machine.Resources(0, 0, nil); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	config.Journal = cmp.Or[storage.Storage](config.Journal, memory.New())
 	if config.Dialer == nil {
 		server, err := onlyServer(system)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		config.Dialer = server.Dialer()
 	}
 	for name, d := range config.Drivers {
 		if d == nil || name == messages.ActorDriver {
-			return nil, errors.New("an agent's Drivers may hold neither nil nor the name actor, which is for its Kinds")
+			return errors.New("an agent's Drivers may hold neither nil nor the name actor, which is for its Kinds")
 		}
 	}
+	config.ports, _ = config.Runtime.(agent.PortProber)
+	if config.Runtime == nil {
+		config.Runtime, config.ports = kit.RealRuntime(), hostports.Prober{}
+	}
+	return nil
+}
+
+func (config *AgentConfig) parseToken() (pki.Token, error) {
+	if config.Token == "" {
+		return pki.Token{}, nil
+	}
+	token, err := pki.ParseToken(config.Token)
+	if err != nil {
+		return token, fmt.Errorf("the agent's Token: %w", err)
+	}
+	return token, nil
+}
+
+// addActorDriver returns the actor driver, if there is to be one. The host may be nil.
+func (config *AgentConfig) addActorDriver(system *actor.ActorSystem, host named.Host) (agent.ActorDriver, error) {
 	if len(config.Kinds) == 0 && (config.Driver != nil || len(config.Drivers) > 0) {
 		return nil, nil
 	}
 
 	logger := cmp.Or(config.Logger, hclog.NewNullLogger()).Named("actor")
-	actors, err = agent.NewActorDriver(agent.ActorDriverConfig{
-		System: system, Node: config.Name, Kinds: config.Kinds, Runtime: config.Runtime, Logger: logger,
+	actors, err := agent.NewActorDriver(agent.ActorDriverConfig{
+		System: system, Node: config.Name, Kinds: config.Kinds, Runtime: config.Runtime, Host: host, Logger: logger,
 	})
 	if err != nil {
 		return nil, err

@@ -102,8 +102,9 @@ func (a *agentActor) serve(c *kit.Context) {
 		Dialer: config.Dialer, Servers: config.Servers, Journal: a.journal, Tasks: a.tasks, Routes: tasks.Routes,
 		Logs:  c.Spawn("logs", func() kit.Actor { return agent.NewLogs(config.Driver, linkPID) }),
 		Execs: c.Spawn("execs", func() kit.Actor { return agent.NewExecs(config.Driver, linkPID) }),
-		Hello: a.hello,
+		Hello: a.hello, Uplink: a.agent.calls.uplink,
 	}
+	a.agent.calls.agentEnd.Store(linkPID)
 	c.Spawn("link", func() kit.Actor { return link.NewAgentEnd(end) })
 	if agent.NeedsDriverMonitor(config.Drivers) {
 		c.Spawn("survey", func() kit.Actor { return agent.NewDriverMonitor(config.Drivers, a.hello.Drivers, linkPID) })

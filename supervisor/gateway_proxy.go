@@ -11,7 +11,9 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/api"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -78,6 +80,8 @@ func (p *gatewayProxy) SendUserMessage(pid *actor.PID, envelope any) {
 	}
 	_, message, sender := actor.UnwrapEnvelope(envelope)
 	switch request := message.(type) {
+	case *plumbing.Envelope:
+		p.serveNode(sender, request)
 	case *messages.CreateTokenRequest, *messages.RemoveServerRequest:
 		p.run(sender, false, func(ctx context.Context) (proto.Message, error) {
 			return p.server.operator.Call(ctx, request.(proto.Message))
@@ -96,6 +100,33 @@ func (p *gatewayProxy) SendUserMessage(pid *actor.PID, envelope any) {
 	default:
 		p.system.Root.RequestWithCustomSender(p.server.gateway, request, sender)
 	}
+}
+
+// serveNode takes a request that has come over an agent's actors link.
+func (p *gatewayProxy) serveNode(sender *actor.PID, envelope *plumbing.Envelope) {
+	request := envelope.Message
+	outside := false
+	switch request := request.(type) {
+	case *messages.LogsRequest, *messages.BackupRequest:
+		p.system.Root.Send(sender, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID,
+			"an agent's gateway serves no %s: send it to a server's", proto.MessageName(request).Name()))
+		return
+	case *messages.CreateTokenRequest, *messages.RemoveServerRequest:
+		outside = true
+	case *messages.ApplyRequest:
+		outside = namesTrees(request)
+	}
+	if !outside {
+		p.system.Root.RequestWithCustomSender(p.server.gateway, envelope, sender)
+		return
+	}
+	// A node's own rights include none of these.
+	method := gateway.MethodOf(request.ProtoReflect().Descriptor())
+	if failure := method.Authorize(envelope.Caller, request); failure != nil {
+		p.system.Root.Send(sender, failure)
+		return
+	}
+	p.run(sender, false, func(ctx context.Context) (proto.Message, error) { return p.server.operator.Call(ctx, request) })
 }
 
 // apply passes an Apply on, after the store has been asked about any files that it names.

@@ -108,7 +108,7 @@ func startPair(t *testing.T) *pair {
 
 func mustCall[Response proto.Message](t *testing.T, server *Server, request proto.Message) Response {
 	t.Helper()
-	response, err := callWithRetries[Response](t.Context(), server, request)
+	response, err := callWithRetries[Response](t.Context(), server.client(), request)
 	if err != nil {
 		t.Fatal(err)
 	}

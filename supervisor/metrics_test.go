@@ -35,7 +35,7 @@ func declare(t testing.TB, server *Server, first, count int) {
 			Template: &messages.TaskTemplate{Argv: []string{"true"}},
 		}})
 	}
-	if _, err := callWithRetries[*messages.ApplyResponse](t.Context(), server, request); err != nil {
+	if _, err := callWithRetries[*messages.ApplyResponse](t.Context(), server.client(), request); err != nil {
 		t.Fatal(err)
 	}
 }

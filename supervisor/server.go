@@ -16,12 +16,15 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/ballot/voter"
+	"github.com/troupe/troupe/actors/courier"
 	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/actorstate"
 	"github.com/troupe/troupe/internal/blob"
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/meter"
+	"github.com/troupe/troupe/internal/named"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/seal"
@@ -38,8 +41,6 @@ const (
 	minNodeTimeout     = 100 * time.Millisecond
 	defaultHistory     = 5
 	maxPlanners        = 8
-	// callTimeout outlasts every deadline behind the gateway, and covers a restart of the gateway itself.
-	callTimeout = time.Minute
 )
 
 // Election says whether a server should lead. It need not be right: if two servers believe it, the
@@ -61,6 +62,8 @@ type ServerConfig struct {
 	Dialer link.Dialer
 	// Storage must be storage.Shared for the server to follow another. The default is in memory.
 	Storage storage.Storage
+	// ActorState keeps the state of actors. It must be the same store for every server. The default is the storage's.
+	ActorState actorstate.Store
 	// Election is nil for a server that is alone, and always leads.
 	Election Election
 	Logger   hclog.Logger
@@ -84,6 +87,8 @@ type ServerConfig struct {
 	Runtime  kit.Runtime
 	Operator Operator
 	Blobs    blob.Store
+	// CallDialer is for both: how the server reaches actors. Leave it nil, and it reaches the agents of this system.
+	CallDialer named.Dialer
 
 	secretsKey *seal.Key
 	meter      *meter.Server
@@ -107,6 +112,9 @@ type Server struct {
 	linked  atomic.Bool
 	storage storage.Storage
 	blobs   blob.Store
+	courier *courier.Courier
+	// actorState is nil if the server has no store for it.
+	actorState actorstate.Store
 }
 
 // StartServer starts a server's actors, and returns without waiting for them. The caller closes the
@@ -114,6 +122,9 @@ type Server struct {
 func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error) {
 	config.Key = cmp.Or(config.Key, config.Name, "server")
 	config.Storage = cmp.Or[storage.Storage](config.Storage, memory.New())
+	if config.ActorState == nil {
+		config.ActorState = actorstate.Of(config.Storage)
+	}
 	if config.Runtime == nil {
 		config.Runtime = kit.RealRuntime()
 	}
@@ -142,8 +153,10 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 	}
 	s := &Server{
 		ready: newReadiness(), unreadable: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now,
-		storage: config.Storage, blobs: config.Blobs,
+		storage: config.Storage, blobs: config.Blobs, actorState: config.ActorState,
 	}
+	cluster := func() string { return s.handle.Snapshot().Meta().GetCluster() }
+	s.courier = courier.New(callDialer{system: system, cluster: cluster, others: config.CallDialer})
 	config.meter = &s.meter
 	s.operator = cmp.Or[Operator](config.Operator, s)
 	if err := s.proxy.register(s, system, config.GatewayName); err != nil {
@@ -172,6 +185,9 @@ func (s *Server) Gateway() *actor.PID { return actor.NewPID(s.proxy.pid.Address,
 // Call sends a request to the gateway and waits for the response. Its error is a *messages.Failure,
 // or that of the context.
 func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message, error) {
+	if failure := checkCall(request); failure != nil {
+		return nil, failure
+	}
 	switch request := request.(type) {
 	case *messages.CreateTokenRequest:
 		return s.createToken(ctx, request)
@@ -181,11 +197,6 @@ func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message
 				return nil, err
 			}
 		}
-	case nil, *actor.PoisonPill:
-		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T is not a request", request)
-	case *messages.LogsRequest, *messages.BackupRequest, *messages.UnsubscribeRequest:
-		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID,
-			"%T needs a mailbox: send it from an actor to the server's Gateway", request)
 	}
 	// Every call of the API is authenticated first, so a leader does that without a round trip to the gateway.
 	if credential, ok := request.(*plumbing.AuthenticateRequest); ok && s.leading.Load() {
@@ -196,17 +207,11 @@ func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message
 	if caller, ok := guard.CallerFrom(ctx); ok {
 		request = &plumbing.Envelope{Message: request, Caller: caller.Identity()}
 	}
-	bounded, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	response, err := s.tree.Call(bounded, s.gateway, request)
-	switch {
-	case err == nil:
-		return response, nil
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
-	}
-	return nil, messages.AsFailure(err)
+	return callGateway(ctx, s.tree, s.gateway, request)
 }
+
+// Courier is for package troupe. It carries this server's calls to actors by name.
+func (s *Server) Courier() named.Courier { return s.courier }
 
 // Snapshot is for Troupe's own daemons. It returns the latest registry that the server has, or nil.
 func (s *Server) Snapshot() *registry.Snapshot { return s.handle.Snapshot() }
@@ -239,6 +244,7 @@ func (s *Server) Stop(ctx context.Context) error {
 	if err := s.tree.Wait(ctx); err != nil {
 		return err
 	}
+	s.courier.Close()
 	s.proxy.workers.Wait()
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/actors/actorroutes"
 	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/backoff"
@@ -27,10 +28,10 @@ type serverActor struct {
 	config ServerConfig
 	server *Server
 
-	gateway *actor.PID
-	links   uint64
-	// followers are the links that other servers have dialled.
-	followers []*actor.PID
+	gateway, actorRoutes, courier *actor.PID
+	links                         uint64
+	// followers are the links that other servers have dialled, and actorsLinks the actors links of agents.
+	followers, actorsLinks []*actor.PID
 
 	elected                 bool
 	leader, replica, uplink optionalChild
@@ -74,6 +75,9 @@ func (s *serverActor) Start(c *kit.Context) {
 	}
 	s.directory = &plumbing.Directory{}
 	s.gateway = c.Spawn("gateway", func() kit.Actor { return gateway.New(config) })
+	routes := c.Spawn("actor-routes", func() kit.Actor { return actorroutes.New(config.Registry, config.Replica) })
+	s.actorRoutes = routes
+	s.courier = c.Spawn("courier", func() kit.Actor { return s.server.courier.Actor(routes) })
 	source := s.config.Election
 	c.Spawn("election", func() kit.Actor { return &election{source: source} })
 
@@ -105,8 +109,18 @@ func (s *serverActor) Receive(c *kit.Context, message proto.Message) {
 	case *actor.Terminated:
 		s.onTerminated(c, message.Who)
 	case *plumbing.Resend:
-		s.tellGateway(c)
+		s.announceRole(c)
 		c.Send(s.gateway, s.directory)
+		if c.Sender().Equal(s.actorRoutes) {
+			// It has lost its watches. An agent makes its own again on a new link.
+			s.actorsLinks = stopAll(c, s.actorsLinks)
+			c.Send(s.courier, message)
+		}
+	case *plumbing.ActorsHello:
+		s.actorsLinks = append(s.actorsLinks, c.Sender())
+		if !s.serving {
+			s.actorsLinks = stopAll(c, s.actorsLinks)
+		}
 	case *plumbing.Disconnect:
 		c.StopChild(c.Sender())
 	}
@@ -134,6 +148,7 @@ func (s *serverActor) onServing(c *kit.Context, message *plumbing.Serving) {
 
 func (s *serverActor) onTerminated(c *kit.Context, pid *actor.PID) {
 	s.followers = slices.DeleteFunc(s.followers, pid.Equal)
+	s.actorsLinks = slices.DeleteFunc(s.actorsLinks, pid.Equal)
 	for _, r := range []*optionalChild{&s.leader, &s.replica, &s.uplink} {
 		if pid.Equal(r.pid) {
 			*r = optionalChild{}
@@ -162,20 +177,29 @@ func (s *serverActor) updateChildren(c *kit.Context) {
 
 	if !s.serving {
 		// Otherwise two servers could pass a request back and forth, each taking the other for the leader.
-		for _, pid := range s.followers {
-			c.StopChild(pid)
-		}
-		s.followers = nil
+		s.followers = stopAll(c, s.followers)
+		s.actorsLinks = stopAll(c, s.actorsLinks)
 	}
-	s.tellGateway(c)
+	s.announceRole(c)
 	if s.serving || s.following {
 		s.server.ready.note(nil, true)
 	}
 }
 
-func (s *serverActor) tellGateway(c *kit.Context) {
+// stopAll stops some children, and returns an empty list in their place.
+func stopAll(c *kit.Context, children []*actor.PID) []*actor.PID {
+	for _, pid := range children {
+		c.StopChild(pid)
+	}
+	return children[:0]
+}
+
+// announceRole tells the actors that work in either role which one the server has.
+func (s *serverActor) announceRole(c *kit.Context) {
 	s.server.leading.Store(s.serving)
-	c.Send(s.gateway, &plumbing.Serving{Leading: s.serving, Following: s.following})
+	role := &plumbing.Serving{Leading: s.serving, Following: s.following}
+	c.Send(s.gateway, role)
+	c.Send(s.actorRoutes, role)
 }
 
 func (s *serverActor) serveLink(c *kit.Context, conn link.Conn, peer link.Peer) {
@@ -184,8 +208,11 @@ func (s *serverActor) serveLink(c *kit.Context, conn link.Conn, peer link.Peer) 
 	agent := peer.Role == messages.Role_ROLE_AGENT
 	switch {
 	case s.serving && agent:
-		nodes := c.Descendant("leader/nodes")
-		c.Spawn(name, func() kit.Actor { return link.ServeAgent(conn, peer, nodes) })
+		config := link.ServerConfig{
+			Nodes: c.Descendant("leader/nodes"), Registry: s.server.handle, ActorState: s.config.ActorState,
+			ActorRoutes: s.actorRoutes, Gateway: s.server.Gateway(), Usage: c.Descendant("leader/usage"),
+		}
+		c.Spawn(name, func() kit.Actor { return link.ServeAgent(conn, peer, config) })
 	case s.serving && peer.Role == messages.Role_ROLE_SERVER:
 		pid := c.Spawn(name, func() kit.Actor { return link.ServeFollower(conn, peer, s.server.handle, s.gateway) })
 		s.followers = append(s.followers, pid)

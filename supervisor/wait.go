@@ -17,9 +17,28 @@ import (
 // Wait returns a service's status once it is healthy, or a job's once it has succeeded. If that cannot
 // happen unless someone acts, the status comes with an error that says why. So does the last one seen,
 // when ctx ends. An empty namespace is the default one.
-func (s *Server) Wait(ctx context.Context, namespace, name string) (status *messages.ServiceStatus, _ error) {
+func (s *Server) Wait(ctx context.Context, namespace, name string) (*messages.ServiceStatus, error) {
+	return s.client().wait(ctx, namespace, name)
+}
+
+// Wait is like a server's.
+func (a *Agent) Wait(ctx context.Context, namespace, name string) (*messages.ServiceStatus, error) {
+	return a.client().wait(ctx, namespace, name)
+}
+
+// client is a server or an agent, as one who makes requests sees it.
+type client struct {
+	guard.Gateway
+	// running ends when it stops.
+	running context.Context
+}
+
+func (s *Server) client() client { return client{s, s.proxy.ctx} }
+func (a *Agent) client() client  { return client{a, a.calls.ctx} }
+
+func (c client) wait(ctx context.Context, namespace, name string) (status *messages.ServiceStatus, _ error) {
 	for request := (&messages.ListServicesRequest{Namespace: namespace, Names: []string{name}}); ; {
-		list, err := callWithRetries[*messages.ListServicesResponse](ctx, s, request)
+		list, err := callWithRetries[*messages.ListServicesResponse](ctx, c, request)
 		switch {
 		case err != nil && status.GetReason() != "":
 			return status, fmt.Errorf("%w; %s: %s", err, name, status.Reason)
@@ -45,12 +64,12 @@ func (s *Server) Drain(ctx context.Context, node string, jobs time.Duration) err
 	drain := &messages.ChangeNodeRequest{
 		Name: node, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(jobs),
 	}
-	if _, err := callWithRetries[*messages.ChangeNodeResponse](ctx, s, drain); err != nil {
+	if _, err := callWithRetries[*messages.ChangeNodeResponse](ctx, s.client(), drain); err != nil {
 		return err
 	}
 	// No service has the ID zero, so this only waits for the next commit.
 	for next := (&messages.ListServicesRequest{Ids: []uint64{0}}); ; {
-		seen, err := callWithRetries[*messages.ListServicesResponse](ctx, s, next)
+		seen, err := callWithRetries[*messages.ListServicesResponse](ctx, s.client(), next)
 		if err != nil {
 			return fmt.Errorf("drain %s: %w", node, err)
 		}
@@ -62,15 +81,15 @@ func (s *Server) Drain(ctx context.Context, node string, jobs time.Duration) err
 	}
 }
 
-// callWithRetries repeats a request through elections, for as long as the server and the context last.
+// callWithRetries repeats a request through elections, for as long as the client and the context last.
 func callWithRetries[Response proto.Message](
-	ctx context.Context, s *Server, request proto.Message,
+	ctx context.Context, c client, request proto.Message,
 ) (response Response, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(s.proxy.ctx, cancel)()
+	defer context.AfterFunc(c.running, cancel)()
 	err = retry.Do(ctx, nil, func() (err error) {
-		response, err = guard.Call[Response](ctx, s, request)
+		response, err = guard.Call[Response](ctx, c, request)
 		return err
 	})
 	return response, err

@@ -48,6 +48,8 @@ type AgentConfig struct {
 	Routes *actor.PID
 	// Execs gets ExecCalls.
 	Execs *actor.PID
+	// Uplink gets LeaderFound and Disconnect. It sends Resend to hear the first again.
+	Uplink *actor.PID
 }
 
 // NewAgentEnd returns the agent's end of a link, which stays connected for as long as it can. Frames sent to
@@ -68,6 +70,8 @@ type agentEnd struct {
 	// bulk is the end of the bulk link, while there is one, and bulks counts those that there have been.
 	bulk  *actor.PID
 	bulks int
+	// leader is what the uplink was last told.
+	leader *plumbing.LeaderFound
 	// address is the one that is connected, or else was dialled last in this round.
 	address string
 	// interval is the time between heartbeats. It is zero until the agent is welcomed.
@@ -127,6 +131,8 @@ func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *plumbing.Heartbeat:
 		c.Respond(message)
+	case *plumbing.Resend:
+		c.Send(a.Uplink, a.leader)
 	case *plumbing.AgentFrame:
 		switch {
 		case message.GetLease() != nil:
@@ -153,6 +159,7 @@ func (a *agentEnd) Stop(c *kit.Context) {
 	if a.interval != 0 {
 		c.Send(a.Tasks, &plumbing.Disconnect{})
 		c.Send(a.Routes, &plumbing.Disconnect{})
+		c.Send(a.Uplink, &plumbing.Disconnect{})
 	}
 }
 
@@ -261,6 +268,7 @@ func (a *agentEnd) onWelcome(c *kit.Context, welcome *plumbing.Welcome) {
 	a.interval = max(time.Duration(welcome.HeartbeatNanos), time.Millisecond)
 	a.timer = c.After(a.interval, func() { a.heartbeat(c) })
 	a.flow.agree(welcome.Protocol)
+	a.tellUplink(c, welcome)
 	c.Send(a.Routes, welcome)
 	c.Send(a.Tasks, welcome)
 	identity := &plumbing.AgentIdentity{Cluster: welcome.Cluster, Node: welcome.Node}
@@ -269,6 +277,16 @@ func (a *agentEnd) onWelcome(c *kit.Context, welcome *plumbing.Welcome) {
 		a.listVolumes(c)
 	}
 	a.advertise(c)
+}
+
+func (a *agentEnd) tellUplink(c *kit.Context, welcome *plumbing.Welcome) {
+	hello := &plumbing.ActorsHello{
+		Node: welcome.Node, Key: a.Journal.Snapshot().Identity().GetKey(), Process: a.Hello.Process, Protocol: protocol,
+	}
+	a.leader = &plumbing.LeaderFound{
+		Address: a.address, Cluster: welcome.Cluster, Hello: hello, Outdated: !welcome.ActorsLink,
+	}
+	c.Send(a.Uplink, a.leader)
 }
 
 func (a *agentEnd) advertise(c *kit.Context) {

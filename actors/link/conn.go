@@ -8,8 +8,11 @@
 // Output, logs and exec travel on a second link, so that no heartbeat waits behind them. An agent dials its bulk link
 // when the leader asks, and the leader closes it once it is idle. A follower dials its own at the first need.
 //
-// The ends of an agent's links are in agent.go, bulk.go and server.go,
-// and those of a follower's in follower.go and leader.go.
+// A node that hosts or calls actors by name dials a third, the actors link, at the first need. It carries their routes
+// and their state, and the node's requests for the gateway.
+//
+// The ends of an agent's links are in agent.go, bulk.go and server.go, those of the actors link in uplink.go and
+// actors_leader.go, and those of a follower's in follower.go and leader.go.
 package link
 
 import (

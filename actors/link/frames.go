@@ -15,7 +15,18 @@ import (
 // protocol is the newest version of the link protocol that this build speaks.
 const protocol = flowProtocol
 
-const outcomeUnknown = messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN
+const (
+	invalid        = messages.FailureCode_FAILURE_CODE_INVALID
+	conflict       = messages.FailureCode_FAILURE_CODE_CONFLICT
+	forbidden      = messages.FailureCode_FAILURE_CODE_FORBIDDEN
+	overloaded     = messages.FailureCode_FAILURE_CODE_OVERLOADED
+	unavailable    = messages.FailureCode_FAILURE_CODE_UNAVAILABLE
+	outcomeUnknown = messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN
+)
+
+func unknownRequest() *messages.Failure {
+	return messages.Failf(conflict, "the leader is of an older version, and does not know this request")
+}
 
 func send(c *kit.Context, conn Conn, frame proto.Message) {
 	data, err := proto.Marshal(frame)
@@ -66,8 +77,8 @@ func listen[F any, P interface {
 	})
 }
 
-// pack puts a request or an answer into a frame between a follower and the leader. A message whose type has no case
-// in the frame goes into the case for any other. It reports whether the message could be encoded.
+// pack puts a request or an answer into a follower's frame or one of an actors link. A message whose type has no
+// case in the frame goes into the case for any other. It reports whether the message could be encoded.
 func pack(frame, message proto.Message) bool {
 	if plumbing.SetKind(frame, message) {
 		return true

@@ -61,8 +61,7 @@ func (l *leaderEnd) serve(c *kit.Context, frame *plumbing.FollowerFrame) {
 		answer(failure)
 	case request == nil:
 		if frame.Call != 0 {
-			answer(messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT,
-				"the leader is of an older version, and does not know this request"))
+			answer(unknownRequest())
 		}
 	default:
 		// In an envelope, no message can be taken for one of those that control the gateway.

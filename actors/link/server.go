@@ -7,17 +7,31 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/actorstate"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/registrar/registry"
 )
 
 // helloTimeout is how long a link may stay open without being welcomed.
 const helloTimeout = 30 * time.Second
 
-// ServeAgent returns the leader's end of an agent's link. It passes frames to and from the nodes
-// actor, and sends Disconnect to its parent once it is of no more use.
-func ServeAgent(conn Conn, peer Peer, nodes *actor.PID) kit.Actor {
-	return &serverEnd{conn: conn, peer: peer, nodes: nodes}
+// ServerConfig is what the leader's ends of agents' links work through.
+type ServerConfig struct {
+	Nodes *actor.PID
+
+	// The rest is for actors links.
+	Registry *registry.Handle
+	// ActorState may be nil.
+	ActorState                  actorstate.Store
+	ActorRoutes, Gateway, Usage *actor.PID
+}
+
+// ServeAgent returns the leader's end of any of an agent's links. It passes frames to and from the nodes
+// actor, and sends Disconnect to its parent once it is of no more use. If the link proves to be an actors link,
+// it sends its parent an empty ActorsHello, and is to be stopped when the server no longer leads.
+func ServeAgent(conn Conn, peer Peer, config ServerConfig) kit.Actor {
+	return &serverEnd{conn: conn, peer: peer, config: config}
 }
 
 // Redirect answers an agent that has dialled a server that does not lead, and closes the stream.
@@ -29,9 +43,11 @@ func Redirect(c *kit.Context, conn Conn, directory *plumbing.Directory) {
 type serverEnd struct {
 	conn    Conn
 	peer    Peer
-	nodes   *actor.PID
+	config  ServerConfig
 	welcome *kit.Pending
 	flow    *flow
+	// actors is set on an actors link.
+	actors *actorsEnd
 }
 
 func (s *serverEnd) Start(c *kit.Context) {
@@ -46,6 +62,14 @@ func (s *serverEnd) Start(c *kit.Context) {
 			trusted = false
 			return
 		}
+		if s.actors != nil {
+			s.actors.handle(c, frame)
+			return
+		}
+		if hello := frame.GetActorsHello(); hello != nil && s.welcome.Waiting() {
+			s.admitActorsLink(c, hello)
+			return
+		}
 		if hello := frame.GetHello(); hello != nil && s.peer.Key != "" {
 			// The identity in the certificate replaces whatever the agent claims.
 			cluster := hello.Identity.GetCluster()
@@ -55,7 +79,7 @@ func (s *serverEnd) Start(c *kit.Context) {
 			ticket.Node = s.peer.Node
 		}
 		s.flow.bulk = s.flow.bulk || !s.flow.paced && frame.GetBulkHello() != nil
-		c.SendAs(c.Self(), s.nodes, frame)
+		c.SendAs(c.Self(), s.config.Nodes, frame)
 	}, func(err error) { leave(err.Error()) })
 }
 
@@ -77,6 +101,14 @@ func (s *serverEnd) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *plumbing.ServerFrame:
 		s.pass(c, message)
+	case *plumbing.ActorRoutes:
+		if s.actors != nil {
+			s.actors.send(c, 0, message)
+		}
+	case *plumbing.ActorsFrame:
+		if s.actors != nil {
+			s.actors.relay(c, message)
+		}
 	case *plumbing.Disconnect, *actor.DeadLetterResponse:
 		s.conn.Close()
 	}
@@ -88,6 +120,7 @@ func (s *serverEnd) pass(c *kit.Context, frame *plumbing.ServerFrame) {
 		s.welcome.Cancel()
 		agreed := proto.CloneOf(kind.Welcome)
 		agreed.Protocol = min(agreed.Protocol, protocol)
+		agreed.ActorsLink = true
 		s.flow.sendFirst(c, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Welcome{Welcome: agreed}})
 		s.flow.agree(agreed.Protocol)
 	case *plumbing.ServerFrame_Heartbeat, *plumbing.ServerFrame_Lease:

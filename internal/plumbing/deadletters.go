@@ -42,3 +42,18 @@ func (*Votes) IgnoreDeadLetterLogging()                {}
 func (*Welcome) IgnoreDeadLetterLogging()              {}
 func (*RunnerStarted) IgnoreDeadLetterLogging()        {}
 func (*ForgetDeregistration) IgnoreDeadLetterLogging() {}
+
+func (*ActorRoutes) IgnoreDeadLetterLogging()       {}
+func (*ActorsFrame) IgnoreDeadLetterLogging()       {}
+func (*ActorsHello) IgnoreDeadLetterLogging()       {}
+func (*CommitState) IgnoreDeadLetterLogging()       {}
+func (*LeaderFound) IgnoreDeadLetterLogging()       {}
+func (*ListWakes) IgnoreDeadLetterLogging()         {}
+func (*LoadState) IgnoreDeadLetterLogging()         {}
+func (*NotificationTaken) IgnoreDeadLetterLogging() {}
+func (*StateCommitted) IgnoreDeadLetterLogging()    {}
+func (*StateLoaded) IgnoreDeadLetterLogging()       {}
+func (*WakeList) IgnoreDeadLetterLogging()          {}
+func (*WatchActors) IgnoreDeadLetterLogging()       {}
+func (*ReportActorUsage) IgnoreDeadLetterLogging()  {}
+func (*ActorUsageTaken) IgnoreDeadLetterLogging()   {}

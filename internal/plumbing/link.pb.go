@@ -96,6 +96,8 @@ type AgentFrame struct {
 	//	*AgentFrame_BulkHello
 	//	*AgentFrame_Output
 	//	*AgentFrame_StoredOutput
+	//	*AgentFrame_ActorsHello
+	//	*AgentFrame_Actors
 	Kind          isAgentFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -300,6 +302,24 @@ func (x *AgentFrame) GetStoredOutput() *StoredOutput {
 	return nil
 }
 
+func (x *AgentFrame) GetActorsHello() *ActorsHello {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_ActorsHello); ok {
+			return x.ActorsHello
+		}
+	}
+	return nil
+}
+
+func (x *AgentFrame) GetActors() *ActorsFrame {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Actors); ok {
+			return x.Actors
+		}
+	}
+	return nil
+}
+
 type isAgentFrame_Kind interface {
 	isAgentFrame_Kind()
 }
@@ -376,6 +396,14 @@ type AgentFrame_StoredOutput struct {
 	StoredOutput *StoredOutput `protobuf:"bytes,160,opt,name=stored_output,json=storedOutput,proto3,oneof"`
 }
 
+type AgentFrame_ActorsHello struct {
+	ActorsHello *ActorsHello `protobuf:"bytes,170,opt,name=actors_hello,json=actorsHello,proto3,oneof"`
+}
+
+type AgentFrame_Actors struct {
+	Actors *ActorsFrame `protobuf:"bytes,171,opt,name=actors,proto3,oneof"`
+}
+
 func (*AgentFrame_Hello) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Heartbeat) isAgentFrame_Kind() {}
@@ -412,6 +440,10 @@ func (*AgentFrame_Output) isAgentFrame_Kind() {}
 
 func (*AgentFrame_StoredOutput) isAgentFrame_Kind() {}
 
+func (*AgentFrame_ActorsHello) isAgentFrame_Kind() {}
+
+func (*AgentFrame_Actors) isAgentFrame_Kind() {}
+
 // ServerFrame is anything that a server may send to an agent.
 type ServerFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -432,6 +464,7 @@ type ServerFrame struct {
 	//	*ServerFrame_Read
 	//	*ServerFrame_OpenBulk
 	//	*ServerFrame_Output
+	//	*ServerFrame_Actors
 	Kind          isServerFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -609,6 +642,15 @@ func (x *ServerFrame) GetOutput() *OutputCall {
 	return nil
 }
 
+func (x *ServerFrame) GetActors() *ActorsFrame {
+	if x != nil {
+		if x, ok := x.Kind.(*ServerFrame_Actors); ok {
+			return x.Actors
+		}
+	}
+	return nil
+}
+
 type isServerFrame_Kind interface {
 	isServerFrame_Kind()
 }
@@ -674,6 +716,10 @@ type ServerFrame_Output struct {
 	Output *OutputCall `protobuf:"bytes,93,opt,name=output,proto3,oneof"`
 }
 
+type ServerFrame_Actors struct {
+	Actors *ActorsFrame `protobuf:"bytes,94,opt,name=actors,proto3,oneof"`
+}
+
 func (*ServerFrame_Welcome) isServerFrame_Kind() {}
 
 func (*ServerFrame_Refused) isServerFrame_Kind() {}
@@ -703,6 +749,8 @@ func (*ServerFrame_Read) isServerFrame_Kind() {}
 func (*ServerFrame_OpenBulk) isServerFrame_Kind() {}
 
 func (*ServerFrame_Output) isServerFrame_Kind() {}
+
+func (*ServerFrame_Actors) isServerFrame_Kind() {}
 
 // FramePart is a piece of an encoded frame that is too large to send whole. From protocol 2 on.
 type FramePart struct {
@@ -1326,7 +1374,9 @@ type Welcome struct {
 	// Routes follow. Otherwise there are none.
 	Routes bool `protobuf:"varint,10,opt,name=routes,proto3" json:"routes,omitempty"`
 	// What is stored of the node's forwarder.
-	Forwarding    *Forwarding `protobuf:"bytes,11,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
+	Forwarding *Forwarding `protobuf:"bytes,11,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
+	// The leader takes an actors link.
+	ActorsLink    bool `protobuf:"varint,13,opt,name=actors_link,json=actorsLink,proto3" json:"actors_link,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1436,6 +1486,13 @@ func (x *Welcome) GetForwarding() *Forwarding {
 		return x.Forwarding
 	}
 	return nil
+}
+
+func (x *Welcome) GetActorsLink() bool {
+	if x != nil {
+		return x.ActorsLink
+	}
+	return false
 }
 
 // Directory tells an agent where the servers are. A follower sends it in place of a Welcome, and the
@@ -2350,7 +2407,7 @@ var File_troupe_plumbing_v1_link_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtroupe/plumbing/v1/link.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xe9\b\n" +
+	"\x1dtroupe/plumbing/v1/link.proto\x12\x12troupe.plumbing.v1\x1a$troupe/plumbing/v1/actors_link.proto\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xec\t\n" +
 	"\n" +
 	"AgentFrame\x121\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.troupe.plumbing.v1.HelloH\x00R\x05hello\x12=\n" +
@@ -2374,8 +2431,10 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\n" +
 	"bulk_hello\x18\x98\x01 \x01(\v2\x1e.troupe.plumbing.v1.BulkTicketH\x00R\tbulkHello\x12;\n" +
 	"\x06output\x18\x99\x01 \x01(\v2 .troupe.plumbing.v1.OutputAnswerH\x00R\x06output\x12H\n" +
-	"\rstored_output\x18\xa0\x01 \x01(\v2 .troupe.plumbing.v1.StoredOutputH\x00R\fstoredOutputB\x06\n" +
-	"\x04kindJ\x04\b\x10\x10d\"\x89\a\n" +
+	"\rstored_output\x18\xa0\x01 \x01(\v2 .troupe.plumbing.v1.StoredOutputH\x00R\fstoredOutput\x12E\n" +
+	"\factors_hello\x18\xaa\x01 \x01(\v2\x1f.troupe.plumbing.v1.ActorsHelloH\x00R\vactorsHello\x12:\n" +
+	"\x06actors\x18\xab\x01 \x01(\v2\x1f.troupe.plumbing.v1.ActorsFrameH\x00R\x06actorsB\x06\n" +
+	"\x04kindJ\x04\b\x10\x10d\"\xc4\a\n" +
 	"\vServerFrame\x127\n" +
 	"\awelcome\x18\x10 \x01(\v2\x1b.troupe.plumbing.v1.WelcomeH\x00R\awelcome\x12.\n" +
 	"\arefused\x18\x11 \x01(\v2\x12.troupe.v1.FailureH\x00R\arefused\x12=\n" +
@@ -2392,7 +2451,8 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\x04part\x18Z \x01(\v2\x1d.troupe.plumbing.v1.FramePartH\x00R\x04part\x123\n" +
 	"\x04read\x18[ \x01(\v2\x1d.troupe.plumbing.v1.BytesReadH\x00R\x04read\x12=\n" +
 	"\topen_bulk\x18\\ \x01(\v2\x1e.troupe.plumbing.v1.BulkTicketH\x00R\bopenBulk\x128\n" +
-	"\x06output\x18] \x01(\v2\x1e.troupe.plumbing.v1.OutputCallH\x00R\x06outputB\x06\n" +
+	"\x06output\x18] \x01(\v2\x1e.troupe.plumbing.v1.OutputCallH\x00R\x06output\x129\n" +
+	"\x06actors\x18^ \x01(\v2\x1f.troupe.plumbing.v1.ActorsFrameH\x00R\x06actorsB\x06\n" +
 	"\x04kind\"3\n" +
 	"\tFramePart\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
@@ -2441,7 +2501,7 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\avolumes\x18\x01 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\bR\x04last\"+\n" +
 	"\rUnwantedTasks\x12\x1a\n" +
-	"\bstopping\x18\x01 \x01(\bR\bstopping\"\xb0\x03\n" +
+	"\bstopping\x18\x01 \x01(\bR\bstopping\"\xd1\x03\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
@@ -2456,7 +2516,9 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	" \x01(\bR\x06routes\x12>\n" +
 	"\n" +
 	"forwarding\x18\v \x01(\v2\x1e.troupe.plumbing.v1.ForwardingR\n" +
-	"forwardingB\x16\n" +
+	"forwarding\x12\x1f\n" +
+	"\vactors_link\x18\r \x01(\bR\n" +
+	"actorsLinkB\x16\n" +
 	"\x14_earlier_lease_nanos\"=\n" +
 	"\tDirectory\x12\x18\n" +
 	"\aservers\x18\x01 \x03(\tR\aservers\x12\x16\n" +
@@ -2577,22 +2639,24 @@ var file_troupe_plumbing_v1_link_proto_goTypes = []any{
 	(*Deregistration)(nil),              // 34: troupe.plumbing.v1.Deregistration
 	(*ExecAnswer)(nil),                  // 35: troupe.plumbing.v1.ExecAnswer
 	(*messages.SupervisionTree)(nil),    // 36: troupe.v1.SupervisionTree
-	(*messages.Failure)(nil),            // 37: troupe.v1.Failure
-	(*Routes)(nil),                      // 38: troupe.plumbing.v1.Routes
-	(*ExecCall)(nil),                    // 39: troupe.plumbing.v1.ExecCall
-	(*messages.ReadOutputRequest)(nil),  // 40: troupe.v1.ReadOutputRequest
-	(*messages.ReadOutputResponse)(nil), // 41: troupe.v1.ReadOutputResponse
-	(*AgentIdentity)(nil),               // 42: troupe.plumbing.v1.AgentIdentity
-	(*messages.Resources)(nil),          // 43: troupe.v1.Resources
-	(*messages.DriverState)(nil),        // 44: troupe.v1.DriverState
-	(*messages.Volume)(nil),             // 45: troupe.v1.Volume
-	(*messages.TaskStatus)(nil),         // 46: troupe.v1.TaskStatus
-	(*messages.Task)(nil),               // 47: troupe.v1.Task
-	(*messages.Revision)(nil),           // 48: troupe.v1.Revision
-	(*messages.TaskRef)(nil),            // 49: troupe.v1.TaskRef
-	(*SecretValue)(nil),                 // 50: troupe.plumbing.v1.SecretValue
-	(*messages.LogQuery)(nil),           // 51: troupe.v1.LogQuery
-	(*messages.LogBatch)(nil),           // 52: troupe.v1.LogBatch
+	(*ActorsHello)(nil),                 // 37: troupe.plumbing.v1.ActorsHello
+	(*ActorsFrame)(nil),                 // 38: troupe.plumbing.v1.ActorsFrame
+	(*messages.Failure)(nil),            // 39: troupe.v1.Failure
+	(*Routes)(nil),                      // 40: troupe.plumbing.v1.Routes
+	(*ExecCall)(nil),                    // 41: troupe.plumbing.v1.ExecCall
+	(*messages.ReadOutputRequest)(nil),  // 42: troupe.v1.ReadOutputRequest
+	(*messages.ReadOutputResponse)(nil), // 43: troupe.v1.ReadOutputResponse
+	(*AgentIdentity)(nil),               // 44: troupe.plumbing.v1.AgentIdentity
+	(*messages.Resources)(nil),          // 45: troupe.v1.Resources
+	(*messages.DriverState)(nil),        // 46: troupe.v1.DriverState
+	(*messages.Volume)(nil),             // 47: troupe.v1.Volume
+	(*messages.TaskStatus)(nil),         // 48: troupe.v1.TaskStatus
+	(*messages.Task)(nil),               // 49: troupe.v1.Task
+	(*messages.Revision)(nil),           // 50: troupe.v1.Revision
+	(*messages.TaskRef)(nil),            // 51: troupe.v1.TaskRef
+	(*SecretValue)(nil),                 // 52: troupe.plumbing.v1.SecretValue
+	(*messages.LogQuery)(nil),           // 53: troupe.v1.LogQuery
+	(*messages.LogBatch)(nil),           // 54: troupe.v1.LogBatch
 }
 var file_troupe_plumbing_v1_link_proto_depIdxs = []int32{
 	9,  // 0: troupe.plumbing.v1.AgentFrame.hello:type_name -> troupe.plumbing.v1.Hello
@@ -2613,52 +2677,55 @@ var file_troupe_plumbing_v1_link_proto_depIdxs = []int32{
 	5,  // 15: troupe.plumbing.v1.AgentFrame.bulk_hello:type_name -> troupe.plumbing.v1.BulkTicket
 	8,  // 16: troupe.plumbing.v1.AgentFrame.output:type_name -> troupe.plumbing.v1.OutputAnswer
 	20, // 17: troupe.plumbing.v1.AgentFrame.stored_output:type_name -> troupe.plumbing.v1.StoredOutput
-	13, // 18: troupe.plumbing.v1.ServerFrame.welcome:type_name -> troupe.plumbing.v1.Welcome
-	37, // 19: troupe.plumbing.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
-	16, // 20: troupe.plumbing.v1.ServerFrame.heartbeat:type_name -> troupe.plumbing.v1.Heartbeat
-	18, // 21: troupe.plumbing.v1.ServerFrame.assignments:type_name -> troupe.plumbing.v1.Assignments
-	21, // 22: troupe.plumbing.v1.ServerFrame.log_request:type_name -> troupe.plumbing.v1.LogRequest
-	14, // 23: troupe.plumbing.v1.ServerFrame.directory:type_name -> troupe.plumbing.v1.Directory
-	15, // 24: troupe.plumbing.v1.ServerFrame.lease:type_name -> troupe.plumbing.v1.Lease
-	38, // 25: troupe.plumbing.v1.ServerFrame.routes:type_name -> troupe.plumbing.v1.Routes
-	34, // 26: troupe.plumbing.v1.ServerFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
-	39, // 27: troupe.plumbing.v1.ServerFrame.exec:type_name -> troupe.plumbing.v1.ExecCall
-	29, // 28: troupe.plumbing.v1.ServerFrame.tree:type_name -> troupe.plumbing.v1.TreeRequest
-	3,  // 29: troupe.plumbing.v1.ServerFrame.part:type_name -> troupe.plumbing.v1.FramePart
-	4,  // 30: troupe.plumbing.v1.ServerFrame.read:type_name -> troupe.plumbing.v1.BytesRead
-	5,  // 31: troupe.plumbing.v1.ServerFrame.open_bulk:type_name -> troupe.plumbing.v1.BulkTicket
-	7,  // 32: troupe.plumbing.v1.ServerFrame.output:type_name -> troupe.plumbing.v1.OutputCall
-	40, // 33: troupe.plumbing.v1.OutputCall.request:type_name -> troupe.v1.ReadOutputRequest
-	41, // 34: troupe.plumbing.v1.OutputAnswer.response:type_name -> troupe.v1.ReadOutputResponse
-	37, // 35: troupe.plumbing.v1.OutputAnswer.failure:type_name -> troupe.v1.Failure
-	42, // 36: troupe.plumbing.v1.Hello.identity:type_name -> troupe.plumbing.v1.AgentIdentity
-	43, // 37: troupe.plumbing.v1.Hello.resources:type_name -> troupe.v1.Resources
-	30, // 38: troupe.plumbing.v1.Hello.labels:type_name -> troupe.plumbing.v1.Hello.LabelsEntry
-	44, // 39: troupe.plumbing.v1.Hello.drivers:type_name -> troupe.v1.DriverState
-	44, // 40: troupe.plumbing.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
-	45, // 41: troupe.plumbing.v1.VolumeList.volumes:type_name -> troupe.v1.Volume
-	32, // 42: troupe.plumbing.v1.Welcome.forwarding:type_name -> troupe.plumbing.v1.Forwarding
-	46, // 43: troupe.plumbing.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
-	47, // 44: troupe.plumbing.v1.Assignments.tasks:type_name -> troupe.v1.Task
-	48, // 45: troupe.plumbing.v1.Assignments.revisions:type_name -> troupe.v1.Revision
-	49, // 46: troupe.plumbing.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
-	49, // 47: troupe.plumbing.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
-	50, // 48: troupe.plumbing.v1.Assignments.secrets:type_name -> troupe.plumbing.v1.SecretValue
-	19, // 49: troupe.plumbing.v1.Assignments.expired:type_name -> troupe.plumbing.v1.OutputExpiry
-	51, // 50: troupe.plumbing.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
-	0,  // 51: troupe.plumbing.v1.LogRequest.control:type_name -> troupe.plumbing.v1.LogControl
-	52, // 52: troupe.plumbing.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
-	37, // 53: troupe.plumbing.v1.LogReply.failure:type_name -> troupe.v1.Failure
-	47, // 54: troupe.plumbing.v1.Assign.task:type_name -> troupe.v1.Task
-	48, // 55: troupe.plumbing.v1.Assign.revision:type_name -> troupe.v1.Revision
-	31, // 56: troupe.plumbing.v1.Assign.secrets:type_name -> troupe.plumbing.v1.Assign.SecretsEntry
-	25, // 57: troupe.plumbing.v1.Assign.seats:type_name -> troupe.plumbing.v1.SeatLimit
-	49, // 58: troupe.plumbing.v1.SeatLimit.behind:type_name -> troupe.v1.TaskRef
-	59, // [59:59] is the sub-list for method output_type
-	59, // [59:59] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	37, // 18: troupe.plumbing.v1.AgentFrame.actors_hello:type_name -> troupe.plumbing.v1.ActorsHello
+	38, // 19: troupe.plumbing.v1.AgentFrame.actors:type_name -> troupe.plumbing.v1.ActorsFrame
+	13, // 20: troupe.plumbing.v1.ServerFrame.welcome:type_name -> troupe.plumbing.v1.Welcome
+	39, // 21: troupe.plumbing.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
+	16, // 22: troupe.plumbing.v1.ServerFrame.heartbeat:type_name -> troupe.plumbing.v1.Heartbeat
+	18, // 23: troupe.plumbing.v1.ServerFrame.assignments:type_name -> troupe.plumbing.v1.Assignments
+	21, // 24: troupe.plumbing.v1.ServerFrame.log_request:type_name -> troupe.plumbing.v1.LogRequest
+	14, // 25: troupe.plumbing.v1.ServerFrame.directory:type_name -> troupe.plumbing.v1.Directory
+	15, // 26: troupe.plumbing.v1.ServerFrame.lease:type_name -> troupe.plumbing.v1.Lease
+	40, // 27: troupe.plumbing.v1.ServerFrame.routes:type_name -> troupe.plumbing.v1.Routes
+	34, // 28: troupe.plumbing.v1.ServerFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
+	41, // 29: troupe.plumbing.v1.ServerFrame.exec:type_name -> troupe.plumbing.v1.ExecCall
+	29, // 30: troupe.plumbing.v1.ServerFrame.tree:type_name -> troupe.plumbing.v1.TreeRequest
+	3,  // 31: troupe.plumbing.v1.ServerFrame.part:type_name -> troupe.plumbing.v1.FramePart
+	4,  // 32: troupe.plumbing.v1.ServerFrame.read:type_name -> troupe.plumbing.v1.BytesRead
+	5,  // 33: troupe.plumbing.v1.ServerFrame.open_bulk:type_name -> troupe.plumbing.v1.BulkTicket
+	7,  // 34: troupe.plumbing.v1.ServerFrame.output:type_name -> troupe.plumbing.v1.OutputCall
+	38, // 35: troupe.plumbing.v1.ServerFrame.actors:type_name -> troupe.plumbing.v1.ActorsFrame
+	42, // 36: troupe.plumbing.v1.OutputCall.request:type_name -> troupe.v1.ReadOutputRequest
+	43, // 37: troupe.plumbing.v1.OutputAnswer.response:type_name -> troupe.v1.ReadOutputResponse
+	39, // 38: troupe.plumbing.v1.OutputAnswer.failure:type_name -> troupe.v1.Failure
+	44, // 39: troupe.plumbing.v1.Hello.identity:type_name -> troupe.plumbing.v1.AgentIdentity
+	45, // 40: troupe.plumbing.v1.Hello.resources:type_name -> troupe.v1.Resources
+	30, // 41: troupe.plumbing.v1.Hello.labels:type_name -> troupe.plumbing.v1.Hello.LabelsEntry
+	46, // 42: troupe.plumbing.v1.Hello.drivers:type_name -> troupe.v1.DriverState
+	46, // 43: troupe.plumbing.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
+	47, // 44: troupe.plumbing.v1.VolumeList.volumes:type_name -> troupe.v1.Volume
+	32, // 45: troupe.plumbing.v1.Welcome.forwarding:type_name -> troupe.plumbing.v1.Forwarding
+	48, // 46: troupe.plumbing.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
+	49, // 47: troupe.plumbing.v1.Assignments.tasks:type_name -> troupe.v1.Task
+	50, // 48: troupe.plumbing.v1.Assignments.revisions:type_name -> troupe.v1.Revision
+	51, // 49: troupe.plumbing.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
+	51, // 50: troupe.plumbing.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
+	52, // 51: troupe.plumbing.v1.Assignments.secrets:type_name -> troupe.plumbing.v1.SecretValue
+	19, // 52: troupe.plumbing.v1.Assignments.expired:type_name -> troupe.plumbing.v1.OutputExpiry
+	53, // 53: troupe.plumbing.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
+	0,  // 54: troupe.plumbing.v1.LogRequest.control:type_name -> troupe.plumbing.v1.LogControl
+	54, // 55: troupe.plumbing.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
+	39, // 56: troupe.plumbing.v1.LogReply.failure:type_name -> troupe.v1.Failure
+	49, // 57: troupe.plumbing.v1.Assign.task:type_name -> troupe.v1.Task
+	50, // 58: troupe.plumbing.v1.Assign.revision:type_name -> troupe.v1.Revision
+	31, // 59: troupe.plumbing.v1.Assign.secrets:type_name -> troupe.plumbing.v1.Assign.SecretsEntry
+	25, // 60: troupe.plumbing.v1.Assign.seats:type_name -> troupe.plumbing.v1.SeatLimit
+	51, // 61: troupe.plumbing.v1.SeatLimit.behind:type_name -> troupe.v1.TaskRef
+	62, // [62:62] is the sub-list for method output_type
+	62, // [62:62] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_troupe_plumbing_v1_link_proto_init() }
@@ -2666,6 +2733,7 @@ func file_troupe_plumbing_v1_link_proto_init() {
 	if File_troupe_plumbing_v1_link_proto != nil {
 		return
 	}
+	file_troupe_plumbing_v1_actors_link_proto_init()
 	file_troupe_plumbing_v1_exec_proto_init()
 	file_troupe_plumbing_v1_objects_proto_init()
 	file_troupe_plumbing_v1_routes_proto_init()
@@ -2689,6 +2757,8 @@ func file_troupe_plumbing_v1_link_proto_init() {
 		(*AgentFrame_BulkHello)(nil),
 		(*AgentFrame_Output)(nil),
 		(*AgentFrame_StoredOutput)(nil),
+		(*AgentFrame_ActorsHello)(nil),
+		(*AgentFrame_Actors)(nil),
 	}
 	file_troupe_plumbing_v1_link_proto_msgTypes[1].OneofWrappers = []any{
 		(*ServerFrame_Welcome)(nil),
@@ -2706,6 +2776,7 @@ func file_troupe_plumbing_v1_link_proto_init() {
 		(*ServerFrame_Read)(nil),
 		(*ServerFrame_OpenBulk)(nil),
 		(*ServerFrame_Output)(nil),
+		(*ServerFrame_Actors)(nil),
 	}
 	file_troupe_plumbing_v1_link_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}

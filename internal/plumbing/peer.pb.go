@@ -23,11 +23,13 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Caller is the holder of a token that a server has checked.
+// Caller is the holder of a token or of a node's certificate, which a server has checked.
 type Caller struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Role          messages.Role          `protobuf:"varint,1,opt,name=role,proto3,enum=troupe.v1.Role" json:"role,omitempty"`
-	TokenId       string                 `protobuf:"bytes,2,opt,name=token_id,json=tokenId,proto3" json:"token_id,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Role    messages.Role          `protobuf:"varint,1,opt,name=role,proto3,enum=troupe.v1.Role" json:"role,omitempty"`
+	TokenId string                 `protobuf:"bytes,2,opt,name=token_id,json=tokenId,proto3" json:"token_id,omitempty"`
+	// Set if the request came over a node's actors link. Without a token, the role is then agent.
+	Node          uint64 `protobuf:"varint,3,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -74,6 +76,13 @@ func (x *Caller) GetTokenId() string {
 		return x.TokenId
 	}
 	return ""
+}
+
+func (x *Caller) GetNode() uint64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
 }
 
 // FollowerFrame is anything that a follower may send to the leader: a request for its gateway.
@@ -950,10 +959,11 @@ var File_troupe_plumbing_v1_peer_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtroupe/plumbing/v1/peer.proto\x12\x12troupe.plumbing.v1\x1a\x19google/protobuf/any.proto\x1a troupe/plumbing/v1/gateway.proto\x1a\x1dtroupe/plumbing/v1/link.proto\x1a#troupe/plumbing/v1/scheduling.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x19troupe/v1/embedding.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/tree.proto\"H\n" +
+	"\x1dtroupe/plumbing/v1/peer.proto\x12\x12troupe.plumbing.v1\x1a\x19google/protobuf/any.proto\x1a troupe/plumbing/v1/gateway.proto\x1a\x1dtroupe/plumbing/v1/link.proto\x1a#troupe/plumbing/v1/scheduling.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x19troupe/v1/embedding.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/tree.proto\"\\\n" +
 	"\x06Caller\x12#\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x0f.troupe.v1.RoleR\x04role\x12\x19\n" +
-	"\btoken_id\x18\x02 \x01(\tR\atokenId\"\xe8\v\n" +
+	"\btoken_id\x18\x02 \x01(\tR\atokenId\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\x04R\x04node\"\xe8\v\n" +
 	"\rFollowerFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x122\n" +
 	"\x06caller\x18. \x01(\v2\x1a.troupe.plumbing.v1.CallerR\x06caller\x12=\n" +
