@@ -62,6 +62,9 @@ func (w *World) Await(arrange func(wake func())) bool {
 	return s.yield(struct{}{})
 }
 
+// InCoroutine reports whether the caller is work that was started with StartCoroutine.
+func (w *World) InCoroutine() bool { return w.coroutines.current != nil }
+
 // Sleep is Await for a time.
 func (w *World) Sleep(d time.Duration) bool {
 	return w.Await(func(wake func()) { w.AfterFunc(d, wake) })

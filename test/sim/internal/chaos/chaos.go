@@ -85,6 +85,7 @@ func Run(seed uint64, detail Detail) Result {
 		world: sim.New(seed), store: memory.New(), detail: detail, result: Result{Seed: seed, Faults: map[string]int{}},
 	}
 	defer c.world.Close()
+	c.network = c.newNetwork()
 	c.random = rand.New(rand.NewPCG(seed, 1))
 	// The clocks are set so that a minute ends during the fault phase, which makes cron schedules fire.
 	c.skew = time.Minute - c.upTo(20*time.Second)

@@ -113,7 +113,7 @@ func (c *call) deliver(m *machine, request message) {
 	p, lapses, registry := m.process, m.process.lapses, c.system.ProcessRegistry
 	answered := false
 	overdue := c.world.AfterFunc(replyTime, func() {
-		if !p.dead && p.lapses == lapses {
+		if !p.Dead && p.lapses == lapses {
 			c.audit.Fail(audit.Replies, "%s has not answered in %v: %s", m.name, replyTime, c.what)
 		}
 	})

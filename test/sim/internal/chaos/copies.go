@@ -68,8 +68,8 @@ func (m *machine) watchCopy(last *end, tenure time.Duration, switchOff func()) {
 		return
 	}
 	var open *end
-	if at := slices.IndexFunc(m.process.links, func(e *end) bool { return !e.closed }); at >= 0 {
-		open = m.process.links[at]
+	if at := slices.IndexFunc(m.process.links.Ends, func(e *end) bool { return !e.Closed() }); at >= 0 {
+		open = m.process.links.Ends[at]
 	}
 	tenure += copyWatch
 	if open == nil || open != last {

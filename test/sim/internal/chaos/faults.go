@@ -115,9 +115,9 @@ func (m *machine) freeze() func() {
 	lapse := func() {
 		if m.process != nil {
 			m.process.lapses++
-			m.process.thaw()
+			m.process.Thaw()
 		}
-		m.network.retryBlocked()
+		m.network.RetryBlocked()
 		m.election.review(m.cluster)
 	}
 	lapse()
@@ -126,7 +126,7 @@ func (m *machine) freeze() func() {
 
 func (m *machine) cutLinks() func() {
 	if m.process != nil {
-		m.process.closeLinks(m.oneIn(2))
+		m.process.links.Sever(m.oneIn(2))
 	}
 	// A link that dies in silence takes a few heartbeats to be missed.
 	m.world.AfterFunc(4*time.Second, m.troubleNodes())
@@ -160,10 +160,10 @@ func (m *machine) block(outward, inward bool) (mend func()) {
 	change := func(by int) {
 		for _, other := range others {
 			if outward {
-				m.network.block(m, other, by)
+				m.network.Block(m, other, by)
 			}
 			if inward {
-				m.network.block(other, m, by)
+				m.network.Block(other, m, by)
 			}
 		}
 	}
@@ -219,7 +219,7 @@ func (m *machine) leadFalsely() func() {
 // forge has an agent report the end of a task that is another node's.
 func (m *machine) forge() func() {
 	others := m.audit.Live(m.name)
-	if m.process == nil || len(m.process.links) == 0 || len(others) == 0 {
+	if m.process == nil || len(m.process.links.Ends) == 0 || len(others) == 0 {
 		return nil
 	}
 	status := &messages.TaskStatus{
@@ -231,7 +231,7 @@ func (m *machine) forge() func() {
 	if err != nil {
 		panic(err)
 	}
-	for _, e := range m.process.links {
+	for _, e := range m.process.links.Ends {
 		e.Send(frame)
 	}
 	return nil

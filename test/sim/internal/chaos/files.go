@@ -36,7 +36,7 @@ func (p *process) newStager() driver.Stager {
 			arrive()
 			return nil
 		})
-		if p.dead {
+		if p.Dead {
 			return context.Canceled
 		} else if errors.Is(err, errInjected) {
 			p.audit.Seen["transfers that failed"]++

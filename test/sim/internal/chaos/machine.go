@@ -163,7 +163,7 @@ func (m *machine) start() {
 	if m.process != nil || m.down > 0 || m.node != nil && m.node.left {
 		return
 	}
-	p := &process{machine: m}
+	p := m.newProcess()
 	m.process = p
 	var err error
 	if logger := m.logger.Named(m.name); m.server != nil {
@@ -207,8 +207,8 @@ func (m *machine) crash(kernelSurvives bool) {
 	if m.process == nil {
 		return
 	}
-	m.process.dead = true
-	m.process.closeLinks(kernelSurvives)
+	m.process.Dead = true
+	m.process.links.Sever(kernelSurvives)
 	m.process = nil
 	if m.server != nil {
 		m.server.leading = false

@@ -1,7 +1,6 @@
 package chaos
 
 import (
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -9,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/sim"
 )
 
 const injectedPanic = "injected panic"
@@ -18,11 +18,9 @@ type message = proto.Message
 // process is the runtime of one server or agent, from its start to its crash.
 type process struct {
 	*machine
-	dead bool
-	// thawing holds the turns that fell due while the process was frozen.
-	thawing []func()
-	links   []*end
-	timers  int
+	sim.Process
+	links  sim.Sockets[*machine]
+	timers int
 	// panicIn counts down the deliveries until an actor panics, and panicAt is part of that actor's path.
 	panicIn int
 	panicAt string
@@ -30,41 +28,28 @@ type process struct {
 	lapses int
 }
 
-func (p *process) Throughput() int { return math.MaxInt }
+func (m *machine) newProcess() *process {
+	p := &process{machine: m, links: sim.Sockets[*machine]{Machine: m}}
+	p.Process = sim.Process{World: m.world, Frozen: func() bool { return m.frozen > 0 }, Delay: m.delay}
+	return p
+}
 
-// Schedule holds up a few turns for a moment, as a busy machine does, so that I/O can overtake them.
-func (p *process) Schedule(turn func()) {
-	run := func() {
-		switch {
-		case p.dead:
-		case p.frozen > 0:
-			p.thawing = append(p.thawing, turn)
-		default:
-			turn()
-			p.planning = nil
-		}
-	}
+func (m *machine) delay() (time.Duration, bool) {
 	switch {
-	case p.dead:
-	case p.slow > 0 && p.oneIn(2):
-		p.world.AfterFunc(p.upTo(100*time.Millisecond), run)
-	case p.oneIn(16):
-		p.world.AfterFunc(p.upTo(4*time.Millisecond), run)
-	default:
-		p.world.Schedule(run)
+	case m.slow > 0 && m.oneIn(2):
+		return m.upTo(100 * time.Millisecond), true
+	case m.oneIn(16):
+		return m.upTo(4 * time.Millisecond), true
 	}
+	return 0, false
 }
 
-func (p *process) thaw() {
-	turns := p.thawing
-	p.thawing = nil
-	for _, turn := range turns {
-		p.Schedule(turn)
-	}
+func (p *process) Schedule(turn func()) {
+	p.Process.Schedule(func() {
+		turn()
+		p.planning = nil
+	})
 }
-
-// Go runs I/O in a coroutine, where it can take simulated time.
-func (p *process) Go(_ string, work func()) { p.Schedule(func() { p.world.StartCoroutine(work) }) }
 
 func (p *process) AfterFunc(delay time.Duration, fire func()) func() {
 	set := true
@@ -77,7 +62,7 @@ func (p *process) AfterFunc(delay time.Duration, fire func()) func() {
 	}
 	return both(unset, p.world.AfterFunc(delay, func() {
 		unset()
-		if !p.dead {
+		if !p.Dead {
 			fire()
 		}
 	}))
@@ -109,22 +94,11 @@ func (p *process) Observe(path, label string, delivered message) {
 	}
 }
 
-// trace adds a delivery to the run's FNV-1a hash.
+// trace adds a delivery to the run's hash.
 func (c *cluster) trace(machine, path, label string, delivered message) {
-	const prime = 1099511628211
-	kind := ""
-	if delivered != nil {
-		kind = string(delivered.ProtoReflect().Descriptor().Name())
-	}
-	sum := (c.result.Trace ^ uint64(c.world.Elapsed())) * prime
-	for _, text := range [...]string{machine, path, label, kind} {
-		for i := range len(text) {
-			sum = (sum ^ uint64(text[i])) * prime
-		}
-	}
-	c.result.Trace = sum
+	c.result.Trace = c.world.Trace(c.result.Trace, machine, path, label, delivered)
 	c.result.Steps++
 	if c.detail >= Deliveries {
-		c.note("    %s %s: %s %s %v", machine, path, label, kind, delivered)
+		c.note("    %s %s: %s %s %v", machine, path, label, sim.KindOf(delivered), delivered)
 	}
 }

@@ -35,7 +35,7 @@ func (s store) travel() bool {
 // has died, too. A journal does not, since its process locks it: no request arrives once the next process has opened
 // it.
 func (s store) call(ctx context.Context, request func(context.Context) error) error {
-	if !s.travel() || s.dead && s.node != nil || (s.dead || ctx.Err() != nil) && s.oneIn(2) {
+	if !s.travel() || s.Dead && s.node != nil || (s.Dead || ctx.Err() != nil) && s.oneIn(2) {
 		return context.DeadlineExceeded
 	}
 	if s.failingBefore > 0 && s.oneIn(3) {
@@ -81,7 +81,7 @@ func (s store) Append(ctx context.Context, prev uint64, next storage.Head, data 
 func (s store) Load(caller context.Context, visit func(storage.Part) error) (storage.Head, error) {
 	return s.read(caller, func(ctx context.Context) (storage.Head, error) {
 		return s.far.Load(ctx, func(part storage.Part) error {
-			if s.slowLoading > 0 && !s.world.Sleep(s.upTo(200*time.Millisecond)) || s.dead || caller.Err() != nil {
+			if s.slowLoading > 0 && !s.world.Sleep(s.upTo(200*time.Millisecond)) || s.Dead || caller.Err() != nil {
 				return context.DeadlineExceeded
 			}
 			return visit(part)
@@ -108,7 +108,7 @@ func (s store) Watch(notify func()) (cancel func()) {
 			return
 		}
 		owed = false
-		if !s.dead {
+		if !s.Dead {
 			notify()
 		}
 	}
