@@ -101,7 +101,7 @@ func (r *courier) whyLate(late *call) string {
 	l := late.lane
 	switch {
 	case l == nil:
-		return "no server has said where it is"
+		return cmp.Or(late.service.problem, "no server has said where it is")
 	case late.sent:
 		return cmp.Or(late.delay, "it has not replied in time")
 	case l.route() == nil:

@@ -9,6 +9,7 @@ package courier
 
 import (
 	"context"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
@@ -64,6 +65,10 @@ func check(request *named.Call) *messages.Failure {
 
 // Do implements [named.Courier].
 func (c *Courier) Do(ctx context.Context, request named.Call) named.Result {
+	if deadline, has := ctx.Deadline(); has && request.Timeout == 0 {
+		// The context ends first, so that the caller finds it ended.
+		request.Timeout = time.Until(deadline) + time.Second //nolint:forbidigo // this is the caller's goroutine
+	}
 	results := make(chan named.Result, 1)
 	next := &call{Call: request, done: func(result named.Result) { results <- result }}
 	if ctx.Err() != nil {

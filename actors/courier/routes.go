@@ -29,6 +29,8 @@ type service struct {
 	calls   int
 	waiting chain.List[call]
 	known   bool
+	// problem is why the uplink could not answer.
+	problem string
 	// used is set by each call, and cleared now and then.
 	used          bool
 	retry, expiry *kit.Pending
@@ -111,8 +113,9 @@ func (r *courier) applyRoutes(update *plumbing.ActorRoutes) {
 	case s == nil && update.Failure == nil:
 		r.unwatch(key)
 	case s == nil:
-	case update.Failure != nil && update.Failure.Retryable() && s.known:
+	case update.Failure != nil && update.Failure.Retryable():
 		// The actors may well be where they were.
+		s.problem = update.Failure.Message
 		s.retry.Cancel()
 		s.retry = r.c.After(watchRetry, func() { r.watch(s) })
 	case update.Failure != nil:

@@ -2,6 +2,7 @@ package named
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"hash/crc32"
 	"time"
@@ -59,6 +60,13 @@ type Call struct {
 	Repeat bool
 	// MadeAt is set if the request is older than this call.
 	MadeAt time.Time
+}
+
+// KeyOf returns the key of a request that has an ID of its caller's choice.
+func KeyOf(id string, keep time.Duration) *plumbing.RequestKey {
+	const keyBytes = 16
+	sum := sha256.Sum256([]byte(id))
+	return &plumbing.RequestKey{Sender: sum[:keyBytes], Number: 1, KeepMillis: keep.Milliseconds()}
 }
 
 // Result is how a call has ended.

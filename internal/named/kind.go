@@ -28,6 +28,10 @@ type Activation interface {
 	Task() *messages.ActorStart
 	Courier() Courier
 	Now() time.Time
+	// Print adds to the output of the task.
+	Print(text string)
+	// Fail undoes what the message in hand has changed, and gives its caller the failure.
+	Fail(*messages.Failure)
 
 	// The rest is only for a kind that has state. What it changes is stored when the actor has handled its message.
 
