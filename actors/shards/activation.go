@@ -28,9 +28,9 @@ type activation struct {
 	shard    *shard
 	identity string
 	// These are the host's. hasDelivered is set once a turn of it has had a delivery.
-	pid          *actor.PID
-	entity       *entity
-	hasDelivered bool
+	pid                      *actor.PID
+	entity                   *entity
+	hasDelivered, hasStopped bool
 	// begun counts the deliveries that it has begun and whose turns the host has not applied, or is fenced.
 	begun atomic.Int32
 	// continuations counts those that wait for a future.
@@ -38,7 +38,7 @@ type activation struct {
 
 	// The rest is the activation's own. saved is the state as of its last turn, or nil if that is empty.
 	actor actor.Actor
-	state proto.Message
+	state named.State
 	saved *plumbing.Payload
 	turn  *turn
 	// broken is set once it has had a turn that the host cannot apply.
@@ -109,13 +109,13 @@ func (a *activation) Receive(c actor.Context) {
 func (a *activation) start(c actor.Context) {
 	kind := a.shard.kind
 	if kind.NewState != nil {
-		a.state = kind.NewState()
+		a.state = kind.NewState(a)
 		if failure := a.restore(); failure != nil {
 			a.turn.crash = failure
 			return
 		}
 	}
-	a.actor = kind.New(a)
+	a.actor = kind.New(a, a.state)
 	a.give(&context{Context: c, message: c.Message()})
 	if !a.shard.onDemand() {
 		a.give(&context{Context: c, message: a.shard.start, sender: c.Parent()})
@@ -124,10 +124,11 @@ func (a *activation) start(c actor.Context) {
 
 // restore sets the state to what it was after the last turn.
 func (a *activation) restore() *messages.Failure {
-	if want := string(proto.MessageName(a.state)); a.saved != nil && a.saved.Type != want {
+	state := a.state.Current()
+	if want := string(proto.MessageName(state)); a.saved != nil && a.saved.Type != want {
 		return named.Invalid("its stored state is a %s, but its kind has a %s", a.saved.Type, want)
 	}
-	if err := proto.Unmarshal(a.saved.GetValue(), a.state); err != nil {
+	if err := proto.Unmarshal(a.saved.GetValue(), state); err != nil {
 		return named.Invalid("its stored state cannot be decoded: %s", clean(err.Error()))
 	}
 	return nil
@@ -207,7 +208,8 @@ func (a *activation) conclude(t *turn) {
 }
 
 func (a *activation) save(t *turn) *messages.Failure {
-	value, err := proto.MarshalOptions{Deterministic: true}.Marshal(a.state)
+	state := a.state.Current()
+	value, err := proto.MarshalOptions{Deterministic: true}.Marshal(state)
 	switch {
 	case err != nil:
 		return named.Invalid("the actor's state cannot be encoded: %s", clean(err.Error()))
@@ -219,7 +221,7 @@ func (a *activation) save(t *turn) *messages.Failure {
 	}
 	a.saved = nil
 	if len(value) > 0 {
-		a.saved = &plumbing.Payload{Type: string(proto.MessageName(a.state)), Value: value}
+		a.saved = &plumbing.Payload{Type: string(proto.MessageName(state)), Value: value}
 	}
 	t.changed, t.state = true, a.saved
 	return nil
@@ -235,7 +237,6 @@ func (a *activation) Identity() string           { return a.shard.nameOf(a.ident
 func (a *activation) Task() *messages.ActorStart { return a.shard.start }
 func (a *activation) Courier() named.Courier     { return a.host.Courier }
 func (a *activation) Now() time.Time             { return a.host.Runtime.Now() }
-func (a *activation) State() proto.Message       { return a.state }
 
 func (a *activation) Print(text string) {
 	a.host.System.Root.Send(a.shard.driver, &messages.ActorOutput{Text: text})

@@ -90,6 +90,7 @@ func (h *host) markPending(e *entity) {
 
 // batch is a commit that is being put together.
 type batch struct {
+	sequence      uint64
 	commit        plumbing.CommitState
 	shards        []*shard
 	parts         map[*shard]*plumbing.ShardCommit
@@ -99,8 +100,7 @@ type batch struct {
 // partOf returns nil if the batch has no room for another shard.
 func (b *batch) partOf(s *shard) *plumbing.ShardCommit {
 	if b.parts[s] == nil && len(b.shards) < actorstate.MaxCommitShards {
-		s.sequence++
-		fence := &plumbing.Fence{Task: s.task, Sequence: s.sequence}
+		fence := &plumbing.Fence{Task: s.task, Sequence: b.sequence}
 		b.parts[s] = &plumbing.ShardCommit{Key: s.key, Fence: fence, CheckOnly: true}
 		b.shards = append(b.shards, s)
 		b.commit.Shards = append(b.commit.Shards, b.parts[s])
@@ -113,7 +113,7 @@ func (h *host) startCommit() {
 	if len(c.pending)+len(c.acquiring) == 0 || c.request.underWay() {
 		return
 	}
-	b := &batch{parts: map[*shard]*plumbing.ShardCommit{}}
+	b := &batch{sequence: h.lastCommit.Add(1), parts: map[*shard]*plumbing.ShardCommit{}}
 	taken := 0
 	for taken < len(c.pending) && h.addEntity(b, c.pending[taken]) {
 		taken++
@@ -137,7 +137,8 @@ func (h *host) addEntity(b *batch, e *entity) bool {
 		return true
 	}
 	w := e.work
-	fits := b.writes < actorstate.MaxCommitWrites && b.bytes+w.size+entryBytes+len(e.identity) <= actorstate.MaxCommitBytes
+	size := actorstate.WriteBytes(&plumbing.StateWrite{Identity: e.identity}) + w.size + entryBytes
+	fits := b.writes < actorstate.MaxCommitWrites && b.bytes+size <= actorstate.MaxCommitBytes
 	if w.dirty && !fits && b.writes > 0 {
 		return false
 	}
@@ -150,7 +151,7 @@ func (h *host) addEntity(b *batch, e *entity) bool {
 		h.encode(e, next)
 		part.Writes, part.CheckOnly = append(part.Writes, next.write), false
 		b.writes++
-		b.bytes += len(e.identity) + len(e.stored)
+		b.bytes += actorstate.WriteBytes(next.write)
 	}
 	w.held, w.dirty, w.pending, w.committing = nil, false, false, next
 	h.commits.entities = append(h.commits.entities, e)

@@ -277,6 +277,8 @@ func (h *host) deactivate(e *entity) (begun int) {
 	begun = a.fence()
 	if e.shard.kind != nil {
 		e.shard.usage.Active--
+	}
+	if e.shard.kind != nil && !a.hasStopped {
 		h.System.Root.Stop(a.pid)
 	}
 	return begun

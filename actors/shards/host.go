@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/named"
 	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/stacks"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -41,8 +42,8 @@ type Host struct {
 	// reader names the node in the error for a message that it cannot decode.
 	reader string
 	inbox  kit.Inbox[event]
-	// lastActivation numbers the activations of all incarnations.
-	lastActivation atomic.Uint64
+	// These go on rising through restarts of its actor, and of a task that keeps its ID.
+	lastActivation, lastCommit atomic.Uint64
 }
 
 var _ named.Host = (*Host)(nil)
@@ -105,6 +106,8 @@ type host struct {
 	// ticks counts the seconds for which it has had entities.
 	ticks  uint64
 	ticker *kit.Pending
+	// stacks is set during a tick, so that its hung actors share one dump.
+	stacks func() stacks.Dump
 	usage  map[serviceKey]*plumbing.ActorUsage
 }
 

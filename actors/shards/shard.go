@@ -43,7 +43,6 @@ type shard struct {
 
 	// key is nil unless its actors have state. Nothing is read until it has acquired the fence.
 	key      *plumbing.ShardKey
-	sequence uint64
 	acquired bool
 	wakes    wakes
 
@@ -68,32 +67,19 @@ func (s *shard) nameOf(identity string) string {
 	return strconv.FormatUint(s.start.GetSlot(), 10)
 }
 
-func keyOf(start *messages.ActorStart) *plumbing.ShardKey {
-	key := &plumbing.ShardKey{Namespace: start.Namespace, Service: start.Service}
-	switch slot := strconv.FormatUint(start.Slot, 10); {
-	case start.Shards > 0:
-		key.Shard = "shard/" + slot
-	case start.Item != "":
-		key.Shard = "item/" + start.Item
-	default:
-		key.Shard = "slot/" + slot
-	}
-	return key
-}
-
 // begin takes on a task of a named kind.
 func (h *host) begin(s *shard) {
 	if early := h.shards[s.task]; early != nil {
 		// Either a call came before this news, or the task has been restarted in place.
 		h.end(early)
-		s.sequence = early.sequence
 	}
 	h.shards[s.task] = s
 	s.usage = h.usageOf(s.start.Namespace, s.start.Service)
 	s.entities = map[string]*entity{}
 	s.parent = h.register("parent", parentProcess{h.Host, s})
 	if s.kind.NewState != nil {
-		s.key = keyOf(s.start)
+		name := named.ShardName(s.onDemand(), s.start.Item, s.start.Slot)
+		s.key = &plumbing.ShardKey{Namespace: s.start.Namespace, Service: s.start.Service, Shard: name}
 		h.commits.acquiring = append(h.commits.acquiring, s)
 	} else {
 		h.ready(s)
@@ -167,7 +153,7 @@ func (h *host) drain(s *shard, stop *messages.ActorStop) {
 func (h *host) stopIdleShards() {
 	h.stopping = slices.DeleteFunc(h.stopping, func(s *shard) bool {
 		busy := s.running+s.uncommitted > 0 || s.unanswered > 0 && s.replyGrace.Waiting()
-		if s.ended || !busy || !s.acquired {
+		if !s.ended && (!busy || !s.acquired) {
 			h.end(s)
 			h.System.Root.Stop(s.pid)
 		}

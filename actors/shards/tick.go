@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/troupe/troupe/internal/stacks"
@@ -17,6 +18,8 @@ const (
 	tickInterval = time.Second
 
 	defaultIdleAfter, defaultHungAfter = 5 * time.Minute, time.Minute
+	// probeTicks is how often the actors of slots are checked while nobody calls them.
+	probeTicks = 5
 	// maxPassivations bounds the work of one tick.
 	maxPassivations = 50_000
 )
@@ -34,6 +37,8 @@ func (h *host) hasPassed(duration time.Duration, tick uint64) bool {
 
 func (h *host) tick() {
 	h.ticks++
+	h.stacks = sync.OnceValue(stacks.Take)
+	defer func() { h.stacks = nil }()
 	h.checkDeliveries()
 	for _, r := range []*request{&h.commits.request, &h.loads.request} {
 		if r.answer.Waiting() && h.ticks-r.since > 1 {
@@ -45,7 +50,7 @@ func (h *host) tick() {
 	for _, s := range h.allShards() {
 		if s.onDemand() {
 			budget -= h.passivate(s, budget)
-		} else if own := s.entities[""]; own != nil && s.kind != nil && !s.start.Job {
+		} else if own := s.entities[""]; own != nil && s.kind != nil && !s.start.Job && h.ticks%probeTicks == 0 {
 			h.probe(own)
 		}
 		hasEntities = hasEntities || len(s.entities) > 0
@@ -104,7 +109,7 @@ func (h *host) abandon(e *entity, culprit *delivery) {
 	failure := messages.Failf(unavailable, "the actor was hung: it spent more than %s on one message",
 		units.Duration(hungAfter(s)))
 	const format = "the actor %q is abandoned, after more than %s on one message\n\n%s"
-	h.print(s, fmt.Sprintf(format, s.nameOf(e.identity), units.Duration(hungAfter(s)), stacks.Of(e.activation)))
+	h.print(s, fmt.Sprintf(format, s.nameOf(e.identity), units.Duration(hungAfter(s)), h.stacks().Of(e.activation)))
 	h.giveUp(e, culprit, failure)
 }
 

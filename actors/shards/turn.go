@@ -81,11 +81,19 @@ func (h *host) applyTurn(t *turn) {
 		h.reject(t.delivery, t.failure)
 		h.sendOtherReplies(e, t)
 	default:
-		if failure := h.whyNotStored(e, t); failure != nil {
-			h.replace(e, t.delivery, failure)
-		} else {
-			h.accept(e, t)
-		}
+		h.acceptIfFit(e, t)
+	}
+}
+
+func (h *host) acceptIfFit(e *entity, t *turn) {
+	t.crash = h.whyNotStored(e, t)
+	switch {
+	case t.crash == nil:
+		h.accept(e, t)
+	case t.delivery == nil:
+		h.crashed(e, t)
+	default:
+		h.replace(e, t.delivery, t.crash)
 	}
 }
 
@@ -193,6 +201,7 @@ func (h *host) giveUp(e *entity, culprit *delivery, failure *messages.Failure) {
 // stopped handles an actor that has stopped itself, or been stopped by another.
 func (h *host) stopped(e *entity) {
 	w := e.busy()
+	e.activation.hasStopped = true
 	for len(w.barriers) > 0 {
 		run := w.barriers[0]
 		w.barriers = w.barriers[1:]

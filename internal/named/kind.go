@@ -13,11 +13,16 @@ import (
 // Kind is a kind of package troupe, without its types.
 type Kind struct {
 	// NewState returns an empty state. It is nil for a kind that has none.
-	NewState func() proto.Message
-	// New makes the actor of an activation. It is called on that actor's own goroutine.
-	New func(Activation) actor.Actor
+	NewState func(Activation) State
+	// New makes the actor, once its state has been read. Both are called on that actor's own goroutine.
+	New func(Activation, State) actor.Actor
 	// IdleAfter and HungAfter are zero for their defaults.
 	IdleAfter, HungAfter time.Duration
+}
+
+// State holds an actor's state, which that may replace.
+type State interface {
+	Current() proto.Message
 }
 
 // Activation is an actor from its start on some node until it is stopped there. Only that actor may use it.
@@ -35,7 +40,6 @@ type Activation interface {
 
 	// The rest is only for a kind that has state. What it changes is stored when the actor has handled its message.
 
-	State() proto.Message
 	// SetReminder replaces the reminder of that name. One without a message deletes it.
 	SetReminder(*plumbing.Reminder)
 	// Send adds a message to the outbox.
