@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/actors/shards"
 	"github.com/troupe/troupe/internal/hostports"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/machine"
@@ -100,7 +101,7 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 		return nil, err
 	}
 	calls := newAgentCalls(system, config)
-	actors, err := config.addActorDriver(system, nil)
+	actors, err := config.addActorDriver(system, calls.host)
 	if err != nil {
 		return nil, err
 	}
@@ -265,15 +266,19 @@ func (config *AgentConfig) parseToken() (pki.Token, error) {
 }
 
 // addActorDriver returns the actor driver, if there is to be one. The host may be nil.
-func (config *AgentConfig) addActorDriver(system *actor.ActorSystem, host named.Host) (agent.ActorDriver, error) {
+func (config *AgentConfig) addActorDriver(system *actor.ActorSystem, host *shards.Host) (agent.ActorDriver, error) {
 	if len(config.Kinds) == 0 && (config.Driver != nil || len(config.Drivers) > 0) {
 		return nil, nil
 	}
 
 	logger := cmp.Or(config.Logger, hclog.NewNullLogger()).Named("actor")
-	actors, err := agent.NewActorDriver(agent.ActorDriverConfig{
-		System: system, Node: config.Name, Kinds: config.Kinds, Runtime: config.Runtime, Host: host, Logger: logger,
-	})
+	driverConfig := agent.ActorDriverConfig{
+		System: system, Node: config.Name, Kinds: config.Kinds, Runtime: config.Runtime, Logger: logger,
+	}
+	if host != nil {
+		driverConfig.Host = host
+	}
+	actors, err := agent.NewActorDriver(driverConfig)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/troupe/troupe/actors/courier"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/actors/shards"
+	"github.com/troupe/troupe/actors/usage"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/named"
 	"github.com/troupe/troupe/internal/pki"
@@ -28,6 +30,9 @@ type agentCalls struct {
 	// gateway is the process's own PID, and uplink where it passes requests.
 	gateway, uplink *actor.PID
 	courier         *courier.Courier
+	// host is nil if the node has no kinds.
+	host     *shards.Host
+	reporter usage.Reporter
 	// ctx ends when the agent has stopped.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -41,6 +46,9 @@ func newAgentCalls(system *actor.ActorSystem, config AgentConfig) *agentCalls {
 	a := &agentCalls{system: system}
 	cluster := func() string { return a.admission.Load().GetCluster() }
 	a.courier = courier.New(callDialer{system: system, cluster: cluster, own: a, others: config.CallDialer})
+	if len(config.Kinds) > 0 {
+		a.host = shards.New(shards.Config{System: system, Runtime: config.Runtime, Courier: a.courier, Node: config.Name})
+	}
 	return a
 }
 
@@ -70,7 +78,11 @@ func (a *agentCalls) stop(ctx context.Context) error {
 func (a *agentCalls) nodeID() uint64 { return a.admission.Load().GetHello().GetNode() }
 
 func (a *agentCalls) accept(conn named.Conn) {
-	conn.Close()
+	if a.host == nil || a.ctx.Err() != nil {
+		conn.Close()
+		return
+	}
+	a.host.Accept(conn)
 }
 
 // SendUserMessage implements actor.Process.
@@ -107,8 +119,15 @@ type callsActor struct {
 func (t *callsActor) Start(c *kit.Context) {
 	calls, end := t.calls, t.end
 	end.Courier = c.Descendant("courier")
+	if calls.host != nil {
+		end.Host = c.Descendant("host")
+	}
 	uplink := c.Spawn("uplink", func() kit.Actor { return link.NewUplink(end) })
 	c.Spawn("courier", func() kit.Actor { return calls.courier.Actor(uplink) })
+	if calls.host != nil {
+		host := c.Spawn("host", func() kit.Actor { return calls.host.Actor(uplink) })
+		c.Spawn("usage", func() kit.Actor { return calls.reporter.Actor(host, uplink) })
+	}
 }
 
 func (t *callsActor) Receive(_ *kit.Context, message proto.Message) {

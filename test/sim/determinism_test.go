@@ -95,9 +95,11 @@ func TestAPanicInAnyActorLeavesTheOutcomeTheSame(t *testing.T) {
 
 	roles := slices.Sorted(maps.Keys(deliveries))
 	expect(t, "the actors", fmt.Sprint(roles), fmt.Sprint([]string{
+		"actors", "actors/courier", "actors/uplink",
 		"agent", "agent/execs", "agent/link", "agent/link/bulk", "agent/logs", "agent/registrar", "agent/routes",
 		"agent/tasks", "agent/tasks/runner",
-		"server", "server/election", "server/gateway", "server/leader", "server/leader/arbiter",
+		"server", "server/actor-routes", "server/courier",
+		"server/election", "server/gateway", "server/leader", "server/leader/arbiter",
 		"server/leader/ballot", "server/leader/ballot/voter-after", "server/leader/ballot/voter-pools",
 		"server/leader/ballot/voter-ports",
 		"server/leader/ballot/voter-restore", "server/leader/ballot/voter-secrets",
