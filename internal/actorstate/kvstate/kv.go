@@ -10,7 +10,7 @@ type KV interface {
 	// LongView is like View for a reader that may take minutes, and must not hold up writes. It calls read once.
 	LongView(ctx context.Context, read func(Snapshot) error) error
 	// Write durably makes all the changes if the value of [RootKey] is root, and says whether it did. A nil root stands
-	// for none. No key is changed twice. The KV may keep the values.
+	// for none. No key is changed twice. The KV may keep the values, and reorder the changes.
 	Write(ctx context.Context, root []byte, changes []Pair) (bool, error)
 	// Quota is the size in bytes at which the store counts as full.
 	Quota() int64

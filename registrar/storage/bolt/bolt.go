@@ -6,7 +6,8 @@
 //
 // # Format 1
 //
-// The file has one bucket, "troupe", with the keys that [layout] describes.
+// The bucket "troupe" has the keys that [layout] describes. Once actors have stored state, the bucket "actors" has those
+// that [kvstate] describes.
 package bolt
 
 import (
@@ -23,6 +24,8 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
+	"github.com/troupe/troupe/internal/actorstate"
+	"github.com/troupe/troupe/internal/actorstate/kvstate"
 	"github.com/troupe/troupe/internal/atomicfile"
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
@@ -40,7 +43,8 @@ var limits = layout.Limits{
 // progress.
 type Store struct {
 	log
-	db *bbolt.DB
+	db    *bbolt.DB
+	state actorstate.Store
 }
 
 type log storage.Storage
@@ -57,7 +61,7 @@ func Open(path string) (*Store, error) {
 		_ = db.Close()
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	return &Store{db: db, log: log}, nil
+	return &Store{db: db, log: log, state: kvstate.New(stateKV{db})}, nil
 }
 
 // Close waits for the transactions in progress and releases the file. Later calls on the store fail.
@@ -135,7 +139,9 @@ func inspect(path string) error {
 			return err
 		}
 		// Touch every page now, while a panic can still be turned into an error.
-		return b.ForEach(func(_, _ []byte) error { return nil })
+		return tx.ForEach(func(_ []byte, b *bbolt.Bucket) error {
+			return b.ForEach(func(_, _ []byte) error { return nil })
+		})
 	})
 }
 

@@ -178,7 +178,7 @@ func (c *Client) Close() error {
 
 // outsideHost is the host of a Client: a prefix in a cluster that may have other tenants.
 type outsideHost struct {
-	client clientv3.KV
+	client *clientv3.Client
 	prefix string
 	logger hclog.Logger
 	notice sync.Once

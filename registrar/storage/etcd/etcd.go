@@ -12,6 +12,8 @@
 // database levels off at about two checkpoints and the records between them. A member
 // defragments it when it has grown large and is mostly free, and when it has reached its quota.
 //
+// Actors' state has an eighth of etcd's quota. The server that writes it compacts the history as it goes.
+//
 // # Format 1
 //
 // The data directory holds etcd's "member" directory and the file "format", whose text is "1" and
@@ -19,7 +21,9 @@
 // and holds "join" if that start joins a cluster. A file "removed" marks a member that was removed.
 //
 // All keys begin with "/troupe/", and are those that registrar/storage/internal/layout describes. An
-// outside etcd also has the key "leader", which is empty and under its holder's lease.
+// outside etcd also has the key "leader", which is empty and under its holder's lease. Actors' state is
+// under "actors/", in the keys that internal/actorstate/kvstate describes. A key "pin/<lease>", which is empty and
+// under that lease, asks that etcd not be compacted past the revision that created it.
 package etcd
 
 import (

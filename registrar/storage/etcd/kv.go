@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -41,15 +42,19 @@ type host interface {
 	ownsHistory(ctx context.Context) bool
 	// full returns the error of a write that etcd refused for want of room.
 	full() error
+	// space returns how much of etcd's database is in use, and its quota, which is 0 if etcd does not say.
+	space(ctx context.Context) (inUse, quota int64, err error)
 }
 
 // kv is a [layout.KV] on the keys under a prefix.
 type kv struct {
-	client clientv3.KV
+	client *clientv3.Client
 	host   host
 	prefix string
 	logger hclog.Logger
 	pins   readPins
+	// overtaken is set while the last view is one that another server's compaction has ended.
+	overtaken atomic.Bool
 
 	// ctx ends when the store does, and its cause says why.
 	ctx    context.Context
@@ -59,7 +64,7 @@ type kv struct {
 	gate sync.RWMutex
 }
 
-func newKV(client clientv3.KV, host host, prefix string, logger hclog.Logger) *kv {
+func newKV(client *clientv3.Client, host host, prefix string, logger hclog.Logger) *kv {
 	k := &kv{client: client, host: host, prefix: prefix, logger: logger}
 	k.ctx, k.cancel = context.WithCancelCause(context.Background())
 	return k
@@ -72,11 +77,14 @@ func (k *kv) close(cause error) {
 	defer k.gate.Unlock()
 }
 
+// interruption returns nil unless the store is closed or ctx has ended.
+func (k *kv) interruption(ctx context.Context) error { return cmp.Or(context.Cause(k.ctx), ctx.Err()) }
+
 // request makes one call to etcd, unless the store is closed or ctx has ended.
 func (k *kv) request(ctx context.Context, action string, call func(context.Context) error) error {
 	k.gate.RLock()
 	defer k.gate.RUnlock()
-	if err := cmp.Or(context.Cause(k.ctx), ctx.Err()); err != nil {
+	if err := k.interruption(ctx); err != nil {
 		return err
 	}
 	bound, cancel := context.WithCancel(ctx)
@@ -95,7 +103,7 @@ func (k *kv) request(ctx context.Context, action string, call func(context.Conte
 		err = transientError{err}
 	}
 	// If a context has ended, its error takes the place of etcd's version of it.
-	return fmt.Errorf("%s etcd: %w", action, cmp.Or(context.Cause(k.ctx), ctx.Err(), err))
+	return fmt.Errorf("%s etcd: %w", action, cmp.Or(k.interruption(ctx), err))
 }
 
 // retryTimeouts repeats a step that is safe to repeat, for as long as it says to try again and ctx lasts.
@@ -161,22 +169,41 @@ func (k *kv) compare(c layout.Condition) []clientv3.Cmp {
 // compact frees etcd's history up to a revision, or as far as the views in progress allow. It waits
 // for the space, so that checkpoints cannot outrun it. What it leaves, the next one frees.
 func (k *kv) compact(ctx context.Context, revision int64) {
-	revision = k.pins.advance(revision)
-	if revision == 0 || !k.host.ownsHistory(ctx) {
-		return
+	k.compactPastPins(ctx, k.unpinned(ctx, revision))
+}
+
+// compactPastPins is like compact, but spares only this process's views of the log. It returns false if it has left
+// some history for another try.
+func (k *kv) compactPastPins(ctx context.Context, wanted int64) bool {
+	revision := k.pins.advance(wanted)
+	if revision == 0 {
+		return false
+	}
+	if !k.host.ownsHistory(ctx) {
+		return true
 	}
 	err := k.request(ctx, "compact", func(ctx context.Context) error {
 		_, err := k.client.Compact(ctx, revision, clientv3.WithCompactPhysical())
 		return err
 	})
-	if err != nil && ctx.Err() == nil && !errors.Is(err, rpctypes.ErrCompacted) && k.ctx.Err() == nil {
-		k.logger.Warn("etcd's history was not compacted; the next checkpoint will try again", "error", err)
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		err = nil
 	}
+	if err != nil && k.interruption(ctx) == nil {
+		k.logger.Warn("etcd's history was not compacted, which will be tried again", "error", err)
+	}
+	return err == nil && revision == wanted
 }
 
 func (k *kv) View(ctx context.Context, read func(layout.Snapshot) error) error {
 	defer k.pins.hold()()
-	return read(&snapshot{ctx: ctx, kv: k})
+	s := &snapshot{ctx: ctx, kv: k}
+	// Busy actors have etcd compacted every few seconds, so a long view might never end without a pin.
+	if k.overtaken.Swap(false) {
+		s.pin = k.pinHistory(ctx)
+		defer s.pin.release(ctx)
+	}
+	return read(s)
 }
 
 // snapshot reads at one revision: the one that its first read finds.
@@ -184,6 +211,7 @@ type snapshot struct {
 	ctx      context.Context
 	kv       *kv
 	revision int64
+	pin      *historyPin
 }
 
 // Scan fetches a short range in one request. Of a longer one it lists the remaining keys, and then
@@ -220,8 +248,10 @@ func (s *snapshot) Scan(keys layout.Range, visit func(key string, value []byte) 
 }
 
 func (s *snapshot) get(from, to string, option clientv3.OpOption) (*clientv3.GetResponse, error) {
+	s.pin.renew(s.ctx)
 	got, err := s.kv.get(s.ctx, from, option, clientv3.WithRange(to), clientv3.WithRev(s.revision))
 	if errors.Is(err, rpctypes.ErrCompacted) {
+		s.kv.overtaken.Store(true)
 		return nil, fmt.Errorf("another server compacted the log while it was being read; load it again: %w",
 			storage.ErrCompacted)
 	}
@@ -260,7 +290,7 @@ func (p *readPins) advance(revision int64) int64 {
 	defer p.mu.Unlock()
 	p.wanted = max(p.wanted, revision)
 	if len(p.held) > 0 {
-		return slices.Min(p.held)
+		return min(revision, slices.Min(p.held))
 	}
-	return p.wanted
+	return revision
 }

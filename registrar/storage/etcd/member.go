@@ -51,8 +51,8 @@ type member struct {
 	background sync.WaitGroup
 	// removing is held during a removal, so that each counts the voters that the last one left.
 	removing chan struct{}
-	// size is that of the database at the last look, since asking waits for any defragmentation.
-	size atomic.Int64
+	// size and inUse are those of the database at the last look, since asking waits for any defragmentation.
+	size, inUse atomic.Int64
 	// fullSince is nil unless a member is full.
 	fullSince atomic.Pointer[time.Time]
 }

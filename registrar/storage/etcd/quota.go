@@ -116,9 +116,23 @@ func (m *member) enforceQuota() {
 
 func (m *member) measure() (size, inUse int64) {
 	backend := m.server.Backend()
-	size = backend.Size()
+	size, inUse = backend.Size(), backend.SizeInUse()
 	m.size.Store(size)
-	return size, backend.SizeInUse()
+	m.inUse.Store(inUse)
+	return size, inUse
+}
+
+// space implements host.
+func (m *member) space(context.Context) (inUse, quota int64, err error) {
+	return m.inUse.Load(), m.config.Quota, nil
+}
+
+// space implements host. An etcd with authentication on may answer only its root user.
+func (t *outsideHost) space(ctx context.Context) (inUse, quota int64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	status, err := etcdserverpb.NewMaintenanceClient(t.client.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
+	return status.GetDbSizeInUse(), status.GetDbSizeQuota(), err
 }
 
 // defragDelay is how long this member puts off a routine defragmentation. All members fill alike, so they
@@ -174,7 +188,7 @@ func (m *member) recoverFromFull(ctx context.Context) {
 
 func (m *member) compactAll(ctx context.Context) {
 	if got, err := m.kv.get(ctx, m.kv.prefix); err == nil {
-		m.kv.compact(ctx, got.Header.Revision)
+		m.kv.compactPastPins(ctx, got.Header.Revision)
 	}
 }
 

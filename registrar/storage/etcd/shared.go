@@ -6,22 +6,25 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/troupe/troupe/internal/actorstate"
+	"github.com/troupe/troupe/internal/actorstate/kvstate"
 	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
 
 // shared is the [storage.Shared] of both a Store and a Client. Its Load fails with [storage.ErrCompacted] if another
-// server's checkpoint overtakes it, and can then be repeated.
+// server's compaction overtakes it, and can then be repeated.
 type shared struct {
 	layoutLog
 	kv     *kv
 	client *clientv3.Client
+	state  actorstate.Store
 }
 
 type layoutLog layout.Unwatched
 
 func newShared(kv *kv, client *clientv3.Client) shared {
-	return shared{layoutLog: layout.New(kv, limits), kv: kv, client: client}
+	return shared{layoutLog: layout.New(kv, limits), kv: kv, client: client, state: kvstate.New(newStateKV(kv))}
 }
 
 // Watch implements [storage.Shared].

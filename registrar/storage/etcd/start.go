@@ -58,6 +58,8 @@ func memberConfig(config Config) *embed.Config {
 	c.MaxSnapFiles, c.MaxWalFiles = 2, 1
 	// The write-ahead log makes a write durable. Each commit of the database only holds writes up for two more syncs.
 	c.BackendBatchInterval = time.Second
+	// By default a compaction gets through fewer keys a second than actors can write.
+	c.CompactionBatchLimit, c.CompactionSleepInterval = 4000, 2*time.Millisecond
 	c.QuotaBackendBytes = config.Quota
 	c.WarningApplyDuration = 2 * time.Second
 	return c
