@@ -2,13 +2,13 @@ package supervisor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/troupe/troupe/internal/await"
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/messages"
@@ -36,26 +36,11 @@ type client struct {
 func (s *Server) client() client { return client{s, s.proxy.ctx} }
 func (a *Agent) client() client  { return client{a, a.calls.ctx} }
 
-func (c client) wait(ctx context.Context, namespace, name string) (status *messages.ServiceStatus, _ error) {
-	for request := (&messages.ListServicesRequest{Namespace: namespace, Names: []string{name}}); ; {
-		list, err := callWithRetries[*messages.ListServicesResponse](ctx, c, request)
-		switch {
-		case err != nil && status.GetReason() != "":
-			return status, fmt.Errorf("%w; %s: %s", err, name, status.Reason)
-		case err != nil:
-			return status, err
-		}
-		status = list.Services[0]
-		switch status.Readiness {
-		case messages.Readiness_READINESS_READY:
-			return status, nil
-		case messages.Readiness_READINESS_NEVER:
-			return status, errors.New(status.Reason)
-		}
-		// The reasons for a wait change without a commit.
-		watch := &messages.Watch{AfterVersion: list.Version, Timeout: durationpb.New(time.Second)}
-		request = &messages.ListServicesRequest{Namespace: namespace, Names: []string{name}, Watch: watch}
+func (c client) wait(ctx context.Context, namespace, name string) (*messages.ServiceStatus, error) {
+	list := func(request *messages.ListServicesRequest) (*messages.ListServicesResponse, error) {
+		return callWithRetries[*messages.ListServicesResponse](ctx, c, request)
 	}
+	return await.Service(list, namespace, name)
 }
 
 // Drain moves a node's services away at once, gives its jobs some time, and returns once it has no tasks.

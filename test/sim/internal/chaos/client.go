@@ -5,9 +5,8 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/troupe/troupe/internal/sim"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/test/sim/internal/audit"
 )
@@ -83,7 +82,7 @@ func (c *call) try() {
 	c.retry(oneOf(c.cluster, time.Second, 5*time.Second))
 	request := c.request
 	if c.audited.Tried() || c.retried {
-		request, c.retried = asRetry(request), true
+		request, c.retried = sim.AsRetry(request), true
 	}
 	if !c.injector.over && c.injector.pause > 0 && c.oneIn(16) {
 		// The request is delayed, as it would be in the socket of a frozen server.
@@ -100,12 +99,6 @@ func (c *call) try() {
 	}
 }
 
-func asRetry(write message) message {
-	retry := proto.Clone(write).ProtoReflect()
-	retry.Set(retry.Descriptor().Fields().ByName("retry"), protoreflect.ValueOfBool(true))
-	return retry.Interface()
-}
-
 func (c *call) deliver(m *machine, request message) {
 	if m.process == nil {
 		return
@@ -117,7 +110,7 @@ func (c *call) deliver(m *machine, request message) {
 			c.audit.Fail(audit.Replies, "%s has not answered in %v: %s", m.name, replyTime, c.what)
 		}
 	})
-	sender, _ := registry.Add(replyFunc(func(reply message) {
+	sender, _ := registry.Add(sim.ReplyFunc(func(reply message) {
 		if answered {
 			c.audit.Fail(audit.Replies, "%s answered twice: %s", m.name, c.what)
 		}
@@ -156,15 +149,3 @@ func (c *call) answered(m *machine, request, reply message) {
 		})
 	}
 }
-
-// replyFunc is an actor address that passes each reply to a function.
-type replyFunc func(message)
-
-func (deliver replyFunc) SendUserMessage(_ *actor.PID, envelope any) {
-	if reply, ok := actor.UnwrapEnvelopeMessage(envelope).(message); ok {
-		deliver(reply)
-	}
-}
-
-func (replyFunc) SendSystemMessage(*actor.PID, any) {}
-func (replyFunc) Stop(*actor.PID)                   {}

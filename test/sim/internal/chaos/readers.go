@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/delivery"
+	"github.com/troupe/troupe/internal/sim"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/test/sim/internal/audit"
 )
@@ -241,7 +242,7 @@ func (c *command) call(request message, answer func(message, error)) {
 	}
 	stop := c.world.AfterFunc(callTime, func() { answer(nil, unavailable) })
 	registry := c.system.ProcessRegistry
-	sender, _ := registry.Add(replyFunc(func(reply message) {
+	sender, _ := registry.Add(sim.ReplyFunc(func(reply message) {
 		stop()
 		switch reply := reply.(type) {
 		case *messages.Failure:
