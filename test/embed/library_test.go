@@ -36,7 +36,7 @@ func TestAHostLinksNeitherEtcdNorDockerNorTheCommandLine(t *testing.T) {
 	t.Parallel()
 	heavy := regexp.MustCompile(`(?m)^(go\.etcd\.io/(etcd|raft)|github\.com/(moby|docker|spf13)/|` + module +
 		`/(cmd|actors/agent/docker)).*`)
-	light := goCommand(t, "../..", "list", "-deps", "./supervisor", "./api", "./api/locator",
+	light := goCommand(t, "../..", "list", "-deps", "./supervisor", "./api", "./api/locator", "./troupetest",
 		"./registrar/storage/memory", "./registrar/storage/bolt")
 	if found := heavy.FindAllString(light, 5); found != nil || !strings.Contains(light, "go.etcd.io/bbolt") {
 		t.Errorf("a host links %v", found)
