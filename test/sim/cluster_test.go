@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/logbridge"
@@ -60,11 +61,14 @@ type node struct {
 	journal storage.Storage
 	driver  *fakedriver.Driver
 	drivers map[string]driver.Driver
+	kinds   []hosted.Kind
 	// newStager, if set, makes each of its agents one.
 	newStager func() driver.Stager
 	agent     *supervisor.Agent
-	conn      link.Conn
-	cut       bool
+	// conn is the last link that it dialled, and dialled has all since it was last isolated.
+	conn    link.Conn
+	dialled []link.Conn
+	cut     bool
 	// tap, if set, wraps each link that it dials to a single server.
 	tap func(link.Conn) link.Conn
 	// peer is what a certificate would prove, in a cluster of several servers.
@@ -150,7 +154,7 @@ func (n *node) start() {
 		Resources: &messages.Resources{
 			CpuMillis: n.cpus * 1000, MemoryBytes: 4 * gib, DeviceMillis: map[string]int64{"gpu": n.gpus * 1000},
 		},
-		Journal: n.journal, Driver: n.driver, Drivers: n.drivers, Stager: stager, Dialer: n,
+		Journal: n.journal, Driver: n.driver, Drivers: n.drivers, Stager: stager, Dialer: n, Kinds: n.kinds,
 		Servers: append([]string{"s1"}, n.seeds...), Logger: c.logger,
 		Runtime: cmp.Or[kit.Runtime](n.runtime, c.world),
 	})
@@ -172,11 +176,14 @@ func (n *node) Dial(ctx context.Context, address string) (conn link.Conn, err er
 	}
 	if len(n.cluster.members) > 0 {
 		n.conn, err = n.cluster.connect(address, n.peer)
-		return n.conn, err
+	} else {
+		n.conn, err = n.cluster.server.Dialer().Dial(ctx, address)
+		if err == nil && n.tap != nil {
+			n.conn = n.tap(n.conn)
+		}
 	}
-	n.conn, err = n.cluster.server.Dialer().Dial(ctx, address)
-	if err == nil && n.tap != nil {
-		n.conn = n.tap(n.conn)
+	if err == nil {
+		n.dialled = append(n.dialled, n.conn)
 	}
 	return n.conn, err
 }

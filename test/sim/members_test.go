@@ -174,7 +174,10 @@ func (c *cluster) addNodes(count int, cpus int64, traits ...func(*node)) {
 
 func (n *node) isolate() {
 	n.cut = true
-	n.disconnect()
+	for _, conn := range n.dialled {
+		conn.Close()
+	}
+	n.dialled = nil
 }
 
 // hosting returns the node with a service's last task.
