@@ -336,7 +336,7 @@ func TestAFailingTestSaysHowToReplayIt(t *testing.T) {
 		t.Fatalf("it prints: %s", first)
 	}
 	second := fail(t, replay[3], failingVariable+"=seed", replay[2], "TROUPE_TRACE=1")
-	if !strings.Contains(second, replay[1]) || !strings.Contains(second, "Heartbeat") {
+	if !strings.Contains(second, replay[1]) || !strings.Contains(second, "Welcome") {
 		t.Errorf("the replay lacks %s or the messages: %s", replay[1], second)
 	}
 }
