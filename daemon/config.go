@@ -86,6 +86,8 @@ type Host struct {
 	Drivers     map[string]driver.Driver
 	Voters      []voter.Voter
 	GatewayName string
+	// CallListen is where the node takes calls to its actors, and Token what its agent shows the gateway.
+	CallListen, Token string
 }
 
 func (c *Config) hosted() bool { return c.Host.System != nil }

@@ -80,17 +80,51 @@ func (d *Daemon) Server() *supervisor.Server {
 	return d.server.actors.Load()
 }
 
-// Call answers a request as a server's API would.
+// Agent returns the agent's actors, or nil if none has started.
+func (d *Daemon) Agent() *supervisor.Agent {
+	if d.node == nil {
+		return nil
+	}
+	return d.node.running.Load()
+}
+
+// Call answers a request as a server's API would. An agent without a server passes it to the leader.
 func (d *Daemon) Call(ctx context.Context, request proto.Message) (proto.Message, error) {
+	if d.server == nil {
+		return d.Agent().Call(ctx, request)
+	}
 	return d.server.Call(ctx, request)
 }
 
-// Drain empties a server's own node until its next start.
+// Drain empties the daemon's own node until its next start.
 func (d *Daemon) Drain(ctx context.Context, jobs time.Duration) error {
 	if err := d.state.update(func(s *state) { s.Drained = true }); err != nil {
 		return err
 	}
+	if d.server == nil {
+		return d.Agent().Drain(ctx, jobs)
+	}
 	return d.Server().Drain(ctx, d.Name, jobs)
+}
+
+// undrain resumes the daemon's own node, if Drain drained it during the last run.
+func (d *Daemon) undrain(ctx context.Context) error {
+	if !d.state.get().Drained {
+		return nil
+	}
+	err := d.retry(ctx, noQuorum, func() error {
+		_, err := d.Call(ctx, &messages.ChangeNodeRequest{Name: d.Name, Verb: messages.NodeVerb_NODE_VERB_RESUME})
+		return err
+	})
+	switch {
+	case d.server == nil && hasCode(err, messages.FailureCode_FAILURE_CODE_CONFLICT):
+		// The leader is too old to take an agent's requests. The next start tries again.
+		d.log.Warn("the node could not be resumed, and takes no tasks if it is drained", "reason", err)
+		return nil
+	case err != nil && !hasCode(err, messages.FailureCode_FAILURE_CODE_NOT_FOUND):
+		return err
+	}
+	return d.state.update(func(now *state) { now.Drained = false })
 }
 
 // Interrupt stops every task gracefully and starts no more. The tasks spend no attempt.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/network/forward"
 	"github.com/troupe/troupe/actors/agent/process"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/actors/link/tlslink"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/messages"
@@ -117,11 +119,26 @@ func (n *node) start(dialer link.Dialer, servers []string, address string) error
 		config.Driver = nil
 		config.Drivers = n.config.Host.Drivers
 		config.Kinds = n.config.Host.Kinds
+		config.Token = n.config.Host.Token
+		config.CallDialer = tlslink.CallDialer{Member: func() (*pki.Member, error) { return n.self, nil }}
 	} else {
 		config.Stager = n.openStager(drivers, servers)
 	}
+	var calls net.Listener
+	if len(config.Kinds) > 0 {
+		if calls, config.CallAddress, err = n.listenForCalls(address, servers); err != nil {
+			return err
+		}
+		n.onClose(func() error {
+			_ = calls.Close() // It has been closed already, if it was served.
+			return nil
+		})
+	}
 	if n.agent, err = supervisor.StartAgent(n.system, config); err != nil {
 		return fmt.Errorf("start the agent: %w", err)
+	}
+	if calls != nil {
+		n.serveCalls(calls, n.agent)
 	}
 	n.running.Store(n.agent)
 	n.closers = append(n.closers, n.agent.Stop)

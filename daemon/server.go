@@ -91,6 +91,7 @@ func (s *server) startActors(context.Context) error {
 		Name: s.Name, Key: s.key(), Storage: s.storage, Election: s.election,
 		NodeTimeout: s.config.NodeTimeout, SecretsKey: s.secretsKey, Logger: s.log,
 		Voters: s.config.Host.Voters, GatewayName: s.config.Host.GatewayName, Operator: s, Blobs: s.blobs,
+		CallDialer: &serverCallDialer{server: s},
 	}
 	if s.config.Role == Server {
 		config.Dialer = tlslink.Dialer{Member: s.self}
@@ -151,19 +152,4 @@ func (s *server) register(ctx context.Context) error {
 		now.Registered = true
 		now.Admission = nil
 	})
-}
-
-// undrain resumes the server's own node, if Daemon.Drain drained it during the last run.
-func (s *server) undrain(ctx context.Context) error {
-	if !s.state.get().Drained {
-		return nil
-	}
-	err := s.retry(ctx, noQuorum, func() error {
-		_, err := s.Call(ctx, &messages.ChangeNodeRequest{Name: s.Name, Verb: messages.NodeVerb_NODE_VERB_RESUME})
-		return err
-	})
-	if err != nil && !hasCode(err, messages.FailureCode_FAILURE_CODE_NOT_FOUND) {
-		return err
-	}
-	return s.state.update(func(now *state) { now.Drained = false })
 }

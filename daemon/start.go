@@ -42,6 +42,10 @@ func (d *Daemon) start(ctx context.Context) error {
 			return err
 		}
 	}
+	if d.config.hosted() && d.node.agent != nil {
+		// Its actors stop first, while its server can still store their state.
+		d.closers = append(d.closers, d.node.agent.Stop)
+	}
 	// A new name is stored only once the cluster has accepted it.
 	return d.state.update(func(s *state) { s.Name = d.Name })
 }
@@ -63,10 +67,10 @@ func (d *Daemon) steps() []step {
 			s.probeBucket, s.loadKeys, s.issueOwnCertificate, s.resumeAgent,
 			s.openBlobs, s.openStorageAndServe, s.startActors,
 			// These wait for one.
-			s.register, s.serveBlobs, s.awaitAgent, s.undrain, s.writeAdminConfig,
+			s.register, s.serveBlobs, s.awaitAgent, d.undrain, s.writeAdminConfig,
 		}
 	}
-	return []step{d.startAgent}
+	return []step{d.startAgent, d.undrain}
 }
 
 // acquire takes the data directory and the ports. It creates nothing unless it can have them all.

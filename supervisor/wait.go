@@ -46,20 +46,32 @@ func (c client) wait(ctx context.Context, namespace, name string) (*messages.Ser
 // Drain moves a node's services away at once, gives its jobs some time, and returns once it has no tasks.
 // The node takes none until a ChangeNodeRequest resumes it.
 func (s *Server) Drain(ctx context.Context, node string, jobs time.Duration) error {
+	return s.client().drain(ctx, node, jobs)
+}
+
+// Drain is like a server's, for the agent's own node.
+func (a *Agent) Drain(ctx context.Context, jobs time.Duration) error {
+	return a.client().drain(ctx, a.name, jobs)
+}
+
+func (c client) drain(ctx context.Context, node string, jobs time.Duration) error {
 	drain := &messages.ChangeNodeRequest{
 		Name: node, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(jobs),
 	}
-	if _, err := callWithRetries[*messages.ChangeNodeResponse](ctx, s.client(), drain); err != nil {
+	if _, err := callWithRetries[*messages.ChangeNodeResponse](ctx, c, drain); err != nil {
 		return err
 	}
 	// No service has the ID zero, so this only waits for the next commit.
 	for next := (&messages.ListServicesRequest{Ids: []uint64{0}}); ; {
-		seen, err := callWithRetries[*messages.ListServicesResponse](ctx, s.client(), next)
+		seen, err := callWithRetries[*messages.ListServicesResponse](ctx, c, next)
 		if err != nil {
 			return fmt.Errorf("drain %s: %w", node, err)
 		}
-		snapshot := s.handle.Snapshot()
-		if snapshot.NodeResources(snapshot.NodeNamed(node).GetId()).Tasks == 0 {
+		list, err := callWithRetries[*messages.ListNodesResponse](ctx, c, &messages.ListNodesRequest{Name: node})
+		if err != nil {
+			return fmt.Errorf("drain %s: %w", node, err)
+		}
+		if len(list.Nodes) == 0 || list.Nodes[0].Tasks == 0 {
 			return nil
 		}
 		next = &messages.ListServicesRequest{Ids: next.Ids, Watch: &messages.Watch{AfterVersion: seen.Version}}

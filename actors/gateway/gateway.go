@@ -108,7 +108,14 @@ func (g *gateway) Receive(c *kit.Context, message proto.Message) {
 		g.checkWatches()
 		g.publish(c, message)
 	case *messages.SubscribeRequest:
-		g.subscribe(c, message)
+		g.subscribe(c, message, false)
+	case *plumbing.Envelope:
+		// Only an agent's actors link brings a subscription in an envelope, and any node may read status.
+		if request, subscribes := message.Message.(*messages.SubscribeRequest); subscribes {
+			g.subscribe(c, request, true)
+		} else {
+			g.serve(c, message)
+		}
 	case *messages.UnsubscribeRequest:
 		g.unsubscribe(c.Sender())
 	case *actor.Terminated:
@@ -154,7 +161,7 @@ func (g *gateway) check(method *Method, caller *plumbing.Caller, request proto.M
 	case method == nil || method.handle == nil || method.Request != request.ProtoReflect().Type():
 		return messages.Failf(invalid, "%s is not a request", proto.MessageName(request))
 	}
-	if failure := method.Authorize(caller, request); failure != nil {
+	if failure := g.authorize(method, caller, request); failure != nil {
 		return failure
 	}
 	if method.validate != nil {

@@ -15,18 +15,18 @@ import (
 // the gateway authorizes, validates, forwards and dispatches by it. CONTRIBUTING.md says how to add a row.
 var methods = byRequest(
 	// TroupeService.
-	operation[*messages.ApplyResponse](Admin, validate.ApplyRequest),
-	operation[*messages.ActResponse](Admin, validate.ActRequest),
+	operation[*messages.ApplyResponse](Admin, validate.ApplyRequest).forNodes(appliesOwnKinds),
+	operation[*messages.ActResponse](Admin, validate.ActRequest).forNodes(actsOnOwnKinds),
 	operation[*messages.RemovePoolResponse](Admin, validate.RemovePoolRequest),
 	read(Admin, (*gateway).preview),
-	read(Viewer, (*gateway).listServices).restrict(readsSpecs),
-	read(Viewer, (*gateway).why),
-	read(Viewer, (*gateway).listTasks),
-	read(Viewer, fromSnapshot(listNodes)),
+	read(Viewer, (*gateway).listServices).restrict(readsSpecs).status(),
+	read(Viewer, (*gateway).why).status(),
+	read(Viewer, (*gateway).listTasks).status(),
+	read(Viewer, fromSnapshot(listNodes)).status(),
 	read(Viewer, (*gateway).getNodeMap),
 	read(Viewer, (*gateway).getOverview),
 	read(Viewer, fromSnapshot(listPools)),
-	read(Viewer, (*gateway).listEndpoints),
+	read(Viewer, (*gateway).listEndpoints).status(),
 	read(Viewer, (*gateway).listEvents),
 	read(Viewer, (*gateway).getQueues),
 	read(Viewer, (*gateway).getTree),
@@ -35,9 +35,9 @@ var methods = byRequest(
 	read(Viewer, (*gateway).readOutput),
 
 	// ClusterService.
-	read(Viewer, (*gateway).listServers),
+	read(Viewer, (*gateway).listServers).status(),
 	operation[*messages.RemoveServerResponse](Admin, validate.RemoveServerRequest),
-	write(Admin, validate.ChangeNodeRequest, (*gateway).changeNode),
+	write(Admin, validate.ChangeNodeRequest, (*gateway).changeNode).forNodes(drainsItself),
 	external[*messages.CreateTokenRequest](Admin),
 	read(Admin, fromSnapshot(listTokens)),
 	operation[*messages.RevokeTokenResponse](Admin, validate.RevokeTokenRequest),
@@ -58,7 +58,7 @@ var methods = byRequest(
 	read(Viewer, (*gateway).authenticate),
 	read(Viewer, (*gateway).locateLogs),
 	read(Viewer, (*gateway).readLogs),
-	read(Admin, fromSnapshot(checkPeer)),
+	read(Admin, fromSnapshot(checkPeer)).status(),
 	onLeader(Admin, nil, (*gateway).relayExplain),
 	onLeader(Admin, nil, relayUsage[*plumbing.ReadActorStats]),
 	onLeader(Admin, nil, relayUsage[*plumbing.ReadActorMetrics]),
@@ -95,8 +95,10 @@ type Method struct {
 	leaderOnly bool
 	// adminAction, if set, returns what a request would do that only an administrator may, or "".
 	adminAction func(proto.Message) string
-	validate    func(proto.Message) error
-	handle      func(*gateway, call, proto.Message)
+	// nodeRule is nil unless a node may make some requests without a token. See node_rights.go.
+	nodeRule nodeRule
+	validate func(proto.Message) error
+	handle   func(*gateway, call, proto.Message)
 }
 
 // MethodOf returns the method that takes requests of a type, or nil.

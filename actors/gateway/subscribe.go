@@ -9,6 +9,7 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/tidwall/btree"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
@@ -30,6 +31,8 @@ const (
 type subscription struct {
 	*messages.SubscribeRequest
 	pid *actor.PID
+	// relayed is set if pid stands in for a subscriber on a node, and answers each notification once that has taken it.
+	relayed bool
 	// version is that of the last changes that were recorded.
 	version uint64
 	// resync is set if the next notification is to begin again with everything. The backlog then has the services
@@ -51,7 +54,7 @@ type taskKey struct{ service, slot uint64 }
 
 func keyOf(pid *actor.PID) string { return pid.GetAddress() + "/" + pid.GetId() }
 
-func (g *gateway) subscribe(c *kit.Context, request *messages.SubscribeRequest) {
+func (g *gateway) subscribe(c *kit.Context, request *messages.SubscribeRequest, relayed bool) {
 	g.unsubscribe(c.Sender())
 	switch {
 	case c.Sender() == nil:
@@ -62,7 +65,7 @@ func (g *gateway) subscribe(c *kit.Context, request *messages.SubscribeRequest) 
 	case g.subscriptions.Len() >= maxSubscriptions:
 		c.Respond(messages.Failf(overloaded, "the server has %d subscriptions", maxSubscriptions))
 	default:
-		s := &subscription{SubscribeRequest: request, pid: c.Sender(), resync: true}
+		s := &subscription{SubscribeRequest: request, pid: c.Sender(), relayed: relayed, resync: true}
 		g.subscriptions.Set(keyOf(s.pid), s)
 		c.Watch(s.pid)
 		g.notify(c, s)
@@ -164,8 +167,12 @@ func (g *gateway) notify(c *kit.Context, s *subscription) {
 		if current != s {
 			return
 		}
-		c.Send(s.pid, page.fill(snapshot, explanations, c.Now()))
-		s.touch = kit.Ask(c, s.pid, &actor.Touch{}, subscriberTimeout, func(_ *actor.Touched, err error) {
+		var question proto.Message = page.fill(snapshot, explanations, c.Now())
+		if !s.relayed {
+			c.Send(s.pid, question)
+			question = &actor.Touch{}
+		}
+		s.touch = kit.Ask(c, s.pid, question, subscriberTimeout, func(_ proto.Message, err error) {
 			s.busy = false
 			switch {
 			case err == nil:

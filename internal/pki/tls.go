@@ -163,6 +163,16 @@ func poolOf(root *x509.Certificate) *x509.CertPool {
 // NodeTLS returns the settings, for either end, of a connection between two nodes. Each shows the
 // certificate that it has as an agent. Member gives this node's, and accept judges the other's ID.
 func NodeTLS(member func() (*Member, error), accept func(node uint64) error) *tls.Config {
+	return PeerTLS(member, func(who Identity) error {
+		if who.Role != messages.Role_ROLE_AGENT {
+			return errors.New("the other end's certificate is no node's")
+		}
+		return accept(who.Node)
+	})
+}
+
+// PeerTLS is NodeTLS for a connection whose other end may also be a server.
+func PeerTLS(member func() (*Member, error), accept func(Identity) error) *tls.Config {
 	own := func() (*tls.Certificate, error) {
 		self, err := member()
 		if err != nil {
@@ -188,10 +198,10 @@ func NodeTLS(member func() (*Member, error), accept func(node uint64) error) *tl
 				}
 			}
 			who, err := identify(state.PeerCertificates[0])
-			if err != nil || who.Role != messages.Role_ROLE_AGENT {
-				return errors.New("the other end's certificate is no node's")
+			if err != nil {
+				return err
 			}
-			return accept(who.Node)
+			return accept(who)
 		},
 	}
 }

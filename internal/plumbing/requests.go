@@ -53,6 +53,10 @@ func OpenEnvelope(message proto.Message) (proto.Message, *Caller) {
 // Forbidden returns the failure that tells a caller which role an action needs.
 func (c *Caller) Forbidden(action string, needed messages.Role) *messages.Failure {
 	name := func(role messages.Role) string { return strings.ToLower(strings.TrimPrefix(role.String(), "ROLE_")) }
+	if c.Node != 0 && c.TokenId == "" {
+		return messages.Failf(messages.FailureCode_FAILURE_CODE_FORBIDDEN,
+			"a node may not %s without a token: set member.Config.Token to one with the role %s", action, name(needed))
+	}
 	return messages.Failf(messages.FailureCode_FAILURE_CODE_FORBIDDEN,
 		"a token with the role %s may not %s: use one with the role %s", name(c.Role), action, name(needed))
 }

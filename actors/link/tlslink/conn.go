@@ -32,6 +32,8 @@ type conn struct {
 	link.Conn
 	far    link.Conn
 	socket *tls.Conn
+	// maxFrame is the largest frame that it takes from the other end.
+	maxFrame uint32
 	// broken is why the socket ended the link, if it did.
 	broken atomic.Pointer[error]
 	ending sync.Once
@@ -39,9 +41,9 @@ type conn struct {
 	answered func()
 }
 
-func newConn(socket *tls.Conn) *conn {
+func newConn(socket *tls.Conn, maxFrame uint32) *conn {
 	near, far := link.Pipe()
-	return &conn{Conn: near, far: far, socket: socket}
+	return &conn{Conn: near, far: far, socket: socket, maxFrame: maxFrame}
 }
 
 func (c *conn) Receive() ([][]byte, error) {
@@ -77,7 +79,7 @@ func (c *conn) run() {
 		_ = c.socket.CloseWrite() // If this fails, hanging up says the same.
 	})
 	// TLS keeps the rest of a record itself, so small reads cost no system calls.
-	err := readFrames(c.socket, c.far.Send)
+	err := readFrames(c.socket, c.maxFrame, c.far.Send)
 	if errors.Is(err, io.EOF) {
 		err = errors.New("the other end closed the link")
 	}
@@ -86,25 +88,31 @@ func (c *conn) run() {
 	writer.Wait()
 }
 
-func readFrames(reader io.Reader, deliver func([]byte)) error {
-	var header [headerBytes]byte
+func readFrames(reader io.Reader, limit uint32, deliver func([]byte)) error {
 	for {
-		if _, err := io.ReadFull(reader, header[:]); err != nil {
-			return err
-		}
-		size := binary.BigEndian.Uint32(header[:])
-		if size > maxFrameBytes {
-			return fmt.Errorf("the other end sent a frame of %d bytes, and the limit is %d", size, maxFrameBytes)
-		}
-		frame := make([]byte, size)
-		if _, err := io.ReadFull(reader, frame); err != nil {
+		frame, err := readFrame(reader, limit)
+		if err != nil {
 			return err
 		}
 		// Empty frames would take no room in a queue that is bounded in bytes.
-		if size > 0 {
+		if len(frame) > 0 {
 			deliver(frame)
 		}
 	}
+}
+
+func readFrame(reader io.Reader, limit uint32) ([]byte, error) {
+	var header [headerBytes]byte
+	if _, err := io.ReadFull(reader, header[:]); err != nil {
+		return nil, err
+	}
+	size := binary.BigEndian.Uint32(header[:])
+	if size > limit {
+		return nil, fmt.Errorf("the other end sent a frame of %d bytes, and the limit is %d", size, limit)
+	}
+	frame := make([]byte, size)
+	_, err := io.ReadFull(reader, frame)
+	return frame, err
 }
 
 // writers are shared, since a server has a link to each node and few are written to at a time.

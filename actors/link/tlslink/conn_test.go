@@ -23,7 +23,7 @@ func FuzzFrames(f *testing.F) {
 				sent = append(sent, frame)
 			}
 		}
-		err := readFrames(iotest.OneByteReader(bytes.NewReader(append(stream, tail...))), func(frame []byte) {
+		err := readFrames(iotest.OneByteReader(bytes.NewReader(append(stream, tail...))), maxFrameBytes, func(frame []byte) {
 			got = append(got, frame)
 		})
 		if err == nil || len(got) < len(sent) || !slices.EqualFunc(got[:len(sent)], sent, bytes.Equal) {

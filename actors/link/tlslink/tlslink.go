@@ -2,6 +2,8 @@
 //
 // The dialler asks for Protocol by ALPN. Each frame is then its length, in four bytes with the most
 // significant first, and at most 64 MiB of data. A frame of no length says nothing, and is skipped.
+//
+// It also carries calls to actors between members: see calls.go.
 package tlslink
 
 import (
@@ -36,7 +38,7 @@ func (d Dialer) Dial(ctx context.Context, address string) (link.Conn, error) {
 		_ = socket.NetConn().Close()
 		return nil, fmt.Errorf("the server at %s takes no links", address)
 	}
-	c := newConn(socket)
+	c := newConn(socket, maxFrameBytes)
 	go c.run()
 	return c, nil
 }
@@ -61,7 +63,7 @@ func Serve(server *http.Server, refusals *guard.RefusalLog, open <-chan struct{}
 				refusals.Warn("refused a link", "from", socket.RemoteAddr().String(), "reason", err)
 				return
 			}
-			c := newConn(socket)
+			c := newConn(socket, maxFrameBytes)
 			c.answered = limit.countUnanswered()
 			accept(c, link.Peer{Role: who.Role, Key: who.Key(), Node: who.Node})
 			c.run()

@@ -23,6 +23,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/actors/ballot/voter"
 	"github.com/troupe/troupe/daemon"
+	"github.com/troupe/troupe/internal/named"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -41,6 +42,12 @@ type Config struct {
 	// Listen is the address of the API and the links, by default 127.0.0.1:4848. PeerListen is etcd's, by
 	// default at the next port. Advertise is how other machines reach this one, if Listen does not say.
 	Listen, PeerListen, Advertise string
+	// CallListen is where a member that has Kinds takes calls to its actors, as HOST:PORT. The default is a free port on
+	// the host of Listen. An AgentOnly member without a Listen takes one on the address by which others reach it.
+	CallListen string
+	// Token gives an AgentOnly member's Call and Gateway its rights. Without one they may read status, drain the
+	// member, and manage services of its own Kinds that have no secrets.
+	Token string
 	// Blobs is the URL of the bucket in which the cluster's servers keep files, if they have one.
 	Blobs string
 
@@ -61,11 +68,17 @@ type Config struct {
 // Member is a running member.
 type Member struct {
 	daemon *daemon.Daemon
-	stop   func() error
+	// node is the member's server, or else its agent.
+	node node
+	stop func() error
 }
 
-var errNoServer = messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT,
-	"this member runs no server: ask one that does")
+// node is what a server and an agent both offer.
+type node interface {
+	Gateway() *actor.PID
+	Courier() named.Courier
+	Wait(ctx context.Context, namespace, name string) (*messages.ServiceStatus, error)
+}
 
 // Start returns once the member is at work in its cluster, for which it waits as long as ctx lasts. The
 // system's remote, if it is to have one, must have started.
@@ -84,49 +97,42 @@ func Start(ctx context.Context, system *actor.ActorSystem, config Config) (*Memb
 		Blobs:     config.Blobs,
 		Host: daemon.Host{
 			System: system, Kinds: config.Kinds, Drivers: config.Drivers,
-			Voters: config.Voters, GatewayName: config.GatewayName,
+			Voters: config.Voters, GatewayName: config.GatewayName, CallListen: config.CallListen, Token: config.Token,
 		},
 		Logger: cmp.Or(config.Logger, hclog.NewNullLogger()),
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &Member{d, sync.OnceValue(d.Close)}, nil
+	m := &Member{daemon: d, node: d.Server(), stop: sync.OnceValue(d.Close)}
+	if config.AgentOnly {
+		m.node = d.Agent()
+	}
+	return m, nil
 }
 
 // Name returns the name of the member's server and node.
 func (m *Member) Name() string { return m.daemon.Name }
 
-// Gateway is that of supervisor.Server. It is nil if the member runs no server.
-func (m *Member) Gateway() *actor.PID {
-	if server := m.daemon.Server(); server != nil {
-		return server.Gateway()
-	}
-	return nil
-}
+// Gateway is that of supervisor.Server, or if the member runs no server that of supervisor.Agent.
+func (m *Member) Gateway() *actor.PID { return m.node.Gateway() }
 
-// Call is that of supervisor.Server. A CreateTokenRequest gives a token with which others can join.
+// Call sends a request to the gateway. A CreateTokenRequest gives a token with which others can join.
 func (m *Member) Call(ctx context.Context, request proto.Message) (proto.Message, error) {
-	if m.daemon.Server() == nil {
-		return nil, errNoServer
-	}
 	return m.daemon.Call(ctx, request)
 }
 
 // Wait is that of supervisor.Server.
 func (m *Member) Wait(ctx context.Context, namespace, name string) (*messages.ServiceStatus, error) {
-	if server := m.daemon.Server(); server != nil {
-		return server.Wait(ctx, namespace, name)
-	}
-	return nil, errNoServer
+	return m.node.Wait(ctx, namespace, name)
 }
+
+// Courier is for package troupe. It carries the member's calls to actors by name.
+func (m *Member) Courier() named.Courier { return m.node.Courier() }
 
 // Drain moves the member's services away at once, gives its jobs some time, and returns once it has no
 // tasks. It takes tasks again after its next start.
 func (m *Member) Drain(ctx context.Context, jobs time.Duration) error {
-	if m.daemon.Server() == nil {
-		return errNoServer
-	}
 	return m.daemon.Drain(ctx, jobs)
 }
 

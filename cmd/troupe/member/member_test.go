@@ -62,9 +62,6 @@ func TestAnAgentJoinsAndADrainLastsUntilTheNextStart(t *testing.T) {
 		DataDir: t.TempDir(), Name: "agent", AgentOnly: true, Join: token.(*messages.CreateTokenResponse).Token,
 	})
 	runsOn(server, agent.Name())
-	if _, err := agent.Call(ctx, &messages.ListNodesRequest{}); err == nil || agent.Gateway() != nil {
-		t.Error("an agent has a gateway")
-	}
 	refusal, err := system.Root.RequestFuture(server.Gateway(), &messages.RemoveServerRequest{Name: "server"},
 		time.Minute).Result()
 	check(err)
