@@ -156,6 +156,8 @@ func TestReasonsNameTheCause(t *testing.T) {
 	c.world.Advance(time.Minute)
 	c.until("broken is up", func() bool { return c.runLog.running["broken"] == 1 })
 	c.until("broken is down", func() bool { return c.runLog.running["broken"] == 0 })
+	// Until the server has heard of that end, broken may still satisfy `after`.
+	c.world.Settle()
 	c.apply(job("late", "takes=1s", after("broken")), pool("seats", values("b")))
 	c.world.Advance(time.Second)
 	expectText(t, c.status("late").Reason, "(the last attempt: exit code 1)")

@@ -77,6 +77,29 @@ func TestShardsWithNowhereToGoComeBackWithTheirNode(t *testing.T) {
 	}
 }
 
+func TestTheOnlyNodeKeepsItsShardsUntilItIsUnreachable(t *testing.T) {
+	t.Parallel()
+	c := newShardedCluster(t, 1)
+	only := c.nodes[0]
+	c.nodes[1].kill()
+	c.nodes[2].kill()
+	c.pass(time.Minute)
+	for _, absence := range []struct {
+		span     time.Duration
+		replaced int
+	}{{8 * time.Second, 0}, {17 * time.Second, messages.DefaultShards}} {
+		before := c.served("accounts")
+		only.isolate()
+		c.pass(absence.span)
+		only.cut = false
+		c.pass(2 * time.Second)
+		expect(t, "the shards", c.spread("accounts"), "64 0 0")
+		expect(t, fmt.Sprint("those replaced after ", absence.span), c.replacedSince("accounts", before), absence.replaced)
+		c.pass(time.Minute)
+	}
+	expect(t, "reinstatements", c.history("node.reinstated"), "")
+}
+
 // serverFaults are none of a node's doing. Each lasts for so long, and is over when it returns.
 var serverFaults = []func(c *shardChecker, leader, next *member, span time.Duration){
 	func(c *shardChecker, leader, next *member, span time.Duration) {
