@@ -7,6 +7,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -15,6 +16,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe/bench/internal/actornode"
+	"github.com/troupe/troupe/bench/internal/byname"
 	"github.com/troupe/troupe/bench/internal/embedded"
 	"github.com/troupe/troupe/bench/internal/lab"
 	"github.com/troupe/troupe/bench/internal/peers"
@@ -36,12 +39,18 @@ func main() {
 		fmt.Fprintln(os.Stderr, peers.Target())
 		os.Exit(1)
 	}
+	if slices.Equal(os.Args[1:], []string{actornode.Argument}) {
+		if err := actornode.Serve(); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	o := options{lab: lab.Lab{Log: os.Stderr}}
 	installed, _ := exec.LookPath("nomad")
 	flag.StringVar(&o.lab.Troupe, "troupe", "bin/troupe", "the binary to measure")
 	flag.StringVar(&o.lab.SimNodes, "simnodes", "bin/simnodes", "the program of simulated nodes")
 	flag.StringVar(&o.nomad, "nomad", installed, "the Nomad to compare with, or empty for none")
-	flag.StringVar(&o.lab.Profiles, "profiles", "", "a folder for profiles of the server")
+	flag.StringVar(&o.lab.Profiles, "profiles", "", "a folder for profiles of Troupe's processes")
 	flag.BoolVar(&o.lab.Tiny, "tiny", false, "do only enough work to show that the benchmarks run")
 	flag.StringVar(&o.only, "only", "", "the benchmarks to run, with commas between")
 	flag.BoolVar(&o.extra, "extra", false, "run the extra benchmarks as well")
@@ -83,8 +92,8 @@ func run(ctx context.Context, o options) error {
 	if inside && !isolated {
 		o.nomad = ""
 	}
-	chosen, err := choose(slices.Concat(peers.Benchmarks(o.nomad), scale.Benchmarks, embedded.Benchmarks),
-		o.only, o.extra)
+	all := slices.Concat(peers.Benchmarks(o.nomad), scale.Benchmarks, embedded.Benchmarks, byname.Benchmarks)
+	chosen, err := choose(all, o.only, o.extra)
 	if err != nil {
 		return err
 	}

@@ -54,6 +54,18 @@ func (l *Lab) Size(full, tiny int) int {
 // Logf writes a line of progress.
 func (l *Lab) Logf(format string, args ...any) { fmt.Fprintf(l.Log, format+"\n", args...) }
 
+// Row logs the samples of Troupe and of its peer, which may have none, and picks a figure from each.
+func (l *Lab) Row(name, unit string, pick func([]float64) float64, ours, theirs []float64) Row {
+	if len(ours) > 1 {
+		l.Logf("  samples in %s: Troupe %.1f, peer %.1f", unit, ours, theirs)
+	}
+	row := Row{Name: name, Unit: unit, Troupe: pick(ours)}
+	if len(theirs) > 0 {
+		row.Peer = new(pick(theirs))
+	}
+	return row
+}
+
 // Close kills the processes that still run, the last first, and deletes their data.
 func (l *Lab) Close() error {
 	for _, process := range slices.Backward(l.processes) {

@@ -115,14 +115,7 @@ func within(ctx context.Context, l *lab.Lab, side string, work func(context.Cont
 }
 
 func (c column) row(l *lab.Lab, ours, theirs []float64) lab.Row {
-	if len(ours) > 1 {
-		l.Logf("  samples in %s: Troupe %.1f, peer %.1f", c.unit, ours, theirs)
-	}
-	row := lab.Row{Name: c.name, Unit: c.unit, Troupe: c.pick(ours)}
-	if len(theirs) > 0 {
-		row.Peer = new(c.pick(theirs))
-	}
-	return row
+	return l.Row(c.name, c.unit, c.pick, ours, theirs)
 }
 
 func (s suite) placement(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
