@@ -72,7 +72,7 @@ func (t *troupeMember) open(kind string) (requester, error) {
 	if err := cluster.Apply(ctx, troupe.Service(kind).OnDemand(t.kinds[kind])); err != nil {
 		return nil, err
 	}
-	if _, err := cluster.Wait(ctx, kind); err != nil {
+	if err := cluster.Wait(ctx, kind); err != nil {
 		return nil, err
 	}
 	actors := cluster.Actors(kind)
