@@ -68,11 +68,9 @@ func (a *agentCalls) stop(ctx context.Context) error {
 	a.cancel()
 	a.tree.Stop()
 	a.system.ProcessRegistry.Remove(a.gateway)
-	if err := a.tree.Wait(ctx); err != nil {
-		return err
-	}
-	a.courier.Close()
-	return nil
+	// Even if ctx ends first, no later call may wait for an actor that is gone.
+	defer a.courier.Close()
+	return a.tree.Wait(ctx)
 }
 
 func (a *agentCalls) nodeID() uint64 { return a.admission.Load().GetHello().GetNode() }

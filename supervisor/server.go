@@ -241,10 +241,10 @@ func (s *Server) Dialer() link.Dialer { return localDialer{s} }
 func (s *Server) Stop(ctx context.Context) error {
 	s.proxy.close()
 	s.tree.Stop()
+	defer s.courier.Close()
 	if err := s.tree.Wait(ctx); err != nil {
 		return err
 	}
-	s.courier.Close()
 	s.proxy.workers.Wait()
 	return nil
 }
