@@ -42,7 +42,8 @@ test:
 # These need root, iproute2, nftables, git and dpkg. They mostly wait, so more run at once than there are cores.
 test-system:
 	CGO_ENABLED=0 $(GO) test -vet=off -tags system -count 1 -parallel 8 -timeout 15m ./test/system/...
-	CGO_ENABLED=0 $(GO) test -vet=off -count 1 ./test/e2e -run ReaderThatPauses -output-tasks 6500
+	CGO_ENABLED=0 $(GO) test -vet=off -tags system -count 1 ./registrar/storage/postgres
+	CGO_ENABLED=0 $(GO) test -vet=off -tags system -count 1 ./test/e2e -run 'ReaderThatPauses|PostgreSQL' -output-tasks 6500
 
 # These install the Debian package in a guest under QEMU. They need qemu-system-x86, and to build the guest once,
 # root, mmdebstrap and e2fsprogs. RUN picks tests, SCRIPT runs a shell script in place of them, and UPGRADE_FROM

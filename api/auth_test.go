@@ -41,7 +41,7 @@ func TestEachRoleMakesOnlyItsCalls(t *testing.T) {
 	forViewers := []protoreflect.Name{
 		"ListServices", "ListTasks", "ListNodes", "ListPools", "ListEndpoints", "ListEvents", "GetQueues",
 		"GetOverview", "GetNodeMap", "GetTree", "Logs", "Why", "ListServers", "ListVolumes",
-		"ListResults", "ReadOutput",
+		"ListResults", "ReadOutput", "ListActorState",
 	}
 	for _, service := range services() {
 		for i := range service.Methods().Len() {

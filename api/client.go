@@ -116,6 +116,9 @@ func (c *Client) interceptUnary(next connect.UnaryFunc) connect.UnaryFunc {
 			}
 			return response, err
 		}
+		if call, ok := original.Any().(*messages.CallActorRequest); ok {
+			return c.callActor(ctx, call, attempt)
+		}
 		return callWithRetries(ctx, c, original.Any().(proto.Message), attempt)
 	}
 }

@@ -31,8 +31,15 @@ const (
 func callWithRetries[Request proto.Message, Response any](
 	ctx context.Context, c *Client, request Request, attempt func(context.Context, Request) (Response, error),
 ) (Response, error) {
+	return makeAttempts(ctx, c.newAttempts(), request, attempt)
+}
+
+// makeAttempts is callWithRetries for a caller that has a use for the history.
+func makeAttempts[Request proto.Message, Response any](
+	ctx context.Context, history *attempts, request Request, attempt func(context.Context, Request) (Response, error),
+) (Response, error) {
 	var none Response
-	history := attempts{client: c, networkErrors: make([]*networkError, len(c.servers))}
+	c := history.client
 	message := request.ProtoReflect()
 	if gateway.MethodOf(message.Descriptor()).Write {
 		fields := message.Descriptor().Fields()
@@ -96,6 +103,12 @@ type attempts struct {
 	// unavailableSince is the time of the first of an unbroken run of answers that the cluster is unavailable.
 	unavailableSince time.Time
 	firstPause       time.Time
+	// isFinal, if set, can end the call at a failure that would otherwise be worth another attempt.
+	isFinal func(*messages.Failure) bool
+}
+
+func (c *Client) newAttempts() *attempts {
+	return &attempts{client: c, networkErrors: make([]*networkError, len(c.servers))}
 }
 
 // inDoubt reports whether the call is a write that may have been stored.
@@ -150,7 +163,7 @@ func (t *attempts) answered(err error) error {
 	failure := failureOf(err)
 	if failure != nil {
 		refusal = withFailure(code, failure)
-		retryable = failure.Retryable()
+		retryable = failure.Retryable() && (t.isFinal == nil || !t.isFinal(failure))
 	}
 	if !retryable {
 		if t.inDoubt() && code == connect.CodeUnauthenticated {

@@ -121,6 +121,8 @@ type state struct {
 	Etcd      Etcd      `json:"etcd,omitzero"`
 	// Blobs is the URL of a server's bucket, if it has one.
 	Blobs string `json:"blobs,omitempty"`
+	// ActorDatabase is set if a server keeps the state of actors in PostgreSQL.
+	ActorDatabase actorDatabase `json:"actor_database,omitzero"`
 	// Admission is how a server that joined finds the other members, if its etcd has yet to start.
 	Admission *etcd.Admission `json:"admission,omitempty"`
 	// Servers are those that an agent was told of when it joined. Its journal has the later ones.

@@ -60,6 +60,9 @@ func (s *server) foundOrJoin(ctx context.Context) (err error) {
 		now.Name = s.Name
 		now.Etcd = s.config.Etcd
 		now.Admission = admission
+		if s.config.Join != "" {
+			now.ActorDatabase = s.databaseInUse()
+		}
 	})
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/etcd"
+	"github.com/troupe/troupe/registrar/storage/postgres"
 	"github.com/troupe/troupe/supervisor"
 )
 
@@ -49,6 +50,9 @@ type server struct {
 	// bucket is nil if the server keeps its blobs on its disk.
 	bucket *bucket.Location
 	blobs  *blobstore.Store
+	// database is nil if the cluster's own store has the state of actors.
+	database   *postgres.Store
+	databaseID string
 
 	// archive is set if the server only reads what a local run has left, and has no agent to ask for output.
 	archive *agent.Archive
@@ -96,6 +100,9 @@ func (s *server) startActors(context.Context) error {
 	if s.config.Role == Server {
 		config.Dialer = tlslink.Dialer{Member: s.self}
 	}
+	if s.database != nil {
+		config.ActorState = s.database
+	}
 	actors, err := supervisor.StartServer(s.system, config)
 	if err != nil {
 		return fmt.Errorf("start the server: %w", err)
@@ -116,6 +123,7 @@ func (s *server) startActors(context.Context) error {
 func (s *server) record() *plumbing.Server {
 	record := &plumbing.Server{
 		Key: s.key(), Name: s.Name, Address: s.address, PeerAddress: s.peerAddress, Level: plumbing.CurrentLevel,
+		ActorDatabase: s.databaseID,
 	}
 	if s.embedded != nil {
 		record.Member = s.embedded.Member()

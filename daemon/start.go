@@ -58,16 +58,17 @@ func (d *Daemon) steps() []step {
 	switch d.config.Role {
 	case Dev:
 		return []step{
-			s.probeBucket, s.loadKeys, s.openBlobs, d.openNode, s.openDevStorage, s.startActors,
-			s.register, s.serveBlobs, s.startDevAgent, s.serve, s.writeAdminConfig,
+			s.probeBucket, s.identifyDatabase, s.loadKeys, s.openBlobs, d.openNode, s.openDevStorage,
+			s.checkNoStateIsLeft, s.startActors, s.register, s.useDatabase,
+			s.serveBlobs, s.startDevAgent, s.serve, s.writeAdminConfig,
 		}
 	case Server:
 		return []step{
 			// These need no quorum, so that tasks are looked after and callers are answered while there is none.
-			s.probeBucket, s.loadKeys, s.issueOwnCertificate, s.resumeAgent,
-			s.openBlobs, s.openStorageAndServe, s.startActors,
+			s.probeBucket, s.identifyDatabase, s.loadKeys, s.issueOwnCertificate, s.resumeAgent,
+			s.openBlobs, s.openStorageAndServe, s.checkNoStateIsLeft, s.startActors,
 			// These wait for one.
-			s.register, s.serveBlobs, s.awaitAgent, d.undrain, s.writeAdminConfig,
+			s.register, s.useDatabase, s.serveBlobs, s.awaitAgent, d.undrain, s.writeAdminConfig,
 		}
 	}
 	return []step{d.startAgent, d.undrain}
@@ -95,6 +96,9 @@ func (d *Daemon) acquire() error {
 			return err
 		}
 		d.server = &server{Daemon: d, bucket: bucket, actorsReady: make(chan struct{})}
+		if err := d.server.chooseDatabase(before.ActorDatabase); err != nil {
+			return err
+		}
 		if err := d.server.listen(before.Ports); err != nil {
 			return err
 		}

@@ -3746,7 +3746,7 @@ var File_troupe_v1_api_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x18troupe/v1/overview.proto\x1a\x17troupe/v1/results.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\x1a\x15troupe/v1/usage.proto\"\x96\x02\n" +
+	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btroupe/v1/actor_calls.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/output.proto\x1a\x18troupe/v1/overview.proto\x1a\x17troupe/v1/results.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\x1a\x15troupe/v1/usage.proto\"\x96\x02\n" +
 	"\fApplyRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x120\n" +
@@ -4092,7 +4092,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x15READINESS_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11READINESS_NOT_YET\x10\x01\x12\x13\n" +
 	"\x0fREADINESS_READY\x10\x02\x12\x13\n" +
-	"\x0fREADINESS_NEVER\x10\x032\x83\n" +
+	"\x0fREADINESS_NEVER\x10\x032\xcb\n" +
 	"\n" +
 	"\rTroupeService\x12:\n" +
 	"\x05Apply\x12\x17.troupe.v1.ApplyRequest\x1a\x18.troupe.v1.ApplyResponse\x12@\n" +
@@ -4116,7 +4116,8 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x04Logs\x12\x16.troupe.v1.LogsRequest\x1a\x17.troupe.v1.LogsResponse0\x01\x12L\n" +
 	"\vListResults\x12\x1d.troupe.v1.ListResultsRequest\x1a\x1e.troupe.v1.ListResultsResponse\x12I\n" +
 	"\n" +
-	"ReadOutput\x12\x1c.troupe.v1.ReadOutputRequest\x1a\x1d.troupe.v1.ReadOutputResponseB*Z(github.com/troupe/troupe/messagesb\x06proto3"
+	"ReadOutput\x12\x1c.troupe.v1.ReadOutputRequest\x1a\x1d.troupe.v1.ReadOutputResponse\x12F\n" +
+	"\tCallActor\x12\x1b.troupe.v1.CallActorRequest\x1a\x1c.troupe.v1.CallActorResponseB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_api_proto_rawDescOnce sync.Once
@@ -4208,11 +4209,13 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(*GetTreeRequest)(nil),        // 72: troupe.v1.GetTreeRequest
 	(*ListResultsRequest)(nil),    // 73: troupe.v1.ListResultsRequest
 	(*ReadOutputRequest)(nil),     // 74: troupe.v1.ReadOutputRequest
-	(*GetNodeMapResponse)(nil),    // 75: troupe.v1.GetNodeMapResponse
-	(*GetOverviewResponse)(nil),   // 76: troupe.v1.GetOverviewResponse
-	(*GetTreeResponse)(nil),       // 77: troupe.v1.GetTreeResponse
-	(*ListResultsResponse)(nil),   // 78: troupe.v1.ListResultsResponse
-	(*ReadOutputResponse)(nil),    // 79: troupe.v1.ReadOutputResponse
+	(*CallActorRequest)(nil),      // 75: troupe.v1.CallActorRequest
+	(*GetNodeMapResponse)(nil),    // 76: troupe.v1.GetNodeMapResponse
+	(*GetOverviewResponse)(nil),   // 77: troupe.v1.GetOverviewResponse
+	(*GetTreeResponse)(nil),       // 78: troupe.v1.GetTreeResponse
+	(*ListResultsResponse)(nil),   // 79: troupe.v1.ListResultsResponse
+	(*ReadOutputResponse)(nil),    // 80: troupe.v1.ReadOutputResponse
+	(*CallActorResponse)(nil),     // 81: troupe.v1.CallActorResponse
 }
 var file_troupe_v1_api_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.ApplyRequest.pools:type_name -> troupe.v1.PoolDeclaration
@@ -4304,26 +4307,28 @@ var file_troupe_v1_api_proto_depIdxs = []int32{
 	43, // 86: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
 	73, // 87: troupe.v1.TroupeService.ListResults:input_type -> troupe.v1.ListResultsRequest
 	74, // 88: troupe.v1.TroupeService.ReadOutput:input_type -> troupe.v1.ReadOutputRequest
-	5,  // 89: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	7,  // 90: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
-	17, // 91: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	19, // 92: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	22, // 93: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	11, // 94: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
-	26, // 95: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	29, // 96: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	75, // 97: troupe.v1.TroupeService.GetNodeMap:output_type -> troupe.v1.GetNodeMapResponse
-	76, // 98: troupe.v1.TroupeService.GetOverview:output_type -> troupe.v1.GetOverviewResponse
-	32, // 99: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	35, // 100: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
-	39, // 101: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	41, // 102: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	77, // 103: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
-	44, // 104: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	78, // 105: troupe.v1.TroupeService.ListResults:output_type -> troupe.v1.ListResultsResponse
-	79, // 106: troupe.v1.TroupeService.ReadOutput:output_type -> troupe.v1.ReadOutputResponse
-	89, // [89:107] is the sub-list for method output_type
-	71, // [71:89] is the sub-list for method input_type
+	75, // 89: troupe.v1.TroupeService.CallActor:input_type -> troupe.v1.CallActorRequest
+	5,  // 90: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	7,  // 91: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
+	17, // 92: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	19, // 93: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	22, // 94: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	11, // 95: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
+	26, // 96: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	29, // 97: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	76, // 98: troupe.v1.TroupeService.GetNodeMap:output_type -> troupe.v1.GetNodeMapResponse
+	77, // 99: troupe.v1.TroupeService.GetOverview:output_type -> troupe.v1.GetOverviewResponse
+	32, // 100: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	35, // 101: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
+	39, // 102: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	41, // 103: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	78, // 104: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
+	44, // 105: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	79, // 106: troupe.v1.TroupeService.ListResults:output_type -> troupe.v1.ListResultsResponse
+	80, // 107: troupe.v1.TroupeService.ReadOutput:output_type -> troupe.v1.ReadOutputResponse
+	81, // 108: troupe.v1.TroupeService.CallActor:output_type -> troupe.v1.CallActorResponse
+	90, // [90:109] is the sub-list for method output_type
+	71, // [71:90] is the sub-list for method input_type
 	71, // [71:71] is the sub-list for extension type_name
 	71, // [71:71] is the sub-list for extension extendee
 	0,  // [0:71] is the sub-list for field type_name
@@ -4334,6 +4339,7 @@ func file_troupe_v1_api_proto_init() {
 	if File_troupe_v1_api_proto != nil {
 		return
 	}
+	file_troupe_v1_actor_calls_proto_init()
 	file_troupe_v1_logs_proto_init()
 	file_troupe_v1_objects_proto_init()
 	file_troupe_v1_output_proto_init()

@@ -1268,7 +1268,7 @@ var File_troupe_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/cluster.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13troupe/v1/api.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"w\n" +
+	"\x17troupe/v1/cluster.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btroupe/v1/actor_calls.proto\x1a\x13troupe/v1/api.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"w\n" +
 	"\x12ListServersRequest\x12\x14\n" +
 	"\x05stale\x18\x01 \x01(\bR\x05stale\x12&\n" +
 	"\x05watch\x18\x02 \x01(\v2\x10.troupe.v1.WatchR\x05watch\x12#\n" +
@@ -1360,7 +1360,7 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x0fNODE_VERB_DRAIN\x10\x01\x12\x14\n" +
 	"\x10NODE_VERB_RESUME\x10\x02\x12\x13\n" +
 	"\x0fNODE_VERB_LABEL\x10\x03\x12\x14\n" +
-	"\x10NODE_VERB_REMOVE\x10\x042\xb5\b\n" +
+	"\x10NODE_VERB_REMOVE\x10\x042\xe9\t\n" +
 	"\x0eClusterService\x12L\n" +
 	"\vListServers\x12\x1d.troupe.v1.ListServersRequest\x1a\x1e.troupe.v1.ListServersResponse\x12O\n" +
 	"\fRemoveServer\x12\x1e.troupe.v1.RemoveServerRequest\x1a\x1f.troupe.v1.RemoveServerResponse\x12I\n" +
@@ -1371,7 +1371,9 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"ListTokens\x12\x1c.troupe.v1.ListTokensRequest\x1a\x1d.troupe.v1.ListTokensResponse\x12L\n" +
 	"\vRevokeToken\x12\x1d.troupe.v1.RevokeTokenRequest\x1a\x1e.troupe.v1.RevokeTokenResponse\x12L\n" +
 	"\vListVolumes\x12\x1d.troupe.v1.ListVolumesRequest\x1a\x1e.troupe.v1.ListVolumesResponse\x12O\n" +
-	"\fForgetVolume\x12\x1e.troupe.v1.ForgetVolumeRequest\x1a\x1f.troupe.v1.ForgetVolumeResponse\x12?\n" +
+	"\fForgetVolume\x12\x1e.troupe.v1.ForgetVolumeRequest\x1a\x1f.troupe.v1.ForgetVolumeResponse\x12U\n" +
+	"\x0eListActorState\x12 .troupe.v1.ListActorStateRequest\x1a!.troupe.v1.ListActorStateResponse\x12[\n" +
+	"\x10RemoveActorState\x12\".troupe.v1.RemoveActorStateRequest\x1a#.troupe.v1.RemoveActorStateResponse\x12?\n" +
 	"\x06Backup\x12\x18.troupe.v1.BackupRequest\x1a\x19.troupe.v1.BackupResponse0\x01\x12F\n" +
 	"\tSetSecret\x12\x1b.troupe.v1.SetSecretRequest\x1a\x1c.troupe.v1.SetSecretResponse\x12L\n" +
 	"\vListSecrets\x12\x1d.troupe.v1.ListSecretsRequest\x1a\x1e.troupe.v1.ListSecretsResponse\x12O\n" +
@@ -1394,46 +1396,50 @@ func file_troupe_v1_cluster_proto_rawDescGZIP() []byte {
 var file_troupe_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_troupe_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_troupe_v1_cluster_proto_goTypes = []any{
-	(NodeVerb)(0),                 // 0: troupe.v1.NodeVerb
-	(*ListServersRequest)(nil),    // 1: troupe.v1.ListServersRequest
-	(*ListServersResponse)(nil),   // 2: troupe.v1.ListServersResponse
-	(*ServerInfo)(nil),            // 3: troupe.v1.ServerInfo
-	(*RemoveServerRequest)(nil),   // 4: troupe.v1.RemoveServerRequest
-	(*RemoveServerResponse)(nil),  // 5: troupe.v1.RemoveServerResponse
-	(*ChangeNodeRequest)(nil),     // 6: troupe.v1.ChangeNodeRequest
-	(*ChangeNodeResponse)(nil),    // 7: troupe.v1.ChangeNodeResponse
-	(*CreateTokenRequest)(nil),    // 8: troupe.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),   // 9: troupe.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),     // 10: troupe.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 11: troupe.v1.ListTokensResponse
-	(*TokenInfo)(nil),             // 12: troupe.v1.TokenInfo
-	(*RevokeTokenRequest)(nil),    // 13: troupe.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 14: troupe.v1.RevokeTokenResponse
-	(*BackupRequest)(nil),         // 15: troupe.v1.BackupRequest
-	(*BackupResponse)(nil),        // 16: troupe.v1.BackupResponse
-	(*ListVolumesRequest)(nil),    // 17: troupe.v1.ListVolumesRequest
-	(*ListVolumesResponse)(nil),   // 18: troupe.v1.ListVolumesResponse
-	(*VolumeInfo)(nil),            // 19: troupe.v1.VolumeInfo
-	(*ForgetVolumeRequest)(nil),   // 20: troupe.v1.ForgetVolumeRequest
-	(*ForgetVolumeResponse)(nil),  // 21: troupe.v1.ForgetVolumeResponse
-	nil,                           // 22: troupe.v1.ChangeNodeRequest.SetLabelsEntry
-	(*Watch)(nil),                 // 23: troupe.v1.Watch
-	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
-	(*Change)(nil),                // 25: troupe.v1.Change
-	(Role)(0),                     // 26: troupe.v1.Role
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
-	(*Volume)(nil),                // 28: troupe.v1.Volume
-	(NodeState)(0),                // 29: troupe.v1.NodeState
-	(*SetSecretRequest)(nil),      // 30: troupe.v1.SetSecretRequest
-	(*ListSecretsRequest)(nil),    // 31: troupe.v1.ListSecretsRequest
-	(*RemoveSecretRequest)(nil),   // 32: troupe.v1.RemoveSecretRequest
-	(*StartExecRequest)(nil),      // 33: troupe.v1.StartExecRequest
-	(*StepExecRequest)(nil),       // 34: troupe.v1.StepExecRequest
-	(*SetSecretResponse)(nil),     // 35: troupe.v1.SetSecretResponse
-	(*ListSecretsResponse)(nil),   // 36: troupe.v1.ListSecretsResponse
-	(*RemoveSecretResponse)(nil),  // 37: troupe.v1.RemoveSecretResponse
-	(*StartExecResponse)(nil),     // 38: troupe.v1.StartExecResponse
-	(*StepExecResponse)(nil),      // 39: troupe.v1.StepExecResponse
+	(NodeVerb)(0),                    // 0: troupe.v1.NodeVerb
+	(*ListServersRequest)(nil),       // 1: troupe.v1.ListServersRequest
+	(*ListServersResponse)(nil),      // 2: troupe.v1.ListServersResponse
+	(*ServerInfo)(nil),               // 3: troupe.v1.ServerInfo
+	(*RemoveServerRequest)(nil),      // 4: troupe.v1.RemoveServerRequest
+	(*RemoveServerResponse)(nil),     // 5: troupe.v1.RemoveServerResponse
+	(*ChangeNodeRequest)(nil),        // 6: troupe.v1.ChangeNodeRequest
+	(*ChangeNodeResponse)(nil),       // 7: troupe.v1.ChangeNodeResponse
+	(*CreateTokenRequest)(nil),       // 8: troupe.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),      // 9: troupe.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),        // 10: troupe.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),       // 11: troupe.v1.ListTokensResponse
+	(*TokenInfo)(nil),                // 12: troupe.v1.TokenInfo
+	(*RevokeTokenRequest)(nil),       // 13: troupe.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),      // 14: troupe.v1.RevokeTokenResponse
+	(*BackupRequest)(nil),            // 15: troupe.v1.BackupRequest
+	(*BackupResponse)(nil),           // 16: troupe.v1.BackupResponse
+	(*ListVolumesRequest)(nil),       // 17: troupe.v1.ListVolumesRequest
+	(*ListVolumesResponse)(nil),      // 18: troupe.v1.ListVolumesResponse
+	(*VolumeInfo)(nil),               // 19: troupe.v1.VolumeInfo
+	(*ForgetVolumeRequest)(nil),      // 20: troupe.v1.ForgetVolumeRequest
+	(*ForgetVolumeResponse)(nil),     // 21: troupe.v1.ForgetVolumeResponse
+	nil,                              // 22: troupe.v1.ChangeNodeRequest.SetLabelsEntry
+	(*Watch)(nil),                    // 23: troupe.v1.Watch
+	(*durationpb.Duration)(nil),      // 24: google.protobuf.Duration
+	(*Change)(nil),                   // 25: troupe.v1.Change
+	(Role)(0),                        // 26: troupe.v1.Role
+	(*timestamppb.Timestamp)(nil),    // 27: google.protobuf.Timestamp
+	(*Volume)(nil),                   // 28: troupe.v1.Volume
+	(NodeState)(0),                   // 29: troupe.v1.NodeState
+	(*ListActorStateRequest)(nil),    // 30: troupe.v1.ListActorStateRequest
+	(*RemoveActorStateRequest)(nil),  // 31: troupe.v1.RemoveActorStateRequest
+	(*SetSecretRequest)(nil),         // 32: troupe.v1.SetSecretRequest
+	(*ListSecretsRequest)(nil),       // 33: troupe.v1.ListSecretsRequest
+	(*RemoveSecretRequest)(nil),      // 34: troupe.v1.RemoveSecretRequest
+	(*StartExecRequest)(nil),         // 35: troupe.v1.StartExecRequest
+	(*StepExecRequest)(nil),          // 36: troupe.v1.StepExecRequest
+	(*ListActorStateResponse)(nil),   // 37: troupe.v1.ListActorStateResponse
+	(*RemoveActorStateResponse)(nil), // 38: troupe.v1.RemoveActorStateResponse
+	(*SetSecretResponse)(nil),        // 39: troupe.v1.SetSecretResponse
+	(*ListSecretsResponse)(nil),      // 40: troupe.v1.ListSecretsResponse
+	(*RemoveSecretResponse)(nil),     // 41: troupe.v1.RemoveSecretResponse
+	(*StartExecResponse)(nil),        // 42: troupe.v1.StartExecResponse
+	(*StepExecResponse)(nil),         // 43: troupe.v1.StepExecResponse
 }
 var file_troupe_v1_cluster_proto_depIdxs = []int32{
 	23, // 0: troupe.v1.ListServersRequest.watch:type_name -> troupe.v1.Watch
@@ -1460,28 +1466,32 @@ var file_troupe_v1_cluster_proto_depIdxs = []int32{
 	13, // 21: troupe.v1.ClusterService.RevokeToken:input_type -> troupe.v1.RevokeTokenRequest
 	17, // 22: troupe.v1.ClusterService.ListVolumes:input_type -> troupe.v1.ListVolumesRequest
 	20, // 23: troupe.v1.ClusterService.ForgetVolume:input_type -> troupe.v1.ForgetVolumeRequest
-	15, // 24: troupe.v1.ClusterService.Backup:input_type -> troupe.v1.BackupRequest
-	30, // 25: troupe.v1.ClusterService.SetSecret:input_type -> troupe.v1.SetSecretRequest
-	31, // 26: troupe.v1.ClusterService.ListSecrets:input_type -> troupe.v1.ListSecretsRequest
-	32, // 27: troupe.v1.ClusterService.RemoveSecret:input_type -> troupe.v1.RemoveSecretRequest
-	33, // 28: troupe.v1.ClusterService.StartExec:input_type -> troupe.v1.StartExecRequest
-	34, // 29: troupe.v1.ClusterService.StepExec:input_type -> troupe.v1.StepExecRequest
-	2,  // 30: troupe.v1.ClusterService.ListServers:output_type -> troupe.v1.ListServersResponse
-	5,  // 31: troupe.v1.ClusterService.RemoveServer:output_type -> troupe.v1.RemoveServerResponse
-	7,  // 32: troupe.v1.ClusterService.ChangeNode:output_type -> troupe.v1.ChangeNodeResponse
-	9,  // 33: troupe.v1.ClusterService.CreateToken:output_type -> troupe.v1.CreateTokenResponse
-	11, // 34: troupe.v1.ClusterService.ListTokens:output_type -> troupe.v1.ListTokensResponse
-	14, // 35: troupe.v1.ClusterService.RevokeToken:output_type -> troupe.v1.RevokeTokenResponse
-	18, // 36: troupe.v1.ClusterService.ListVolumes:output_type -> troupe.v1.ListVolumesResponse
-	21, // 37: troupe.v1.ClusterService.ForgetVolume:output_type -> troupe.v1.ForgetVolumeResponse
-	16, // 38: troupe.v1.ClusterService.Backup:output_type -> troupe.v1.BackupResponse
-	35, // 39: troupe.v1.ClusterService.SetSecret:output_type -> troupe.v1.SetSecretResponse
-	36, // 40: troupe.v1.ClusterService.ListSecrets:output_type -> troupe.v1.ListSecretsResponse
-	37, // 41: troupe.v1.ClusterService.RemoveSecret:output_type -> troupe.v1.RemoveSecretResponse
-	38, // 42: troupe.v1.ClusterService.StartExec:output_type -> troupe.v1.StartExecResponse
-	39, // 43: troupe.v1.ClusterService.StepExec:output_type -> troupe.v1.StepExecResponse
-	30, // [30:44] is the sub-list for method output_type
-	16, // [16:30] is the sub-list for method input_type
+	30, // 24: troupe.v1.ClusterService.ListActorState:input_type -> troupe.v1.ListActorStateRequest
+	31, // 25: troupe.v1.ClusterService.RemoveActorState:input_type -> troupe.v1.RemoveActorStateRequest
+	15, // 26: troupe.v1.ClusterService.Backup:input_type -> troupe.v1.BackupRequest
+	32, // 27: troupe.v1.ClusterService.SetSecret:input_type -> troupe.v1.SetSecretRequest
+	33, // 28: troupe.v1.ClusterService.ListSecrets:input_type -> troupe.v1.ListSecretsRequest
+	34, // 29: troupe.v1.ClusterService.RemoveSecret:input_type -> troupe.v1.RemoveSecretRequest
+	35, // 30: troupe.v1.ClusterService.StartExec:input_type -> troupe.v1.StartExecRequest
+	36, // 31: troupe.v1.ClusterService.StepExec:input_type -> troupe.v1.StepExecRequest
+	2,  // 32: troupe.v1.ClusterService.ListServers:output_type -> troupe.v1.ListServersResponse
+	5,  // 33: troupe.v1.ClusterService.RemoveServer:output_type -> troupe.v1.RemoveServerResponse
+	7,  // 34: troupe.v1.ClusterService.ChangeNode:output_type -> troupe.v1.ChangeNodeResponse
+	9,  // 35: troupe.v1.ClusterService.CreateToken:output_type -> troupe.v1.CreateTokenResponse
+	11, // 36: troupe.v1.ClusterService.ListTokens:output_type -> troupe.v1.ListTokensResponse
+	14, // 37: troupe.v1.ClusterService.RevokeToken:output_type -> troupe.v1.RevokeTokenResponse
+	18, // 38: troupe.v1.ClusterService.ListVolumes:output_type -> troupe.v1.ListVolumesResponse
+	21, // 39: troupe.v1.ClusterService.ForgetVolume:output_type -> troupe.v1.ForgetVolumeResponse
+	37, // 40: troupe.v1.ClusterService.ListActorState:output_type -> troupe.v1.ListActorStateResponse
+	38, // 41: troupe.v1.ClusterService.RemoveActorState:output_type -> troupe.v1.RemoveActorStateResponse
+	16, // 42: troupe.v1.ClusterService.Backup:output_type -> troupe.v1.BackupResponse
+	39, // 43: troupe.v1.ClusterService.SetSecret:output_type -> troupe.v1.SetSecretResponse
+	40, // 44: troupe.v1.ClusterService.ListSecrets:output_type -> troupe.v1.ListSecretsResponse
+	41, // 45: troupe.v1.ClusterService.RemoveSecret:output_type -> troupe.v1.RemoveSecretResponse
+	42, // 46: troupe.v1.ClusterService.StartExec:output_type -> troupe.v1.StartExecResponse
+	43, // 47: troupe.v1.ClusterService.StepExec:output_type -> troupe.v1.StepExecResponse
+	32, // [32:48] is the sub-list for method output_type
+	16, // [16:32] is the sub-list for method input_type
 	16, // [16:16] is the sub-list for extension type_name
 	16, // [16:16] is the sub-list for extension extendee
 	0,  // [0:16] is the sub-list for field type_name
@@ -1492,6 +1502,7 @@ func file_troupe_v1_cluster_proto_init() {
 	if File_troupe_v1_cluster_proto != nil {
 		return
 	}
+	file_troupe_v1_actor_calls_proto_init()
 	file_troupe_v1_api_proto_init()
 	file_troupe_v1_exec_proto_init()
 	file_troupe_v1_objects_proto_init()

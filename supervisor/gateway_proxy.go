@@ -86,6 +86,10 @@ func (p *gatewayProxy) SendUserMessage(pid *actor.PID, envelope any) {
 		p.run(sender, false, func(ctx context.Context) (proto.Message, error) {
 			return p.server.operator.Call(ctx, request.(proto.Message))
 		})
+	case *messages.CallActorRequest, *messages.ListActorStateRequest, *messages.RemoveActorStateRequest:
+		p.run(sender, false, func(ctx context.Context) (proto.Message, error) {
+			return p.server.Call(ctx, request.(proto.Message))
+		})
 	case *messages.ApplyRequest:
 		p.apply(sender, request)
 	case *messages.LogsRequest, *messages.BackupRequest:
@@ -111,7 +115,8 @@ func (p *gatewayProxy) serveNode(sender *actor.PID, envelope *plumbing.Envelope)
 		p.system.Root.Send(sender, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID,
 			"an agent's gateway serves no %s: send it to a server's", proto.MessageName(request).Name()))
 		return
-	case *messages.CreateTokenRequest, *messages.RemoveServerRequest:
+	case *messages.CreateTokenRequest, *messages.RemoveServerRequest,
+		*messages.CallActorRequest, *messages.ListActorStateRequest, *messages.RemoveActorStateRequest:
 		outside = true
 	case *messages.ApplyRequest:
 		outside = namesTrees(request)

@@ -174,6 +174,8 @@ var examples = map[protoreflect.Name]proto.Message{
 	"SetSecret":    &messages.SetSecretRequest{Name: "key", Value: []byte("value")},
 	"StartExec":    &messages.StartExecRequest{Name: "absent", Argv: []string{"true"}, Session: 1},
 	"Why":          &messages.WhyRequest{Name: "s0"},
+
+	"RemoveActorState": &messages.RemoveActorStateRequest{Service: "absent"},
 }
 
 // noAgent is how the leader refuses a request for an agent, since the cluster has none.

@@ -191,6 +191,8 @@ func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message
 	switch request := request.(type) {
 	case *messages.CreateTokenRequest:
 		return s.createToken(ctx, request)
+	case *messages.CallActorRequest, *messages.ListActorStateRequest, *messages.RemoveActorStateRequest:
+		return s.answerForActors(ctx, request)
 	case *messages.ApplyRequest:
 		if namesTrees(request) {
 			if err := s.checkFiles(ctx, request); err != nil {

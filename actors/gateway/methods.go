@@ -33,6 +33,7 @@ var methods = byRequest(
 	external[*messages.LogsRequest](Viewer),
 	read(Viewer, (*gateway).listResults),
 	read(Viewer, (*gateway).readOutput),
+	externalWrite[*messages.CallActorRequest](Admin),
 
 	// ClusterService.
 	read(Viewer, (*gateway).listServers).status(),
@@ -43,6 +44,8 @@ var methods = byRequest(
 	operation[*messages.RevokeTokenResponse](Admin, validate.RevokeTokenRequest),
 	read(Viewer, fromSnapshot(listVolumes)),
 	operation[*messages.ForgetVolumeResponse](Admin, validate.ForgetVolumeRequest),
+	external[*messages.ListActorStateRequest](Viewer),
+	external[*messages.RemoveActorStateRequest](Admin),
 	external[*messages.BackupRequest](Admin),
 	write(Admin, validate.SetSecretRequest, (*gateway).setSecret),
 	read(Admin, (*gateway).listSecrets),
@@ -121,7 +124,8 @@ func (m *Method) Authorize(caller *plumbing.Caller, request proto.Message) *mess
 	return caller.Forbidden(action, messages.Role_ROLE_ADMIN)
 }
 
-// external declares a method that the server answers outside its actors, because it streams or makes a secret.
+// external declares a method that the server answers outside its actors, because it streams, does I/O or makes a
+// secret.
 func external[R proto.Message](access Access) *Method {
 	var request R
 	return &Method{Request: request.ProtoReflect().Type(), Access: access}
@@ -155,6 +159,13 @@ type writeRequest interface {
 // write declares a method that only the leader handles, and that takes effect once for each request ID.
 func write[R writeRequest](access Access, check func(R) error, handle func(*gateway, call, R)) *Method {
 	m := onLeader(access, check, handle)
+	m.Write = true
+	return m
+}
+
+// externalWrite declares an external method that takes effect once for each request ID.
+func externalWrite[R writeRequest](access Access) *Method {
+	m := external[R](access)
 	m.Write = true
 	return m
 }

@@ -23,6 +23,8 @@ const (
 	Usage Status = 2
 	// NoAnswer means that time ran out or no server was reached.
 	NoAnswer Status = 3
+	// InDoubt means that a call to an actor has failed, but may have taken effect.
+	InDoubt Status = 4
 	// Interrupted means that a signal or a closed pipe cut the work short.
 	Interrupted Status = 130
 )

@@ -77,6 +77,8 @@ const (
 	// TroupeServiceReadOutputProcedure is the fully-qualified name of the TroupeService's ReadOutput
 	// RPC.
 	TroupeServiceReadOutputProcedure = "/troupe.v1.TroupeService/ReadOutput"
+	// TroupeServiceCallActorProcedure is the fully-qualified name of the TroupeService's CallActor RPC.
+	TroupeServiceCallActorProcedure = "/troupe.v1.TroupeService/CallActor"
 )
 
 // TroupeServiceClient is a client for the troupe.v1.TroupeService service.
@@ -117,6 +119,8 @@ type TroupeServiceClient interface {
 	ListResults(context.Context, *messages.ListResultsRequest) (*messages.ListResultsResponse, error)
 	// ReadOutput returns the exact bytes that a job's tasks wrote on one node, and can wait for more.
 	ReadOutput(context.Context, *messages.ReadOutputRequest) (*messages.ReadOutputResponse, error)
+	// CallActor gives an actor a message, and returns its reply.
+	CallActor(context.Context, *messages.CallActorRequest) (*messages.CallActorResponse, error)
 }
 
 // NewTroupeServiceClient constructs a client for the troupe.v1.TroupeService service. By default,
@@ -238,6 +242,12 @@ func NewTroupeServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(troupeServiceMethods.ByName("ReadOutput")),
 			connect.WithClientOptions(opts...),
 		),
+		callActor: connect.NewClient[messages.CallActorRequest, messages.CallActorResponse](
+			httpClient,
+			baseURL+TroupeServiceCallActorProcedure,
+			connect.WithSchema(troupeServiceMethods.ByName("CallActor")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -261,6 +271,7 @@ type troupeServiceClient struct {
 	logs          *connect.Client[messages.LogsRequest, messages.LogsResponse]
 	listResults   *connect.Client[messages.ListResultsRequest, messages.ListResultsResponse]
 	readOutput    *connect.Client[messages.ReadOutputRequest, messages.ReadOutputResponse]
+	callActor     *connect.Client[messages.CallActorRequest, messages.CallActorResponse]
 }
 
 // Apply calls troupe.v1.TroupeService.Apply.
@@ -421,6 +432,15 @@ func (c *troupeServiceClient) ReadOutput(ctx context.Context, req *messages.Read
 	return nil, err
 }
 
+// CallActor calls troupe.v1.TroupeService.CallActor.
+func (c *troupeServiceClient) CallActor(ctx context.Context, req *messages.CallActorRequest) (*messages.CallActorResponse, error) {
+	response, err := c.callActor.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // TroupeServiceHandler is an implementation of the troupe.v1.TroupeService service.
 type TroupeServiceHandler interface {
 	// Apply stores pools and services, all or none.
@@ -459,6 +479,8 @@ type TroupeServiceHandler interface {
 	ListResults(context.Context, *messages.ListResultsRequest) (*messages.ListResultsResponse, error)
 	// ReadOutput returns the exact bytes that a job's tasks wrote on one node, and can wait for more.
 	ReadOutput(context.Context, *messages.ReadOutputRequest) (*messages.ReadOutputResponse, error)
+	// CallActor gives an actor a message, and returns its reply.
+	CallActor(context.Context, *messages.CallActorRequest) (*messages.CallActorResponse, error)
 }
 
 // NewTroupeServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -576,6 +598,12 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(troupeServiceMethods.ByName("ReadOutput")),
 		connect.WithHandlerOptions(opts...),
 	)
+	troupeServiceCallActorHandler := connect.NewUnaryHandlerSimple(
+		TroupeServiceCallActorProcedure,
+		svc.CallActor,
+		connect.WithSchema(troupeServiceMethods.ByName("CallActor")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/troupe.v1.TroupeService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case TroupeServiceApplyProcedure:
@@ -614,6 +642,8 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 			troupeServiceListResultsHandler.ServeHTTP(w, r)
 		case TroupeServiceReadOutputProcedure:
 			troupeServiceReadOutputHandler.ServeHTTP(w, r)
+		case TroupeServiceCallActorProcedure:
+			troupeServiceCallActorHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -693,4 +723,8 @@ func (UnimplementedTroupeServiceHandler) ListResults(context.Context, *messages.
 
 func (UnimplementedTroupeServiceHandler) ReadOutput(context.Context, *messages.ReadOutputRequest) (*messages.ReadOutputResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.ReadOutput is not implemented"))
+}
+
+func (UnimplementedTroupeServiceHandler) CallActor(context.Context, *messages.CallActorRequest) (*messages.CallActorResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.CallActor is not implemented"))
 }

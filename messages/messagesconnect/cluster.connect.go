@@ -57,6 +57,12 @@ const (
 	// ClusterServiceForgetVolumeProcedure is the fully-qualified name of the ClusterService's
 	// ForgetVolume RPC.
 	ClusterServiceForgetVolumeProcedure = "/troupe.v1.ClusterService/ForgetVolume"
+	// ClusterServiceListActorStateProcedure is the fully-qualified name of the ClusterService's
+	// ListActorState RPC.
+	ClusterServiceListActorStateProcedure = "/troupe.v1.ClusterService/ListActorState"
+	// ClusterServiceRemoveActorStateProcedure is the fully-qualified name of the ClusterService's
+	// RemoveActorState RPC.
+	ClusterServiceRemoveActorStateProcedure = "/troupe.v1.ClusterService/RemoveActorState"
 	// ClusterServiceBackupProcedure is the fully-qualified name of the ClusterService's Backup RPC.
 	ClusterServiceBackupProcedure = "/troupe.v1.ClusterService/Backup"
 	// ClusterServiceSetSecretProcedure is the fully-qualified name of the ClusterService's SetSecret
@@ -93,6 +99,10 @@ type ClusterServiceClient interface {
 	ListVolumes(context.Context, *messages.ListVolumesRequest) (*messages.ListVolumesResponse, error)
 	// ForgetVolume lets the slots that mount a volume start anywhere, on an empty one. It deletes no data.
 	ForgetVolume(context.Context, *messages.ForgetVolumeRequest) (*messages.ForgetVolumeResponse, error)
+	// ListActorState returns the services whose actors have stored state.
+	ListActorState(context.Context, *messages.ListActorStateRequest) (*messages.ListActorStateResponse, error)
+	// RemoveActorState deletes the state of a service that has been removed. It succeeds if there is none.
+	RemoveActorState(context.Context, *messages.RemoveActorStateRequest) (*messages.RemoveActorStateResponse, error)
 	// Backup streams a file with the registry at one version, and the cluster's authority.
 	Backup(context.Context, *messages.BackupRequest) (*connect.ServerStreamForClient[messages.BackupResponse], error)
 	// SetSecret stores a secret. A new value rolls the services that use it. No call gives it back.
@@ -166,6 +176,18 @@ func NewClusterServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			connect.WithSchema(clusterServiceMethods.ByName("ForgetVolume")),
 			connect.WithClientOptions(opts...),
 		),
+		listActorState: connect.NewClient[messages.ListActorStateRequest, messages.ListActorStateResponse](
+			httpClient,
+			baseURL+ClusterServiceListActorStateProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("ListActorState")),
+			connect.WithClientOptions(opts...),
+		),
+		removeActorState: connect.NewClient[messages.RemoveActorStateRequest, messages.RemoveActorStateResponse](
+			httpClient,
+			baseURL+ClusterServiceRemoveActorStateProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("RemoveActorState")),
+			connect.WithClientOptions(opts...),
+		),
 		backup: connect.NewClient[messages.BackupRequest, messages.BackupResponse](
 			httpClient,
 			baseURL+ClusterServiceBackupProcedure,
@@ -207,20 +229,22 @@ func NewClusterServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 
 // clusterServiceClient implements ClusterServiceClient.
 type clusterServiceClient struct {
-	listServers  *connect.Client[messages.ListServersRequest, messages.ListServersResponse]
-	removeServer *connect.Client[messages.RemoveServerRequest, messages.RemoveServerResponse]
-	changeNode   *connect.Client[messages.ChangeNodeRequest, messages.ChangeNodeResponse]
-	createToken  *connect.Client[messages.CreateTokenRequest, messages.CreateTokenResponse]
-	listTokens   *connect.Client[messages.ListTokensRequest, messages.ListTokensResponse]
-	revokeToken  *connect.Client[messages.RevokeTokenRequest, messages.RevokeTokenResponse]
-	listVolumes  *connect.Client[messages.ListVolumesRequest, messages.ListVolumesResponse]
-	forgetVolume *connect.Client[messages.ForgetVolumeRequest, messages.ForgetVolumeResponse]
-	backup       *connect.Client[messages.BackupRequest, messages.BackupResponse]
-	setSecret    *connect.Client[messages.SetSecretRequest, messages.SetSecretResponse]
-	listSecrets  *connect.Client[messages.ListSecretsRequest, messages.ListSecretsResponse]
-	removeSecret *connect.Client[messages.RemoveSecretRequest, messages.RemoveSecretResponse]
-	startExec    *connect.Client[messages.StartExecRequest, messages.StartExecResponse]
-	stepExec     *connect.Client[messages.StepExecRequest, messages.StepExecResponse]
+	listServers      *connect.Client[messages.ListServersRequest, messages.ListServersResponse]
+	removeServer     *connect.Client[messages.RemoveServerRequest, messages.RemoveServerResponse]
+	changeNode       *connect.Client[messages.ChangeNodeRequest, messages.ChangeNodeResponse]
+	createToken      *connect.Client[messages.CreateTokenRequest, messages.CreateTokenResponse]
+	listTokens       *connect.Client[messages.ListTokensRequest, messages.ListTokensResponse]
+	revokeToken      *connect.Client[messages.RevokeTokenRequest, messages.RevokeTokenResponse]
+	listVolumes      *connect.Client[messages.ListVolumesRequest, messages.ListVolumesResponse]
+	forgetVolume     *connect.Client[messages.ForgetVolumeRequest, messages.ForgetVolumeResponse]
+	listActorState   *connect.Client[messages.ListActorStateRequest, messages.ListActorStateResponse]
+	removeActorState *connect.Client[messages.RemoveActorStateRequest, messages.RemoveActorStateResponse]
+	backup           *connect.Client[messages.BackupRequest, messages.BackupResponse]
+	setSecret        *connect.Client[messages.SetSecretRequest, messages.SetSecretResponse]
+	listSecrets      *connect.Client[messages.ListSecretsRequest, messages.ListSecretsResponse]
+	removeSecret     *connect.Client[messages.RemoveSecretRequest, messages.RemoveSecretResponse]
+	startExec        *connect.Client[messages.StartExecRequest, messages.StartExecResponse]
+	stepExec         *connect.Client[messages.StepExecRequest, messages.StepExecResponse]
 }
 
 // ListServers calls troupe.v1.ClusterService.ListServers.
@@ -295,6 +319,24 @@ func (c *clusterServiceClient) ForgetVolume(ctx context.Context, req *messages.F
 	return nil, err
 }
 
+// ListActorState calls troupe.v1.ClusterService.ListActorState.
+func (c *clusterServiceClient) ListActorState(ctx context.Context, req *messages.ListActorStateRequest) (*messages.ListActorStateResponse, error) {
+	response, err := c.listActorState.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RemoveActorState calls troupe.v1.ClusterService.RemoveActorState.
+func (c *clusterServiceClient) RemoveActorState(ctx context.Context, req *messages.RemoveActorStateRequest) (*messages.RemoveActorStateResponse, error) {
+	response, err := c.removeActorState.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Backup calls troupe.v1.ClusterService.Backup.
 func (c *clusterServiceClient) Backup(ctx context.Context, req *messages.BackupRequest) (*connect.ServerStreamForClient[messages.BackupResponse], error) {
 	return c.backup.CallServerStream(ctx, connect.NewRequest(req))
@@ -363,6 +405,10 @@ type ClusterServiceHandler interface {
 	ListVolumes(context.Context, *messages.ListVolumesRequest) (*messages.ListVolumesResponse, error)
 	// ForgetVolume lets the slots that mount a volume start anywhere, on an empty one. It deletes no data.
 	ForgetVolume(context.Context, *messages.ForgetVolumeRequest) (*messages.ForgetVolumeResponse, error)
+	// ListActorState returns the services whose actors have stored state.
+	ListActorState(context.Context, *messages.ListActorStateRequest) (*messages.ListActorStateResponse, error)
+	// RemoveActorState deletes the state of a service that has been removed. It succeeds if there is none.
+	RemoveActorState(context.Context, *messages.RemoveActorStateRequest) (*messages.RemoveActorStateResponse, error)
 	// Backup streams a file with the registry at one version, and the cluster's authority.
 	Backup(context.Context, *messages.BackupRequest, *connect.ServerStream[messages.BackupResponse]) error
 	// SetSecret stores a secret. A new value rolls the services that use it. No call gives it back.
@@ -432,6 +478,18 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 		connect.WithSchema(clusterServiceMethods.ByName("ForgetVolume")),
 		connect.WithHandlerOptions(opts...),
 	)
+	clusterServiceListActorStateHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceListActorStateProcedure,
+		svc.ListActorState,
+		connect.WithSchema(clusterServiceMethods.ByName("ListActorState")),
+		connect.WithHandlerOptions(opts...),
+	)
+	clusterServiceRemoveActorStateHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceRemoveActorStateProcedure,
+		svc.RemoveActorState,
+		connect.WithSchema(clusterServiceMethods.ByName("RemoveActorState")),
+		connect.WithHandlerOptions(opts...),
+	)
 	clusterServiceBackupHandler := connect.NewServerStreamHandlerSimple(
 		ClusterServiceBackupProcedure,
 		svc.Backup,
@@ -486,6 +544,10 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 			clusterServiceListVolumesHandler.ServeHTTP(w, r)
 		case ClusterServiceForgetVolumeProcedure:
 			clusterServiceForgetVolumeHandler.ServeHTTP(w, r)
+		case ClusterServiceListActorStateProcedure:
+			clusterServiceListActorStateHandler.ServeHTTP(w, r)
+		case ClusterServiceRemoveActorStateProcedure:
+			clusterServiceRemoveActorStateHandler.ServeHTTP(w, r)
 		case ClusterServiceBackupProcedure:
 			clusterServiceBackupHandler.ServeHTTP(w, r)
 		case ClusterServiceSetSecretProcedure:
@@ -537,6 +599,14 @@ func (UnimplementedClusterServiceHandler) ListVolumes(context.Context, *messages
 
 func (UnimplementedClusterServiceHandler) ForgetVolume(context.Context, *messages.ForgetVolumeRequest) (*messages.ForgetVolumeResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.ClusterService.ForgetVolume is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) ListActorState(context.Context, *messages.ListActorStateRequest) (*messages.ListActorStateResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.ClusterService.ListActorState is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) RemoveActorState(context.Context, *messages.RemoveActorStateRequest) (*messages.RemoveActorStateResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.ClusterService.RemoveActorState is not implemented"))
 }
 
 func (UnimplementedClusterServiceHandler) Backup(context.Context, *messages.BackupRequest, *connect.ServerStream[messages.BackupResponse]) error {

@@ -50,6 +50,9 @@ type Config struct {
 	Token string
 	// Blobs is the URL of the bucket in which the cluster's servers keep files, if they have one.
 	Blobs string
+	// ActorState is the URL of the PostgreSQL database in which the cluster's servers keep the state of actors, if they
+	// have one. Every member that runs a server needs it, at every start.
+	ActorState string
 
 	// These are as in supervisor.ServerConfig.
 	NodeTimeout time.Duration
@@ -94,7 +97,7 @@ func Start(ctx context.Context, system *actor.ActorSystem, config Config) (*Memb
 		Role: role, DataDir: config.DataDir, Name: config.Name, Join: config.Join, NodeTimeout: config.NodeTimeout,
 		Addresses: daemon.Addresses{Listen: config.Listen, PeerListen: config.PeerListen, Advertise: config.Advertise},
 		Node:      &daemon.Node{Resources: config.Resources, Labels: config.Labels},
-		Blobs:     config.Blobs,
+		Blobs:     config.Blobs, ActorState: config.ActorState,
 		Host: daemon.Host{
 			System: system, Kinds: config.Kinds, Drivers: config.Drivers,
 			Voters: config.Voters, GatewayName: config.GatewayName, CallListen: config.CallListen, Token: config.Token,

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/troupe/troupe/internal/actorstate"
+	"github.com/troupe/troupe/internal/actorstate/statetest"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/postgrestest"
 )
@@ -57,6 +59,17 @@ func failsWith(t *testing.T, err error, want string) {
 	if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), postgrestest.Password) {
 		t.Errorf("got %v, want %q", err, want)
 	}
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	server := postgrestest.Start(t, "default_transaction_isolation=serializable")
+	statetest.Run(t, func(t *testing.T) statetest.Fixture {
+		url := server.NewDatabase()
+		return statetest.Fixture{
+			Store: open(t, url), Other: open(t, url), Reopen: func() actorstate.Store { return open(t, url) },
+		}
+	})
 }
 
 func TestACommitOutlastsACrashWhateverTheDefaults(t *testing.T) {

@@ -63,10 +63,13 @@ func (a *app) withVerbAndWait(command *cobra.Command, verb messages.Verb, goal s
 	a.namespaceFlag(command)
 	return a.withClient(command, func(ctx context.Context, client *api.Client, args []string) error {
 		changes, err := a.act(ctx, client, a.actions(verb, args)...)
-		if err != nil || *noWait {
-			return err
+		if err == nil && !*noWait {
+			err = wait(ctx, client, a.Console, changes)
 		}
-		return wait(ctx, client, a.Console, changes)
+		if err == nil && verb == messages.Verb_VERB_REMOVE {
+			a.noteKeptState(ctx, client, args)
+		}
+		return err
 	})
 }
 

@@ -97,7 +97,8 @@ func (a *app) rootCommand(version string) *cobra.Command {
 		a.resultsCommand(), a.eventsCommand(), a.revisionsCommand(), a.nodesCommand(), a.serversCommand(),
 		a.poolsCommand(), a.endpointsCommand(), a.queuesCommand(), a.treeCommand())
 	group("Act:", a.scaleCommand(), a.startCommand(), a.loadCommand(), a.stopCommand(), a.restartCommand(),
-		a.rerunCommand(), a.rollbackCommand(), a.rebalanceCommand(), a.removeCommand(), a.execCommand())
+		a.rerunCommand(), a.rollbackCommand(), a.rebalanceCommand(), a.removeCommand(), a.execCommand(),
+		a.actorCommand())
 	group("Operate:", a.serverCommand(), a.agentCommand(), a.nodeCommand(), a.tokenCommand(), a.secretCommand(),
 		a.volumeCommand(), a.backupCommand(), a.restoreCommand())
 	configureBuiltins(root)

@@ -36,10 +36,12 @@ func (a *app) registerCompletions(root *cobra.Command) {
 	oneNode := firstOnly(a.completeFrom(nodeNames))
 	oneSecret := firstOnly(a.completeFrom(a.secretNames))
 	oneVolume := firstOnly(a.completeFrom(a.volumeNames))
+	oneWithState := firstOnly(a.completeFrom(a.actorStateNames))
 	byCommand := map[string]cobra.CompletionFunc{
 		"restart": services, "rebalance": services,
 		"node drain": oneNode, "node resume": oneNode, "node label": oneNode, "node rm": oneNode,
 		"secret set": thenFile(oneSecret), "secret rm": oneSecret, "volume ls": oneVolume, "volume forget": oneVolume,
+		"actor call": firstOnly(anyService), "actor ls": oneWithState, "actor rm": oneWithState,
 		"scale":        beforeEquals(anyService),
 		"rerun":        a.completeFrom(a.serviceNames(view.IsJob)),
 		"results":      thenFile(firstOnly(a.completeFrom(a.serviceNames(view.IsJob)))),

@@ -92,6 +92,13 @@ func (d *daemonFlags) addServerFlags(flags *pflag.FlagSet) {
 	// The daemon parses this, since the refusal of a flag would repeat any secret in it.
 	flags.Var(textFlag(&d.Blobs, "URL"), "blobs",
 		"S3 bucket for inputs and outputs, as s3://BUCKET/PREFIX or https://HOST/BUCKET/PREFIX (default: disks)")
+	addActorStateFlag(flags, &d.ActorState)
+}
+
+// addActorStateFlag leaves the parsing to the daemon, as the URL may have a password.
+func addActorStateFlag(flags *pflag.FlagSet, url *string) {
+	flags.Var(textFlag(url, "URL"), "actor-state", "PostgreSQL database for the state of actors, as "+
+		"postgres://USER@HOST/DATABASE; put one with a password in TROUPE_ACTOR_STATE (default: the cluster's own store)")
 }
 
 // addJoinFlags declares those of server and agent.
