@@ -42,3 +42,20 @@ func TestFencesRiseFromOneRegistryToTheNext(t *testing.T) {
 		last = f.task("s", 2).Id
 	}
 }
+
+func TestAShardIsNotReinstatedWhereAnotherActorIs(t *testing.T) {
+	const node = `name: "n1" id: 1 node {key: "n1" drivers {name: "actor" actors {kinds {name: "k" on_demand: true}}}}`
+	f := newFixture(t)
+	f.do(`register_node {%s}`, node)
+	f.applyActors("shards", `count: 1`, `on_demand: true`)
+	f.applyActors("plain", ``, ``)
+	f.start("shards", 0)
+	f.start("plain", 0)
+	shard, plain := f.task("shards", 0), f.task("plain", 0)
+
+	f.do(`mark_unreachable: 1`)
+	f.do(`evict {node: 1 mark_lost %s mark_lost %s}`, ref(shard), ref(plain))
+	f.do(`connect_node {node {%s} tasks: [%d, %d]}`, node, shard.Id, plain.Id)
+	equal(t, "the shard", f.task("shards", 0).State, taskLost)
+	equal(t, "the other actor", f.task("plain", 0).State, taskRunning)
+}

@@ -175,11 +175,11 @@ func (c *shardChecker) spread(service string) string {
 	return strings.Trim(fmt.Sprint(c.held(service)), "[]")
 }
 
-// evenOver reports whether so many nodes serve all the shards, and none has two more than another.
-func (c *shardChecker) evenOver(nodes int) bool {
+// even reports whether all the shards are served, and no node has two more than another.
+func (c *shardChecker) even() bool {
 	total := 0
 	for _, held := range c.held("accounts") {
-		if share := messages.DefaultShards / nodes; held != 0 && held != share && held != share+1 {
+		if share := messages.DefaultShards / len(c.nodes); held != share && held != share+1 {
 			return false
 		}
 		total += held

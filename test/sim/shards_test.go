@@ -49,7 +49,7 @@ func TestShardsLeaveASilentNodeAtOnceAndOtherTasksDoNot(t *testing.T) {
 
 			before = c.served("accounts")
 			end()
-			c.within(4*time.Second, "the return", func() bool { return c.evenOver(3) })
+			c.within(4*time.Second, "the return", func() bool { return c.even() })
 			c.pass(time.Minute)
 			expect(t, "the shards that moved back", c.replacedSince("accounts", before), 21)
 			c.expectOnlyServingActors()
@@ -184,7 +184,7 @@ func TestANodeThatKeepsComingAndGoingIsSoonGivenNoShards(t *testing.T) {
 		c.pass(5 * time.Second)
 	}
 	expect(t, "the shards that the later rounds moved", c.replacedSince("accounts", before), 0)
-	c.within(time.Minute, "an even spread once it stays", func() bool { return c.evenOver(3) })
+	c.within(time.Minute, "an even spread once it stays", func() bool { return c.even() })
 }
 
 // restartOneByOne drains, replaces and resumes each node in turn.
@@ -212,7 +212,7 @@ func TestActorsLieEvenlyAfterARollingRestartUnlessAskedNotTo(t *testing.T) {
 	c.pass(5 * time.Second)
 	c.restartOneByOne(c.nodes, "1")
 	c.pass(2 * time.Second)
-	expect(t, "the shards are even", c.evenOver(3), true)
+	expect(t, "the shards are even", c.even(), true)
 	expect(t, "other actors", c.spread("auto"), "4 4 4")
 	expect(t, "those that wait to be asked", c.spread("manual"), "6 6 0")
 }
@@ -241,7 +241,7 @@ func TestANewVersionRollsAcrossNodesWithTheShardsServed(t *testing.T) {
 	c.restartOneByOne(c.nodes[:1], "2")
 	c.apply(accounts("2"))
 	c.restartOneByOne(c.nodes[1:], "2")
-	c.within(15*time.Second, "an even spread", func() bool { return c.evenOver(3) })
+	c.within(15*time.Second, "an even spread", func() bool { return c.even() })
 	expect(t, "the service", summary(c.wait("accounts")), "running: 64 running, 0 waiting, 0 succeeded, 0 failed")
 	// A quarter are between two tasks at a time, and so may the update's first be.
 	if c.fewestServed < 47 {
@@ -315,7 +315,7 @@ func TestShardsKeepTheirRulesUnderRandomFaults(t *testing.T) {
 			}
 		}
 		c.pass(2 * time.Minute)
-		expect(t, "an even spread at "+c.spread("accounts"), c.evenOver(3), true)
+		expect(t, "an even spread at "+c.spread("accounts"), c.even(), true)
 		c.expectOnlyServingActors()
 		settled := c.served("accounts")
 		c.pass(time.Minute)
