@@ -2,6 +2,7 @@ package troupetest
 
 import (
 	"context"
+	"runtime/debug"
 	"time"
 )
 
@@ -51,8 +52,9 @@ func (c *Cluster) spawn(work func()) {
 	c.world.Schedule(func() {
 		c.world.StartCoroutine(func() {
 			defer func() {
-				if c.closed {
-					_ = recover()
+				// A coroutine would pass the panic on without its stack.
+				if reason := recover(); reason != nil && !c.closed {
+					c.t.Fatalf("troupetest: a client has panicked: %v\n%s", reason, debug.Stack())
 				}
 			}()
 			work()

@@ -34,7 +34,9 @@ func (n *Network[Machine]) Block(from, to Machine, by int) {
 	if n.blocked == nil {
 		n.blocked = map[[2]Machine]int{}
 	}
-	n.blocked[[2]Machine{from, to}] += by
+	way := [2]Machine{from, to}
+	// A Heal may have ended it already.
+	n.blocked[way] = max(n.blocked[way]+by, 0)
 	n.RetryBlocked()
 }
 

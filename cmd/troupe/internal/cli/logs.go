@@ -124,8 +124,18 @@ func (a *app) printLogs(ctx context.Context, client *api.Client, s *messages.Ser
 	mustBeExact := format.KeepOrder || format.Tag
 	selectsLines := flags.follow || flags.task != nil || flags.tail != nil || flags.since != nil
 	mayBeExact := format.NoPrefix && !format.LineBuffer && !selectsLines && !a.json
+	exact := follow.RunsOnce(s) && (mustBeExact || mayBeExact)
+	var actors map[uint64]bool
+	if exact {
+		var err error
+		if actors, err = query.ActorJobs(ctx, client, s.Id); err != nil {
+			return err
+		}
+	}
 	switch {
-	case follow.RunsOnce(s) && (mustBeExact || mayBeExact):
+	case actors[s.Id] && mustBeExact:
+		return exit.Usage.Errorf("--keep-order and --tag need exact output, which the actors of %s do not have", s.Name)
+	case exact && !actors[s.Id]:
 		err := a.printExactly(ctx, client, s, request.Slots, flags)
 		if !errors.Is(err, follow.ErrTooOld) || mustBeExact {
 			return err

@@ -200,18 +200,14 @@ func (r *Run) startOutputs(ctx context.Context, changes []*messages.Change) {
 	}
 }
 
-// actorJobs returns the IDs of the jobs of actors, which have no output to answer for.
+// actorJobs returns the IDs of the jobs of actors, which have no exact output to answer for.
 func (r *Run) actorJobs(ctx context.Context) map[uint64]bool {
-	actors := map[uint64]bool{}
 	jobs := filter(r.initial, RunsOnce)
 	if r.Local != nil || len(jobs) == 0 {
-		return actors
+		return nil
 	}
 	// If this fails, so does the watch.
-	specs, _, _ := query.Services(ctx, r.Client, &messages.ListServicesRequest{Ids: ids(jobs), WithSpecs: true})
-	for _, status := range specs {
-		actors[status.Id] = status.Spec.GetTemplate().GetActor() != nil
-	}
+	actors, _ := query.ActorJobs(ctx, r.Client, ids(jobs)...)
 	return actors
 }
 

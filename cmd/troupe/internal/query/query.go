@@ -46,6 +46,16 @@ func Services(
 	return services, version, err
 }
 
+// ActorJobs says which of the jobs run actors. Their output is lines, and is not kept exactly.
+func ActorJobs(ctx context.Context, client Client, jobs ...uint64) (map[uint64]bool, error) {
+	actors := map[uint64]bool{}
+	specs, _, err := Services(ctx, client, &messages.ListServicesRequest{Ids: jobs, WithSpecs: true})
+	for _, status := range specs {
+		actors[status.Id] = status.Spec.GetTemplate().GetActor() != nil
+	}
+	return actors, err
+}
+
 // Tasks returns every page of a listing.
 func Tasks(ctx context.Context, client Client, request *messages.ListTasksRequest) ([]*messages.TaskInfo, error) {
 	request = proto.CloneOf(request)
