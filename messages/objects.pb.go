@@ -2203,6 +2203,7 @@ type TaskStatus struct {
 	// The task did not start, because another program has these ports of the node.
 	PortsInUse []uint32 `protobuf:"varint,10,rep,packed,name=ports_in_use,json=portsInUse,proto3" json:"ports_in_use,omitempty"`
 	// The task is lost, and its driver cannot be sure that it has ended: it may be under another keeper.
+	// It is also set for an actor that was abandoned.
 	MayStillRun bool `protobuf:"varint,11,opt,name=may_still_run,json=mayStillRun,proto3" json:"may_still_run,omitempty"`
 	// Set when it has ended.
 	Result        *TaskResult `protobuf:"bytes,12,opt,name=result,proto3" json:"result,omitempty"`
