@@ -48,7 +48,7 @@ type AgentConfig struct {
 	Routes *actor.PID
 	// Execs gets ExecCalls.
 	Execs *actor.PID
-	// Uplink gets LeaderFound and Disconnect. It sends Resend to hear the first again.
+	// Uplink gets LeaderFound and Disconnect. It sends Resend to hear the first again, and LeaderSilent.
 	Uplink *actor.PID
 }
 
@@ -70,8 +70,11 @@ type agentEnd struct {
 	// bulk is the end of the bulk link, while there is one, and bulks counts those that there have been.
 	bulk  *actor.PID
 	bulks int
-	// leader is what the uplink was last told.
-	leader *plumbing.LeaderFound
+	// welcome is the last one, and leader what the uplink was told of it.
+	welcome *plumbing.Welcome
+	leader  *plumbing.LeaderFound
+	// probes counts the servers that were asked whether they have taken the lead.
+	probes int
 	// address is the one that is connected, or else was dialled last in this round.
 	address string
 	// interval is the time between heartbeats. It is zero until the agent is welcomed.
@@ -133,6 +136,8 @@ func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
 		c.Respond(message)
 	case *plumbing.Resend:
 		c.Send(a.Uplink, a.leader)
+	case *plumbing.LeaderSilent:
+		a.probeOthers(c)
 	case *plumbing.AgentFrame:
 		switch {
 		case message.GetLease() != nil:
@@ -283,6 +288,7 @@ func (a *agentEnd) tellUplink(c *kit.Context, welcome *plumbing.Welcome) {
 	hello := &plumbing.ActorsHello{
 		Node: welcome.Node, Key: a.Journal.Snapshot().Identity().GetKey(), Process: a.Hello.Process, Protocol: protocol,
 	}
+	a.welcome = welcome
 	a.leader = &plumbing.LeaderFound{
 		Address: a.address, Cluster: welcome.Cluster, Hello: hello, Outdated: !welcome.ActorsLink,
 	}

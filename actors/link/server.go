@@ -18,11 +18,10 @@ const helloTimeout = 30 * time.Second
 
 // ServerConfig is what the leader's ends of agents' links work through.
 type ServerConfig struct {
-	Nodes *actor.PID
-
-	// The rest is for actors links.
+	Nodes    *actor.PID
 	Registry *registry.Handle
-	// ActorState may be nil.
+
+	// The rest is for actors links. ActorState may be nil.
 	ActorState                  actorstate.Store
 	ActorRoutes, Gateway, Usage *actor.PID
 }
@@ -120,7 +119,8 @@ func (s *serverEnd) pass(c *kit.Context, frame *plumbing.ServerFrame) {
 		s.welcome.Cancel()
 		agreed := proto.CloneOf(kind.Welcome)
 		agreed.Protocol = min(agreed.Protocol, protocol)
-		agreed.ActorsLink = true
+		snapshot := s.config.Registry.Snapshot()
+		agreed.ActorsLink, agreed.Leader, agreed.Version = true, snapshot.Meta().GetWriter(), snapshot.Version()
 		s.flow.sendFirst(c, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Welcome{Welcome: agreed}})
 		s.flow.agree(agreed.Protocol)
 	case *plumbing.ServerFrame_Heartbeat, *plumbing.ServerFrame_Lease:

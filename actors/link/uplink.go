@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	uplinkHeartbeat = time.Second
+	uplinkHeartbeat = 500 * time.Millisecond
 	// uplinkMisses is how many heartbeats may go unanswered. The agent's first link is the quicker to give up.
-	uplinkMisses = 5
+	uplinkMisses = 10
 	// maxUplinkCalls bounds the requests that wait for the link or for their answers.
 	maxUplinkCalls = 8192
 )
@@ -216,14 +216,7 @@ func (u *uplink) dial(c *kit.Context) {
 	if !u.needed || leader == nil || leader.Outdated {
 		return
 	}
-	dial := func(ctx context.Context) (Conn, error) {
-		conn, err := u.Dialer.Dial(ctx, leader.Address)
-		if err == nil && ctx.Err() != nil {
-			conn.Close()
-			return nil, ctx.Err()
-		}
-		return conn, err
-	}
+	dial := func(ctx context.Context) (Conn, error) { return dialUnlessCancelled(ctx, u.Dialer, leader.Address) }
 	u.timer = kit.Go(c, "dial "+leader.Address, dialTimeout, dial, func(conn Conn, err error) {
 		if err != nil {
 			u.drop(c, err)
@@ -248,6 +241,9 @@ func (u *uplink) heartbeat(c *kit.Context) {
 	}
 	if u.up {
 		u.flow.sendFirst(c, u.flow.wrapped(&plumbing.Heartbeat{}))
+	}
+	if u.unanswered > 1 {
+		c.Send(u.AgentEnd(), &plumbing.LeaderSilent{})
 	}
 	u.timer = c.After(uplinkHeartbeat, func() { u.heartbeat(c) })
 }

@@ -23,7 +23,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// ActorsHello opens an actors link. It is answered with a Welcome that has only the protocol, or with a refusal.
+// ActorsHello opens an actors link. It is answered with a Welcome that names no node, or with a refusal.
 type ActorsHello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A certificate replaces these two.
@@ -338,6 +338,43 @@ func (*NotificationTaken) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_actors_link_proto_rawDescGZIP(), []int{2}
 }
 
+// LeaderSilent tells the end of an agent's first link that the leader is late with an answer on the actors link.
+type LeaderSilent struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaderSilent) Reset() {
+	*x = LeaderSilent{}
+	mi := &file_troupe_plumbing_v1_actors_link_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaderSilent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaderSilent) ProtoMessage() {}
+
+func (x *LeaderSilent) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_actors_link_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaderSilent.ProtoReflect.Descriptor instead.
+func (*LeaderSilent) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_actors_link_proto_rawDescGZIP(), []int{3}
+}
+
 // LeaderFound tells an agent's uplink that the leader has admitted the agent.
 type LeaderFound struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -353,7 +390,7 @@ type LeaderFound struct {
 
 func (x *LeaderFound) Reset() {
 	*x = LeaderFound{}
-	mi := &file_troupe_plumbing_v1_actors_link_proto_msgTypes[3]
+	mi := &file_troupe_plumbing_v1_actors_link_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -365,7 +402,7 @@ func (x *LeaderFound) String() string {
 func (*LeaderFound) ProtoMessage() {}
 
 func (x *LeaderFound) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_actors_link_proto_msgTypes[3]
+	mi := &file_troupe_plumbing_v1_actors_link_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -378,7 +415,7 @@ func (x *LeaderFound) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaderFound.ProtoReflect.Descriptor instead.
 func (*LeaderFound) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_actors_link_proto_rawDescGZIP(), []int{3}
+	return file_troupe_plumbing_v1_actors_link_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LeaderFound) GetAddress() string {
@@ -432,7 +469,8 @@ const file_troupe_plumbing_v1_actors_link_proto_rawDesc = "" +
 	"\x06loaded\x18\b \x01(\v2\x1f.troupe.plumbing.v1.StateLoadedH\x00R\x06loaded\x12,\n" +
 	"\x05other\x18\x0f \x01(\v2\x14.google.protobuf.AnyH\x00R\x05otherB\x06\n" +
 	"\x04kind\"\x13\n" +
-	"\x11NotificationTaken\"\x94\x01\n" +
+	"\x11NotificationTaken\"\x0e\n" +
+	"\fLeaderSilent\"\x94\x01\n" +
 	"\vLeaderFound\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x125\n" +
@@ -451,30 +489,31 @@ func file_troupe_plumbing_v1_actors_link_proto_rawDescGZIP() []byte {
 	return file_troupe_plumbing_v1_actors_link_proto_rawDescData
 }
 
-var file_troupe_plumbing_v1_actors_link_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_troupe_plumbing_v1_actors_link_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_troupe_plumbing_v1_actors_link_proto_goTypes = []any{
 	(*ActorsHello)(nil),       // 0: troupe.plumbing.v1.ActorsHello
 	(*ActorsFrame)(nil),       // 1: troupe.plumbing.v1.ActorsFrame
 	(*NotificationTaken)(nil), // 2: troupe.plumbing.v1.NotificationTaken
-	(*LeaderFound)(nil),       // 3: troupe.plumbing.v1.LeaderFound
-	(*messages.Failure)(nil),  // 4: troupe.v1.Failure
-	(*WatchActors)(nil),       // 5: troupe.plumbing.v1.WatchActors
-	(*ActorRoutes)(nil),       // 6: troupe.plumbing.v1.ActorRoutes
-	(*CommitState)(nil),       // 7: troupe.plumbing.v1.CommitState
-	(*StateCommitted)(nil),    // 8: troupe.plumbing.v1.StateCommitted
-	(*LoadState)(nil),         // 9: troupe.plumbing.v1.LoadState
-	(*StateLoaded)(nil),       // 10: troupe.plumbing.v1.StateLoaded
-	(*anypb.Any)(nil),         // 11: google.protobuf.Any
+	(*LeaderSilent)(nil),      // 3: troupe.plumbing.v1.LeaderSilent
+	(*LeaderFound)(nil),       // 4: troupe.plumbing.v1.LeaderFound
+	(*messages.Failure)(nil),  // 5: troupe.v1.Failure
+	(*WatchActors)(nil),       // 6: troupe.plumbing.v1.WatchActors
+	(*ActorRoutes)(nil),       // 7: troupe.plumbing.v1.ActorRoutes
+	(*CommitState)(nil),       // 8: troupe.plumbing.v1.CommitState
+	(*StateCommitted)(nil),    // 9: troupe.plumbing.v1.StateCommitted
+	(*LoadState)(nil),         // 10: troupe.plumbing.v1.LoadState
+	(*StateLoaded)(nil),       // 11: troupe.plumbing.v1.StateLoaded
+	(*anypb.Any)(nil),         // 12: google.protobuf.Any
 }
 var file_troupe_plumbing_v1_actors_link_proto_depIdxs = []int32{
-	4,  // 0: troupe.plumbing.v1.ActorsFrame.failure:type_name -> troupe.v1.Failure
-	5,  // 1: troupe.plumbing.v1.ActorsFrame.watch:type_name -> troupe.plumbing.v1.WatchActors
-	6,  // 2: troupe.plumbing.v1.ActorsFrame.routes:type_name -> troupe.plumbing.v1.ActorRoutes
-	7,  // 3: troupe.plumbing.v1.ActorsFrame.commit:type_name -> troupe.plumbing.v1.CommitState
-	8,  // 4: troupe.plumbing.v1.ActorsFrame.committed:type_name -> troupe.plumbing.v1.StateCommitted
-	9,  // 5: troupe.plumbing.v1.ActorsFrame.load:type_name -> troupe.plumbing.v1.LoadState
-	10, // 6: troupe.plumbing.v1.ActorsFrame.loaded:type_name -> troupe.plumbing.v1.StateLoaded
-	11, // 7: troupe.plumbing.v1.ActorsFrame.other:type_name -> google.protobuf.Any
+	5,  // 0: troupe.plumbing.v1.ActorsFrame.failure:type_name -> troupe.v1.Failure
+	6,  // 1: troupe.plumbing.v1.ActorsFrame.watch:type_name -> troupe.plumbing.v1.WatchActors
+	7,  // 2: troupe.plumbing.v1.ActorsFrame.routes:type_name -> troupe.plumbing.v1.ActorRoutes
+	8,  // 3: troupe.plumbing.v1.ActorsFrame.commit:type_name -> troupe.plumbing.v1.CommitState
+	9,  // 4: troupe.plumbing.v1.ActorsFrame.committed:type_name -> troupe.plumbing.v1.StateCommitted
+	10, // 5: troupe.plumbing.v1.ActorsFrame.load:type_name -> troupe.plumbing.v1.LoadState
+	11, // 6: troupe.plumbing.v1.ActorsFrame.loaded:type_name -> troupe.plumbing.v1.StateLoaded
+	12, // 7: troupe.plumbing.v1.ActorsFrame.other:type_name -> google.protobuf.Any
 	0,  // 8: troupe.plumbing.v1.LeaderFound.hello:type_name -> troupe.plumbing.v1.ActorsHello
 	9,  // [9:9] is the sub-list for method output_type
 	9,  // [9:9] is the sub-list for method input_type
@@ -506,7 +545,7 @@ func file_troupe_plumbing_v1_actors_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_plumbing_v1_actors_link_proto_rawDesc), len(file_troupe_plumbing_v1_actors_link_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -48,6 +48,7 @@ func (*ActorsFrame) IgnoreDeadLetterLogging()       {}
 func (*ActorsHello) IgnoreDeadLetterLogging()       {}
 func (*CommitState) IgnoreDeadLetterLogging()       {}
 func (*LeaderFound) IgnoreDeadLetterLogging()       {}
+func (*LeaderSilent) IgnoreDeadLetterLogging()      {}
 func (*ListWakes) IgnoreDeadLetterLogging()         {}
 func (*LoadState) IgnoreDeadLetterLogging()         {}
 func (*NotificationTaken) IgnoreDeadLetterLogging() {}

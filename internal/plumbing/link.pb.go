@@ -1376,7 +1376,10 @@ type Welcome struct {
 	// What is stored of the node's forwarder.
 	Forwarding *Forwarding `protobuf:"bytes,11,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
 	// The leader takes an actors link.
-	ActorsLink    bool `protobuf:"varint,13,opt,name=actors_link,json=actorsLink,proto3" json:"actors_link,omitempty"`
+	ActorsLink bool `protobuf:"varint,13,opt,name=actors_link,json=actorsLink,proto3" json:"actors_link,omitempty"`
+	// The key of the leader, and the version of its registry.
+	Leader        string `protobuf:"bytes,14,opt,name=leader,proto3" json:"leader,omitempty"`
+	Version       uint64 `protobuf:"varint,15,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1493,6 +1496,20 @@ func (x *Welcome) GetActorsLink() bool {
 		return x.ActorsLink
 	}
 	return false
+}
+
+func (x *Welcome) GetLeader() string {
+	if x != nil {
+		return x.Leader
+	}
+	return ""
+}
+
+func (x *Welcome) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
 }
 
 // Directory tells an agent where the servers are. A follower sends it in place of a Welcome, and the
@@ -2501,7 +2518,7 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\avolumes\x18\x01 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\bR\x04last\"+\n" +
 	"\rUnwantedTasks\x12\x1a\n" +
-	"\bstopping\x18\x01 \x01(\bR\bstopping\"\xd1\x03\n" +
+	"\bstopping\x18\x01 \x01(\bR\bstopping\"\x83\x04\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
@@ -2518,7 +2535,9 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"forwarding\x18\v \x01(\v2\x1e.troupe.plumbing.v1.ForwardingR\n" +
 	"forwarding\x12\x1f\n" +
 	"\vactors_link\x18\r \x01(\bR\n" +
-	"actorsLinkB\x16\n" +
+	"actorsLink\x12\x16\n" +
+	"\x06leader\x18\x0e \x01(\tR\x06leader\x12\x18\n" +
+	"\aversion\x18\x0f \x01(\x04R\aversionB\x16\n" +
 	"\x14_earlier_lease_nanos\"=\n" +
 	"\tDirectory\x12\x18\n" +
 	"\aservers\x18\x01 \x03(\tR\aservers\x12\x16\n" +

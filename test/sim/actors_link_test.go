@@ -250,7 +250,6 @@ func TestCallsGoOnFromEveryMemberAsTheLeaderChanges(t *testing.T) {
 		if took := c.world.Elapsed() - began; took > limit {
 			t.Errorf("the calls %s took %v", what, took)
 		}
-		t.Log(what, c.world.Elapsed()-began)
 	}
 	countFromAll("at first", time.Second)
 
@@ -263,7 +262,7 @@ func TestCallsGoOnFromEveryMemberAsTheLeaderChanges(t *testing.T) {
 	c.server = c.members[0].server
 	c.world.Advance(time.Second)
 	c.lead(c.members[0])
-	countFromAll("after the leader freezes", 5*time.Second)
+	countFromAll("after the leader freezes", time.Second)
 
 	// Both callers have to learn of shards that began after the changes.
 	c.addNodes(1, 1, hostsCounters)
@@ -299,6 +298,29 @@ func TestRoutesStayCurrentAfterAPanicInAnyActorThatCarriesThem(t *testing.T) {
 			expect(t, "the server's", c.countWith(c.server.Courier()), "4")
 		})
 	}
+}
+
+func TestALeaderThatIsOnlySlowKeepsItsAgents(t *testing.T) {
+	c := newThreeServers(t, 1)
+	c.addNodes(1, 1, hostsCounters)
+	c.apply(accounts("1", count(2)))
+	courier := c.nodes[0].agent.Courier()
+	expect(t, "the first count", c.countWith(courier), "1")
+	before, links := c.tasks("accounts"), len(c.nodes[0].dialled)
+	welcomes := 0
+	c.world.OnDelivery = func(path, _ string, message proto.Message) {
+		if _, found := message.(*plumbing.LeaderFound); found && path == "actors/uplink" {
+			welcomes++
+		}
+	}
+	c.members[0].frozen = true
+	c.world.Advance(2 * time.Second)
+	c.members[0].thaw()
+	c.world.Advance(10 * time.Second)
+	expect(t, "it has asked other servers", len(c.nodes[0].dialled) > links, true)
+	expect(t, "new admissions", welcomes, 0)
+	expect(t, "the count", c.countWith(courier), "2")
+	expect(t, "the first shard's task", c.tasks("accounts")[0].Id, before[0].Id)
 }
 
 // releasedLeader hides that the leader takes an actors link.
