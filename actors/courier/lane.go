@@ -171,12 +171,16 @@ func (r *courier) awaitOldTask(l *lane) {
 func (r *courier) send(l *lane, next *call) {
 	next.sent, next.delay = true, ""
 	l.sent++
-	r.addToFrame(l.peer, next.size(), &plumbing.Call{
+	try := &plumbing.Call{
 		Number: next.number, Floor: next.sameActor.Front().Value.number, Task: l.task, Identity: l.identityOf(next),
 		Message: next.Message, WantsReply: next.WantsReply, Repeat: next.inDoubt, Resumes: l.resumes, Key: next.Key,
 		MadeAt: next.MadeAt.UnixMilli(), TimeoutMillis: next.deadline.Sub(r.c.Now()).Milliseconds(),
-	})
-	l.resumes = false
+	}
+	if l.resumes {
+		try.Namespace, try.Service = next.Namespace, next.Service
+		l.resumes = false
+	}
+	r.addToFrame(l.peer, next.size(), try)
 }
 
 func (r *courier) answered(from *peer, answer *plumbing.Answer) {

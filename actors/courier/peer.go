@@ -19,8 +19,8 @@ import (
 
 const (
 	dialTimeout = 3 * time.Second
-	// A frame is sent once it has frameBytes. maxSentBytes bounds the calls that await a node's answers.
-	frameBytes, maxSentBytes = 64 << 10, 16 << 20
+	// A frame is sent once it has frameBytes.
+	frameBytes = 64 << 10
 	// A node that owes answers is pinged at each pingInterval, and left once it has ignored maxPings.
 	pingInterval, maxPings = time.Second, 5
 )
@@ -47,6 +47,8 @@ type peer struct {
 	// frame is the next, with calls of frameBytes. sentBytes counts those that await an answer.
 	frame                 plumbing.CallFrame
 	frameBytes, sentBytes int
+	// read counts the bytes that have come on the connection, and reported those that the node has been told of.
+	read, reported int64
 	// blocked has the lanes that wait for the connection, or for room on it.
 	blocked []*lane
 
@@ -71,7 +73,7 @@ func (r *courier) peerAt(route *plumbing.ActorRoute) *peer {
 // hasRoom reports whether a lane may send a call now. If not, it is pumped when that may have changed.
 func (r *courier) hasRoom(l *lane) bool {
 	p := l.peer
-	if p.conn != nil && p.sentBytes < maxSentBytes {
+	if p.conn != nil && p.sentBytes < named.WindowBytes {
 		return true
 	}
 	if l.blockedOn != p {
@@ -83,7 +85,7 @@ func (r *courier) hasRoom(l *lane) bool {
 
 // unblock pumps the lanes that wait for a peer, which may be nil, if that has room.
 func (r *courier) unblock(p *peer) {
-	if p != nil && p.conn != nil && p.sentBytes < maxSentBytes {
+	if p != nil && p.conn != nil && p.sentBytes < named.WindowBytes {
 		r.pumpBlocked(p)
 	}
 }
@@ -132,7 +134,8 @@ func (r *courier) dialLater(p *peer, cause error) {
 }
 
 func (r *courier) connected(p *peer, conn named.Conn) {
-	p.conn, p.silent = conn, 0
+	p.conn = conn
+	p.silent, p.read, p.reported = 0, 0, 0
 	r.lastConnection++
 	p.sendFrame(&plumbing.CallFrame{Hello: &plumbing.CallHello{Courier: r.id, Connection: r.lastConnection}})
 	receive := func() {
@@ -154,12 +157,16 @@ func (r *courier) receive(p *peer) {
 			break
 		}
 		p.silent, p.failures = 0, 0
+		p.read += int64(len(data))
 		for _, answer := range frame.Answers {
 			r.answered(p, answer)
 		}
 	}
 	if closed != nil {
 		r.disconnect(p, closed)
+	} else if p.read-p.reported >= named.WindowBytes/4 {
+		p.reported = p.read
+		p.sendFrame(&plumbing.CallFrame{ReadBytes: p.read})
 	}
 }
 

@@ -59,8 +59,8 @@ type spawner struct {
 }
 
 func (s *spawner) init(runtime kit.Runtime) {
-	s.props = actor.PropsFromProducer(func() actor.Actor { return s.next },
-		actor.WithDispatcher(runtime))
+	s.props = actor.PropsFromProducer(func() actor.Actor { return s.next }, actor.WithDispatcher(runtime))
+	kit.DispatchInSimulation(runtime, s.props)
 }
 
 // Self is asked for the parent.

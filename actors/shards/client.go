@@ -33,6 +33,10 @@ type client struct {
 	frameBytes int
 	// due is set while it is among the unflushed.
 	due bool
+	// unread counts the bytes that have been sent beyond read, which is what the courier last reported. backlog has the
+	// frames that wait for that to be within the window.
+	unread, read int64
+	backlog      [][]byte
 }
 
 // waiter is a try of a call, which is owed an answer.
@@ -72,6 +76,11 @@ func (h *host) receive(from *client) {
 		if frame.Ping {
 			h.flushLater(from)
 		}
+		if frame.ReadBytes > from.read {
+			from.unread -= frame.ReadBytes - from.read
+			from.read = frame.ReadBytes
+			from.sendBacklog()
+		}
 		for _, call := range frame.Calls {
 			h.take(waiter{from, call, h.now})
 		}
@@ -103,7 +112,7 @@ func (h *host) close(gone *client) {
 	}
 	gone.conn.Close()
 	gone.closed = true
-	gone.gates, gone.frame.Answers = nil, nil
+	gone.gates, gone.frame.Answers, gone.backlog = nil, nil, nil
 	h.clients = slices.DeleteFunc(h.clients, func(other *client) bool { return other == gone })
 	if courier := gone.hello.GetCourier(); h.couriers[courier] == gone {
 		h.c.After(rememberCourier, func() {
@@ -119,7 +128,7 @@ func (h *host) take(w waiter) {
 	if w.call.Resumes {
 		delete(w.client.gates, w.call.Task)
 	}
-	s := h.shardOf(w.call.Task)
+	s := h.shardOf(w.call)
 	reason, gated := w.client.gates[w.call.Task]
 	if !gated {
 		reason = h.whyClosed(s)
@@ -191,7 +200,17 @@ func (h *host) flush() {
 
 func (c *client) sendFrame() {
 	data, _ := proto.Marshal(&c.frame) // only invalid UTF-8 could fail, and all users' text is cleaned
-	c.conn.Send(data)
+	c.backlog = append(c.backlog, data)
+	c.sendBacklog()
 	clear(c.frame.Answers)
 	c.frame.Answers, c.frameBytes = c.frame.Answers[:0], 0
+}
+
+func (c *client) sendBacklog() {
+	sent := 0
+	for ; sent < len(c.backlog) && c.unread < named.WindowBytes; sent++ {
+		c.unread += int64(len(c.backlog[sent]))
+		c.conn.Send(c.backlog[sent])
+	}
+	c.backlog = slices.Delete(c.backlog, 0, sent)
 }

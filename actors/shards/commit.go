@@ -162,9 +162,12 @@ func (h *host) encode(e *entity, next *written) {
 	record := h.recordOf(e)
 	h.forgetOld(record)
 	next.sends = h.prepareSends(e)
-	next.triedAt, next.wakeAt = record.TriedAt, wakeAt(record)
+	next.triedAt = record.TriedAt
 	e.stored, _ = proto.Marshal(record) // only invalid UTF-8 could fail, and all names are checked
 	e.work.size = len(e.stored)
+	if len(e.stored) > 0 {
+		next.wakeAt = wakeAt(record)
+	}
 	next.write = &plumbing.StateWrite{Identity: e.identity, Record: e.stored, WakeAt: next.wakeAt}
 	if len(record.Outbox) > 0 {
 		// Whoever has the shard next must go on sending.

@@ -14,8 +14,9 @@ import (
 // A plain task is one whose actor the driver has made from the user's own Props. The host knows nothing of it until it
 // is called. It is then a shard with one entity, whose activation is that actor.
 
-// shardOf returns nil if the node does not have a task.
-func (h *host) shardOf(task uint64) *shard {
+// shardOf returns nil if the node does not have a call's task.
+func (h *host) shardOf(call *plumbing.Call) *shard {
+	task := call.Task
 	if s := h.shards[task]; s != nil {
 		return s
 	}
@@ -24,7 +25,8 @@ func (h *host) shardOf(task uint64) *shard {
 		return nil
 	}
 	pid := h.System.NewLocalPID(id)
-	s := &shard{task: task, pid: pid, acquired: true, usage: h.usageOf("", ""), entities: map[string]*entity{}}
+	s := &shard{task: task, pid: pid, acquired: true, entities: map[string]*entity{}}
+	s.usage = h.usageOf(call.Namespace, call.Service)
 	h.shards[task] = s
 	own := h.entityOf(s, "")
 	own.activation = &activation{host: h.Host, shard: s, entity: own, pid: pid}

@@ -130,9 +130,6 @@ func (h *host) wake(e *entity) {
 
 // wakeAt is the time of a record's first reminder, or else that at which it can be deleted.
 func wakeAt(record *plumbing.ActorRecord) (at int64) {
-	if proto.Size(record) == 0 {
-		return 0
-	}
 	at = emptyAt(record)
 	for _, reminder := range record.Reminders {
 		if at == 0 || reminder.At < at {

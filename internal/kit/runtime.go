@@ -88,3 +88,17 @@ func (p *workerPool) serve(work func()) {
 		}
 	}
 }
+
+// DispatchInSimulation has a simulated runtime dispatch an actor that is not the kit's, and all its descendants. It
+// changes the props, and returns them. With the real runtime it does nothing.
+func DispatchInSimulation(runtime Runtime, props *actor.Props) *actor.Props {
+	if !IsSimulated(runtime) {
+		return props
+	}
+	children := func(next actor.SpawnFunc) actor.SpawnFunc {
+		return func(system *actor.ActorSystem, id string, child *actor.Props, c actor.SpawnerContext) (*actor.PID, error) {
+			return next(system, id, DispatchInSimulation(runtime, child.Clone()), c)
+		}
+	}
+	return props.Configure(actor.WithDispatcher(runtime), actor.WithSpawnMiddleware(children))
+}

@@ -25,6 +25,9 @@ const (
 	MaxNameBytes = 512
 	// MaxFrameBytes is more than any frame between a courier and a host.
 	MaxFrameBytes = 4 << 20
+	// WindowBytes is how much either of them sends that the other has not dealt with. It is well within what a
+	// connection queues.
+	WindowBytes = 16 << 20
 
 	// A call that has no deadline gets DefaultTimeout, and none gets more than MaxTimeout.
 	DefaultTimeout, MaxTimeout = 30 * time.Second, 10 * time.Minute

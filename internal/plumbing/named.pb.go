@@ -92,7 +92,9 @@ type CallFrame struct {
 	Hello *CallHello `protobuf:"bytes,1,opt,name=hello,proto3" json:"hello,omitempty"`
 	Calls []*Call    `protobuf:"bytes,2,rep,name=calls,proto3" json:"calls,omitempty"`
 	// Asks for an AnswerFrame, even an empty one.
-	Ping          bool `protobuf:"varint,3,opt,name=ping,proto3" json:"ping,omitempty"`
+	Ping bool `protobuf:"varint,3,opt,name=ping,proto3" json:"ping,omitempty"`
+	// If set, the size of all the frames that have been read from this connection. The host stays within a window of it.
+	ReadBytes     int64 `protobuf:"varint,4,opt,name=read_bytes,json=readBytes,proto3" json:"read_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -146,6 +148,13 @@ func (x *CallFrame) GetPing() bool {
 		return x.Ping
 	}
 	return false
+}
+
+func (x *CallFrame) GetReadBytes() int64 {
+	if x != nil {
+		return x.ReadBytes
+	}
+	return 0
 }
 
 // CallHello says who has opened a connection.
@@ -225,7 +234,10 @@ type Call struct {
 	MadeAt        int64 `protobuf:"varint,9,opt,name=made_at,json=madeAt,proto3" json:"made_at,omitempty"`
 	TimeoutMillis int64 `protobuf:"varint,10,opt,name=timeout_millis,json=timeoutMillis,proto3" json:"timeout_millis,omitempty"`
 	// Set if the call has an ID that outlasts the courier.
-	Key           *RequestKey `protobuf:"bytes,11,opt,name=key,proto3" json:"key,omitempty"`
+	Key *RequestKey `protobuf:"bytes,11,opt,name=key,proto3" json:"key,omitempty"`
+	// Set with resumes, for the node's counts. It does not otherwise know the service of a task that has its own Props.
+	Namespace     string `protobuf:"bytes,12,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Service       string `protobuf:"bytes,13,opt,name=service,proto3" json:"service,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -335,6 +347,20 @@ func (x *Call) GetKey() *RequestKey {
 		return x.Key
 	}
 	return nil
+}
+
+func (x *Call) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Call) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
 }
 
 // RequestKey identifies a request whichever courier carries it.
@@ -1050,16 +1076,18 @@ const file_troupe_plumbing_v1_named_proto_rawDesc = "" +
 	"\aPayload\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x12\n" +
-	"\x04json\x18\x03 \x01(\bR\x04json\"\x84\x01\n" +
+	"\x04json\x18\x03 \x01(\bR\x04json\"\xa3\x01\n" +
 	"\tCallFrame\x123\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1d.troupe.plumbing.v1.CallHelloR\x05hello\x12.\n" +
 	"\x05calls\x18\x02 \x03(\v2\x18.troupe.plumbing.v1.CallR\x05calls\x12\x12\n" +
-	"\x04ping\x18\x03 \x01(\bR\x04ping\"E\n" +
+	"\x04ping\x18\x03 \x01(\bR\x04ping\x12\x1d\n" +
+	"\n" +
+	"read_bytes\x18\x04 \x01(\x03R\treadBytes\"E\n" +
 	"\tCallHello\x12\x18\n" +
 	"\acourier\x18\x01 \x01(\x06R\acourier\x12\x1e\n" +
 	"\n" +
 	"connection\x18\x02 \x01(\x04R\n" +
-	"connection\"\xe0\x02\n" +
+	"connection\"\x98\x03\n" +
 	"\x04Call\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\x04R\x05floor\x12\x12\n" +
@@ -1073,7 +1101,9 @@ const file_troupe_plumbing_v1_named_proto_rawDesc = "" +
 	"\amade_at\x18\t \x01(\x03R\x06madeAt\x12%\n" +
 	"\x0etimeout_millis\x18\n" +
 	" \x01(\x03R\rtimeoutMillis\x120\n" +
-	"\x03key\x18\v \x01(\v2\x1e.troupe.plumbing.v1.RequestKeyR\x03key\"w\n" +
+	"\x03key\x18\v \x01(\v2\x1e.troupe.plumbing.v1.RequestKeyR\x03key\x12\x1c\n" +
+	"\tnamespace\x18\f \x01(\tR\tnamespace\x12\x18\n" +
+	"\aservice\x18\r \x01(\tR\aservice\"w\n" +
 	"\n" +
 	"RequestKey\x12\x16\n" +
 	"\x06sender\x18\x01 \x01(\fR\x06sender\x12\x16\n" +

@@ -31,21 +31,9 @@ func (d *Driver) addKind(kind hosted.Kind) error {
 	if kind.HungAfter > 0 {
 		d.checkInterval = min(d.checkInterval, max(kind.HungAfter/checksPerLimit, minCheckInterval))
 	}
-	if kit.IsSimulated(d.runtime) {
-		d.simulate(kind.Props)
-	}
+	kit.DispatchInSimulation(d.runtime, kind.Props)
 	d.kinds = append(d.kinds, kind)
 	return nil
-}
-
-// simulate has the runtime dispatch an actor and all its descendants. It changes the props, and returns them.
-func (d *Driver) simulate(props *actor.Props) *actor.Props {
-	children := func(next actor.SpawnFunc) actor.SpawnFunc {
-		return func(system *actor.ActorSystem, id string, child *actor.Props, c actor.SpawnerContext) (*actor.PID, error) {
-			return next(system, id, d.simulate(child.Clone()), c)
-		}
-	}
-	return props.Configure(actor.WithDispatcher(d.runtime), actor.WithSpawnMiddleware(children))
 }
 
 // Describe implements [builtin.ActorHost].
