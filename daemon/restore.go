@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/hashicorp/go-hclog"
@@ -44,7 +45,13 @@ func (s SecretsKey) read(backup *supervisor.Backup) (key []byte, err error) {
 func Restore(
 	ctx context.Context, file, dataDir string, secrets SecretsKey, store Etcd, logger hclog.Logger,
 ) (*supervisor.Backup, error) {
-	backup, authority, err := readBackup(file)
+	// The state of actors is read from it again as it is restored.
+	in, err := os.Open(file)
+	if err != nil {
+		return nil, exit.Usage.Errorf("cannot restore %s: %w", file, err)
+	}
+	defer in.Close()
+	backup, authority, err := readBackup(in)
 	var key []byte
 	if err == nil {
 		key, err = secrets.read(backup)
@@ -68,7 +75,7 @@ func Restore(
 		return nil, exit.Usage.Errorf("%s is not empty: give --data-dir a new or empty directory", dir.Path())
 	}
 
-	fill := func() error { return restoreEmbedded(ctx, dir, backup, logger) }
+	fill := func() error { return restoreEmbedded(ctx, dir, store.Quota, backup, logger) }
 	if store.outside() {
 		client, empty, err := store.connect(ctx, logger)
 		if err != nil {
@@ -105,13 +112,8 @@ func Restore(
 	return backup, nil
 }
 
-func readBackup(path string) (*supervisor.Backup, *pki.Authority, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer file.Close()
-	backup, err := supervisor.ReadBackup(file)
+func readBackup(in io.Reader) (*supervisor.Backup, *pki.Authority, error) {
+	backup, err := supervisor.ReadBackup(in)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -119,12 +121,14 @@ func readBackup(path string) (*supervisor.Backup, *pki.Authority, error) {
 	return backup, authority, err
 }
 
-func restoreEmbedded(ctx context.Context, dir *datadir.Dir, backup *supervisor.Backup, logger hclog.Logger) error {
+func restoreEmbedded(
+	ctx context.Context, dir *datadir.Dir, quota int64, backup *supervisor.Backup, logger hclog.Logger,
+) error {
 	// A restore that was cut short may have left one.
 	if err := os.RemoveAll(dir.Path(etcdDir)); err != nil {
 		return err
 	}
-	store, err := etcd.Start(ctx, etcd.Config{Dir: dir.Path(etcdDir), Logger: logger.Named("etcd")})
+	store, err := etcd.Start(ctx, etcd.Config{Dir: dir.Path(etcdDir), Quota: quota, Logger: logger.Named("etcd")})
 	if err != nil {
 		return err
 	}

@@ -80,7 +80,7 @@ func TestDamagedBackupIsRefused(t *testing.T) {
 		refused(fmt.Sprint("flipped at ", at), flipped, "")
 	}
 	refused("a byte more", append(bytes.Clone(file), 0), "checksum")
-	refused("a later format", []byte(backupPrefix+"2\n"), "newer Troupe")
+	refused("a later format", []byte(backupPrefix+"3\n"), "newer Troupe")
 }
 
 func TestRestoreNeedsAnEmptyStore(t *testing.T) {

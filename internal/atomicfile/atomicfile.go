@@ -7,6 +7,7 @@ package atomicfile
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,13 +18,25 @@ import (
 
 // Write creates or replaces a file, and returns once that is durable. It replaces a symbolic link, not its target.
 func Write(path string, data []byte) error {
-	return write(path, data, (*renameio.PendingFile).CloseAtomicallyReplace)
+	return WriteWith(path, writing(data))
+}
+
+// WriteWith is like Write, with the content that fill writes. If that fails, nothing changes.
+func WriteWith(path string, fill func(io.Writer) error) error {
+	return write(path, fill, (*renameio.PendingFile).CloseAtomicallyReplace)
+}
+
+func writing(data []byte) func(io.Writer) error {
+	return func(file io.Writer) error {
+		_, err := file.Write(data)
+		return err
+	}
 }
 
 // WriteIfAbsent is like Write, but succeeds without a change if the file exists, even if another process has only
 // just made it. On a file system without hard links it is the same as Write.
 func WriteIfAbsent(path string, data []byte) error {
-	return write(path, data, func(file *renameio.PendingFile) error {
+	return write(path, writing(data), func(file *renameio.PendingFile) error {
 		if err := file.Sync(); err != nil {
 			return err
 		}
@@ -34,13 +47,13 @@ func WriteIfAbsent(path string, data []byte) error {
 	})
 }
 
-func write(path string, data []byte, publish func(*renameio.PendingFile) error) error {
+func write(path string, fill func(io.Writer) error, publish func(*renameio.PendingFile) error) error {
 	dir := filepath.Dir(path)
 	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir))
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(data)
+	err = fill(file)
 	if err == nil {
 		err = publish(file)
 	}

@@ -1,10 +1,12 @@
 package cli
 
 import (
-	"bytes"
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -37,30 +39,80 @@ It leaves out the files that were sent, the outputs that were stored, and what t
 	}
 	a.timeoutFlag(command)
 	return a.withClient(command, func(ctx context.Context, client *api.Client, args []string) error {
-		var file bytes.Buffer
-		if err := client.Backup(ctx, &file); err != nil {
+		download := &backupDownload{client: client}
+		var err error
+		if args[0] == "-" {
+			err = download.print(ctx, a.Out)
+		} else {
+			err = download.save(ctx, args[0])
+		}
+		if err != nil {
 			return err
 		}
-		backup, err := supervisor.ReadBackup(bytes.NewReader(file.Bytes()))
-		if err != nil {
-			return exit.Failed.Errorf("the backup that arrived is not sound, so nothing was written: %w", err)
-		}
-		if secrets, _ := backup.Secrets(nil); secrets > 0 {
+		if secrets, _ := download.backup.Secrets(nil); secrets > 0 {
 			a.Err.Linef("to restore its secrets you will need pki/secrets.key from a server's data directory: " +
 				"keep a copy, apart from the backup")
 		}
-		a.noteLeftOut(backup)
-		if args[0] == "-" {
-			_, err := a.Out.Write(file.Bytes())
-			return err
+		a.noteLeftOut(download.backup)
+		if args[0] != "-" {
+			a.Out.Linef("saved %s in %s; keep it secret, as it holds the cluster's key",
+				units.Bytes(download.size), args[0])
 		}
-		if err := atomicfile.Write(args[0], file.Bytes()); err != nil {
-			return fmt.Errorf("cannot write %s: %w", args[0], err)
-		}
-		a.Out.Linef("saved %s in %s; keep it secret, as it holds the cluster's key",
-			units.Bytes(int64(file.Len())), args[0])
 		return nil
 	})
+}
+
+// backupDownload checks a backup as it arrives, since one with the state of actors may not fit in memory.
+type backupDownload struct {
+	client *api.Client
+	// These are set once it has arrived.
+	backup *supervisor.Backup
+	size   int64
+}
+
+func (d *backupDownload) save(ctx context.Context, path string) error {
+	var downloadErr error
+	err := atomicfile.WriteWith(path, func(file io.Writer) error {
+		downloadErr = d.copyTo(ctx, file)
+		return downloadErr
+	})
+	if err != nil && downloadErr == nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	return cmp.Or(downloadErr, err)
+}
+
+// print writes nothing of a backup that is not sound, unless it is large.
+func (d *backupDownload) print(ctx context.Context, out io.Writer) error {
+	const heldBack = 16 << 20
+	buffer := bufio.NewWriterSize(out, heldBack)
+	if err := d.copyTo(ctx, buffer); err != nil {
+		return err
+	}
+	return buffer.Flush()
+}
+
+func (d *backupDownload) copyTo(ctx context.Context, out io.Writer) error {
+	arrived, toCheck := io.Pipe()
+	checked := make(chan error)
+	go func() {
+		var err error
+		d.backup, err = supervisor.CheckBackup(arrived)
+		if err != nil {
+			err = exit.Failed.Errorf("the backup that arrived is not sound, so none was saved: %w", err)
+		}
+		arrived.CloseWithError(err)
+		checked <- err
+	}()
+	err := d.client.Backup(ctx, io.MultiWriter(toCheck, out, d))
+	toCheck.CloseWithError(err)
+	return cmp.Or(err, <-checked)
+}
+
+// Write counts the bytes.
+func (d *backupDownload) Write(data []byte) (int, error) {
+	d.size += int64(len(data))
+	return len(data), nil
 }
 
 // noteLeftOut says what the backup refers to and does not hold.
