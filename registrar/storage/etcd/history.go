@@ -52,6 +52,8 @@ type history struct {
 	// inUse and quota are etcd's, as of measured.
 	inUse, quota int64
 	measured     time.Time
+	// unmeasured is how much has been written since.
+	unmeasured int64
 }
 
 func newHistory(kv *kv) *history {
@@ -85,7 +87,7 @@ func (h *history) measure(ctx context.Context) {
 	if err != nil && isTransient(err) {
 		return
 	}
-	h.measured = time.Now()
+	h.measured, h.unmeasured = time.Now(), 0
 	if err == nil {
 		h.inUse = inUse
 	}
@@ -117,7 +119,7 @@ func (h *history) admit(ctx context.Context, deletion bool) error {
 			return fmt.Errorf("wait for etcd to compact its history: %w", h.kv.interruption(ctx))
 		}
 	}
-	if h.crowded() && time.Since(h.measured) > measureInterval {
+	if h.unmeasured >= h.quota/stepShare || h.crowded() && time.Since(h.measured) > measureInterval {
 		h.mu.Unlock()
 		h.measure(ctx)
 		h.mu.Lock()
@@ -136,6 +138,7 @@ func (h *history) add(bytes int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.bytes += bytes
+	h.unmeasured += bytes
 	if h.inherited || h.bytes >= h.step() {
 		h.startCompaction()
 	}
