@@ -1,6 +1,12 @@
 package kit
 
-import "sync"
+import (
+	"runtime"
+	"sync"
+)
+
+// An inbox counts as busy for so many batches after one of several values.
+const busyBatches = 4
 
 // Inbox hands values from any goroutine to an actor in batches, with one message in its mailbox for each batch. What
 // one incarnation has not taken goes to the next.
@@ -33,11 +39,21 @@ func (i *Inbox[T]) Put(value T) bool {
 // Serve has handle called inside the actor with each batch, which it must not keep.
 func (i *Inbox[T]) Serve(c *Context, label string, handle func([]T)) {
 	var spare []T
+	busy := 0
 	take := func() {
+		if busy > 0 {
+			// Go runs the goroutine that was woken last first. So the actor would overtake those that are about to put
+			// more, and pay for a frame or a commit with each value. A lone value is not delayed.
+			runtime.Gosched()
+			busy--
+		}
 		i.mu.Lock()
 		batch := i.values
 		i.values, i.woken = spare, false
 		i.mu.Unlock()
+		if len(batch) > 1 {
+			busy = busyBatches
+		}
 		handle(batch)
 		clear(batch)
 		spare = batch[:0]
