@@ -7,10 +7,12 @@
 //	├─ election                 ├─ registrar   the node's journal
 //	├─ gateway                  ├─ tasks ─ runner-<task>
 //	├─ link-<n>                 ├─ logs, execs, routes, survey
-//	├─ replica, uplink          └─ link
-//	└─ leader
-//	   ├─ registrar
-//	   ├─ arbiter, evictor, nodes
+//	├─ courier, actor-routes    └─ link
+//	├─ replica, uplink
+//	└─ leader                   actors         an agent's second tree, which stops last
+//	   ├─ registrar             ├─ uplink, courier
+//	   ├─ arbiter, evictor      └─ host, usage   if it has kinds
+//	   ├─ nodes, usage
 //	   ├─ broker ─ planner-<n>
 //	   ├─ ballot ─ voter-<name>
 //	   └─ services ─ reconciler-<service>
@@ -20,8 +22,8 @@
 // the registry. Only a registrar takes its siblings with it.
 //
 // Begin with server.go and agent.go, which are what a host calls. The actors at the tops of the trees are in
-// server_actor.go, leader.go and agent_actor.go.
+// server_actor.go, leader.go, agent_actor.go and agent_calls.go.
 //
-// The fields Runtime, Operator, Forwarder, Blobs and Stager of the configs are for Troupe's own daemons and
-// simulations, and their types may change. A host leaves them nil.
+// The fields Runtime, Operator, Forwarder, Blobs, Stager, CallDialer and CallAddress of the configs are for Troupe's
+// own daemons and simulations, and their types may change. A host leaves them unset.
 package supervisor
