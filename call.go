@@ -3,6 +3,7 @@ package troupe
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -40,8 +41,8 @@ func (a Actors) check(name string) *messages.Failure {
 // Option changes one call.
 type Option func(*named.Call)
 
-// RequestID makes a call safe to make again, from any node and after any failure. For an hour, an actor with state gives
-// its first reply to each later request with that ID, and does not handle that. The empty ID is none.
+// RequestID makes a call safe to make again, from any node and after any failure. For an hour, an actor with state
+// gives its first reply to each later request with that ID, and does not handle that. The empty ID is none.
 //
 // Without an ID, a call still takes effect once however often Troupe has to try it.
 func RequestID(id string) Option {
@@ -119,7 +120,7 @@ func Tell(c actor.Context, to Actors, name string, message proto.Message, then f
 		if then != nil {
 			then(err)
 		} else if err != nil {
-			c.Logger().Warn("a message by name has failed", "to", call.Target.String(), "error", err)
+			c.Logger().Warn("a message by name has failed", "to", call.String(), "error", err)
 		}
 	})
 }
@@ -149,7 +150,7 @@ func replyOf[R proto.Message](result named.Result, contextErr func() error) (rep
 	}
 	typed, matches := decoded.(R)
 	if !matches {
-		return reply, handledBut("its reply is a " + result.Reply.Type + ", and not a " + string(proto.MessageName(reply)))
+		return reply, handledBut(fmt.Sprintf("its reply is a %s, and not a %T", result.Reply.Type, reply))
 	}
 	return typed, nil
 }

@@ -60,7 +60,7 @@ func TestAnErrorNamesWhatIsWrongWithTheCall(t *testing.T) {
 	_ = d.expectFailure("ada", "write "+strings.Repeat("x", 1<<20), "the limit of a message is 1 MiB")
 
 	_, err := troupe.Request[*emptypb.Empty](t.Context(), d.actors, "ada", text("write a; read"))
-	if !troupe.MayHaveTakenEffect(err) || !strings.Contains(err.Error(), "and not a google.protobuf.Empty") {
+	if !troupe.MayHaveTakenEffect(err) || !strings.Contains(err.Error(), "and not a *emptypb.Empty") {
 		t.Errorf("a reply of another type gives %v", err)
 	}
 	_, err = troupe.Request[*Text](d.Timeout(time.Second), d.actors, "ada", text("write b"))

@@ -23,8 +23,8 @@ type Kind[S proto.Message] struct {
 	HungAfter time.Duration
 }
 
-// Stateless is a kind of actor that keeps nothing but what it has in memory. Its replies wait for no store. It gets each
-// message at most once. An on-demand one may have a second copy for a few seconds, on a node that is cut off.
+// Stateless is a kind of actor that keeps nothing but what it has in memory. Its replies wait for no store. It gets
+// each message at most once. An on-demand one may have a second copy for a few seconds, on a node that is cut off.
 type Stateless struct {
 	// These are as in Kind.
 	Name, Version        string

@@ -58,9 +58,9 @@ func (s *stateHolder[S]) Current() proto.Message {
 	return s.Value
 }
 
-// Send gives another actor a message that takes effect exactly once, if that actor has state. The message is stored with
-// this actor's own changes, and is tried until it has been handled without a panic or an error. Messages to one actor
-// keep their order. An actor without state gets it at least once.
+// Send gives another actor a message that takes effect exactly once, if that actor has state. The message is stored
+// with this actor's own changes, and is tried until it has been handled without a panic or an error. Messages to one
+// actor keep their order. An actor without state gets it at least once.
 func (s *State[S]) Send(to Actors, name string, message proto.Message) {
 	payload, failure := pack(message)
 	if failure = cmp.Or(failure, to.check(name)); failure == nil && name == "" {
@@ -96,7 +96,8 @@ func (s *State[S]) remind(name string, after, every time.Duration, message proto
 	}
 	// It is rounded up, so that it never fires early.
 	at := s.Now().Add(max(after, 0)).Add(time.Millisecond - 1).UnixMilli()
-	s.activation.SetReminder(&plumbing.Reminder{Name: name, At: at, EveryMillis: every.Milliseconds(), Message: payload})
+	reminder := &plumbing.Reminder{Name: name, At: at, EveryMillis: every.Milliseconds(), Message: payload}
+	s.activation.SetReminder(reminder)
 }
 
 // CancelReminder does nothing if the actor has none of that name.

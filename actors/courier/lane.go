@@ -13,7 +13,8 @@ import (
 const (
 	// maxSent is how many calls of a lane may await their answers. The rest wait here, and not in a mailbox.
 	maxSent = 1024
-	// moveGrace is how long a task that has been replaced gets to answer. Its answers come by another way than the news.
+	// moveGrace is how long a task that has been replaced gets to answer. Its answers come by another way than the
+	// news.
 	moveGrace = 250 * time.Millisecond
 )
 
@@ -25,7 +26,8 @@ type lane struct {
 	slot    string
 	calls   chain.List[call]
 	byActor map[string]*chain.List[call]
-	// next is the first call that is to be sent, or nil. sent counts those that await an answer from task, through peer.
+	// next is the first call that is to be sent, or nil. sent counts those that await an answer from task, through
+	// peer.
 	next *chain.Link[call]
 	sent int
 	task uint64

@@ -78,7 +78,9 @@ func (r *courier) watch(s *service) {
 }
 
 func (r *courier) watchAll() {
-	byName := func(a, b *service) int { return cmp.Or(cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name)) }
+	byName := func(a, b *service) int {
+		return cmp.Or(cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name))
+	}
 	for _, s := range slices.SortedFunc(maps.Values(r.services), byName) {
 		r.watch(s)
 	}

@@ -87,7 +87,7 @@ type host struct {
 
 	// shards is by task.
 	shards map[uint64]*shard
-	// open has the deliveries that are not over, by number. A reply to the PID replies has that number as its request ID.
+	// open has the deliveries that are not over, by number. A reply to the PID replies has that as its request ID.
 	open         map[uint32]*delivery
 	lastDelivery uint32
 	replies      *actor.PID

@@ -101,7 +101,8 @@ func (h *host) sent(e *entity, entry *plumbing.OutboxEntry, result named.Result)
 		// It is said less and less often.
 		if sending.failures&(sending.failures-1) == 0 && entry.Message != nil {
 			const format = "the actor %q will try again to deliver its %s to %v: %s"
-			h.print(e.shard, fmt.Sprintf(format, e.shard.nameOf(e.identity), entry.Message.Type, targetOf(entry), failure))
+			name := e.shard.nameOf(e.identity)
+			h.print(e.shard, fmt.Sprintf(format, name, entry.Message.Type, targetOf(entry), failure))
 		}
 		return
 	}

@@ -101,7 +101,8 @@ func (h *host) recall(e *entity, w waiter) (_ *outcome, overtaken bool) {
 }
 
 func replyLost(why string) outcome {
-	return outcome{failure: messages.Failf(unknown, "the actor has handled the message, but there is no reply: %s", why)}
+	const format = "the actor has handled the message, but there is no reply: %s"
+	return outcome{failure: messages.Failf(unknown, format, why)}
 }
 
 // release lets an entity forget another actor, which may be nil, a little later.
@@ -223,7 +224,8 @@ func (h *host) whyNotStored(e *entity, t *turn) *messages.Failure {
 	if t.delivery != nil && t.delivery.call != nil {
 		growth += entryBytes
 	}
-	if growth > 0 && !h.fits(e, growth, maxTurnBytes) && !(h.forgetOld(record) && h.fits(e, growth, maxTurnBytes)) {
+	fits := growth <= 0 || h.fits(e, growth, maxTurnBytes) || h.forgetOld(record) && h.fits(e, growth, maxTurnBytes)
+	if !fits {
 		return messages.Failf(noRoom, "the actor's record is at its limit of %s: it has %s",
 			units.Bytes(maxTurnBytes), describe(record))
 	}

@@ -13,7 +13,7 @@ import (
 
 const (
 	storeTimeout = 5 * time.Second
-	// Once the store has not done what it is asked for outageTicks, calls are bounced, so that they surely have no effect.
+	// Once the store has not done what it is asked for outageTicks, calls are bounced, and surely have no effect.
 	outageTicks = 3
 	// reasonNoStore begins what callers are told then.
 	reasonNoStore = "the store of actors' state is not available: "

@@ -19,8 +19,10 @@ import (
 )
 
 const (
-	// MaxMessageBytes bounds a message and a reply, and MaxStateBytes an actor's state.
-	MaxMessageBytes, MaxStateBytes = 1 << 20, 256 << 10
+	// MaxMessageBytes bounds a message and a reply.
+	MaxMessageBytes = 1 << 20
+	// MaxStateBytes bounds an actor's state.
+	MaxStateBytes = 256 << 10
 	// MaxNameBytes bounds an identity, a request ID and the name of a reminder.
 	MaxNameBytes = 512
 	// MaxFrameBytes is more than any frame between a courier and a host.
@@ -29,8 +31,10 @@ const (
 	// connection queues.
 	WindowBytes = 16 << 20
 
-	// A call that has no deadline gets DefaultTimeout, and none gets more than MaxTimeout.
-	DefaultTimeout, MaxTimeout = 30 * time.Second, 10 * time.Minute
+	// DefaultTimeout is for a call that has no deadline.
+	DefaultTimeout = 30 * time.Second
+	// MaxTimeout is the most that any call gets.
+	MaxTimeout = 10 * time.Minute
 	// KeepRequestID is how long an actor remembers a request that its caller has given an ID.
 	KeepRequestID = time.Hour
 )
@@ -76,8 +80,8 @@ func KeyOf(id string, keep time.Duration) *plumbing.RequestKey {
 type Result struct {
 	// Reply is nil if none was wanted.
 	Reply *plumbing.Payload
-	// Failure has the code OUTCOME_UNKNOWN if the call may have taken effect. With any other, it has not and never will.
-	// CONFLICT is the actor's own refusal.
+	// Failure has the code OUTCOME_UNKNOWN if the call may have taken effect. With any other, it has not and never
+	// will. CONFLICT is the actor's own refusal.
 	Failure *messages.Failure
 }
 
@@ -104,7 +108,8 @@ type Dialer interface {
 
 // ShardOf returns the shard that has an identity. Records are stored by shard, so it can never change.
 func ShardOf(identity string, shards uint32) uint64 {
-	// A checksum of similar names has patterns in its low bits. The multiplication mixes all of them into the high ones.
+	// A checksum of similar names has patterns in its low bits. The multiplication mixes all of them into the high
+	// ones.
 	const goldenRatio = 0x9e3779b1
 	mixed := crc32.ChecksumIEEE([]byte(identity)) * goldenRatio
 	return uint64(mixed) * uint64(shards) >> 32
@@ -127,7 +132,9 @@ func CheckName(what, name string) *messages.Failure {
 }
 
 // Pack encodes a message or a reply.
-func Pack(message proto.Message) (*plumbing.Payload, *messages.Failure) { return PackAs(message, false) }
+func Pack(message proto.Message) (*plumbing.Payload, *messages.Failure) {
+	return PackAs(message, false)
+}
 
 // PackAs is Pack with a choice of the encoding.
 func PackAs(message proto.Message, json bool) (*plumbing.Payload, *messages.Failure) {
@@ -160,7 +167,8 @@ func CheckSize(payload *plumbing.Payload) *messages.Failure {
 func Unpack(payload *plumbing.Payload, reader string) (proto.Message, *messages.Failure) {
 	kind, err := protoregistry.GlobalTypes.FindMessageByName(protoreflect.FullName(payload.GetType()))
 	if err != nil {
-		return nil, Invalid("%s does not know the message type %q", reader, units.Truncate(payload.GetType(), MaxNameBytes))
+		name := units.Truncate(payload.GetType(), MaxNameBytes)
+		return nil, Invalid("%s does not know the message type %q", reader, name)
 	}
 	unmarshal := proto.Unmarshal
 	if payload.Json {
@@ -168,7 +176,8 @@ func Unpack(payload *plumbing.Payload, reader string) (proto.Message, *messages.
 	}
 	message := kind.New().Interface()
 	if err := unmarshal(payload.Value, message); err != nil {
-		return nil, Invalid("%s cannot decode a %s: %s", reader, payload.Type, units.Truncate(err.Error(), MaxNameBytes))
+		problem := units.Truncate(err.Error(), MaxNameBytes)
+		return nil, Invalid("%s cannot decode a %s: %s", reader, payload.Type, problem)
 	}
 	return message, nil
 }
@@ -176,5 +185,6 @@ func Unpack(payload *plumbing.Payload, reader string) (proto.Message, *messages.
 // LatencyBounds are those of the buckets in a [plumbing.ActorUsage].
 var LatencyBounds = [...]time.Duration{
 	100 * time.Microsecond, 300 * time.Microsecond, time.Millisecond, 3 * time.Millisecond, 10 * time.Millisecond,
-	30 * time.Millisecond, 100 * time.Millisecond, 300 * time.Millisecond, time.Second, 3 * time.Second, 10 * time.Second,
+	30 * time.Millisecond, 100 * time.Millisecond, 300 * time.Millisecond,
+	time.Second, 3 * time.Second, 10 * time.Second,
 }

@@ -52,8 +52,8 @@ type Host interface {
 	SetPrefix(prefix string)
 	// Props are those of a task of the kind. Its actor stops itself after an ActorStop.
 	Props(*Kind) *actor.Props
-	// Unwrap is receiver middleware for the actor of any other task, to be run after the driver has decided to deliver a
-	// message. It turns a call into the caller's own message. A call implements [actor.IgnoreDeadLetterLogging].
+	// Unwrap is receiver middleware for the actor of any other task, to be run after the driver has decided to deliver
+	// a message. It turns a call into the caller's own message. A call implements [actor.IgnoreDeadLetterLogging].
 	Unwrap(next actor.ReceiverFunc) actor.ReceiverFunc
 	// Abandoned says that a task has ended although its actor has not stopped, so that its watchers have heard nothing.
 	// It does not block.
