@@ -41,10 +41,18 @@ func (s SecretsKey) read(backup *supervisor.Backup) (key []byte, err error) {
 	return nil, fmt.Errorf("%s is not the key that its secrets were encrypted with", s.File)
 }
 
-// Restore makes the data directory of a cluster's only server from a backup file, whole or not at all.
+// Restored is a backup that has been restored.
+type Restored struct {
+	*supervisor.Backup
+	// KeptDatabase is set if the state of actors was left as it is, in the database that the backup was taken from.
+	KeptDatabase bool
+}
+
+// Restore makes the data directory of a cluster's only server from a backup file, whole or not at all. The URL
+// actorState is as in Config.
 func Restore(
-	ctx context.Context, file, dataDir string, secrets SecretsKey, store Etcd, logger hclog.Logger,
-) (*supervisor.Backup, error) {
+	ctx context.Context, file, dataDir string, secrets SecretsKey, store Etcd, actorState string, logger hclog.Logger,
+) (*Restored, error) {
 	// The state of actors is read from it again as it is restored.
 	in, err := os.Open(file)
 	if err != nil {
@@ -75,7 +83,12 @@ func Restore(
 		return nil, exit.Usage.Errorf("%s is not empty: give --data-dir a new or empty directory", dir.Path())
 	}
 
-	fill := func() error { return restoreEmbedded(ctx, dir, store.Quota, backup, logger) }
+	work := &restoration{backup: backup}
+	defer work.close()
+	if err := work.openDatabase(ctx, actorState, stored.get().ActorDatabase.ID); err != nil {
+		return nil, err
+	}
+	fill := func() error { return restoreEmbedded(ctx, dir, store.Quota, work, logger) }
 	if store.outside() {
 		client, empty, err := store.connect(ctx, logger)
 		if err != nil {
@@ -86,13 +99,13 @@ func Restore(
 			return nil, exit.Usage.Errorf("the prefix %s of that etcd is not empty: "+
 				"give --etcd-prefix another", store.Prefix)
 		}
-		fill = func() error { return backup.Restore(ctx, client) }
+		fill = func() error { return work.fill(ctx, client) }
 	}
 	if err := dir.Create(); err != nil {
 		return nil, exit.Usage.Wrap(err)
 	}
 	// No server starts from the directory between the first of these steps and the last.
-	err = stored.update(func(s *state) { *s = state{Role: Server, Restoring: true} })
+	err = stored.update(func(s *state) { *s = state{Role: Server, Restoring: true, ActorDatabase: work.leftover()} })
 	if err == nil {
 		err = authority.Save(dir.Path(pkiDir))
 	}
@@ -103,13 +116,15 @@ func Restore(
 		err = fill()
 	}
 	if err == nil {
-		err = stored.update(func(s *state) { *s = state{Role: Server, Member: true, Registered: true, Etcd: store} })
+		err = stored.update(func(s *state) {
+			*s = state{Role: Server, Member: true, Registered: true, Etcd: store, ActorDatabase: work.record}
+		})
 	}
 	if err != nil {
 		discardErr := dir.Discard(etcdDir, pkiDir, stateFileName)
-		return nil, errors.Join(fmt.Errorf("nothing was restored: %w", err), discardErr)
+		return nil, errors.Join(fmt.Errorf("nothing was restored: %w", err), work.undo(ctx), discardErr)
 	}
-	return backup, nil
+	return &Restored{Backup: backup, KeptDatabase: work.keep}, nil
 }
 
 func readBackup(in io.Reader) (*supervisor.Backup, *pki.Authority, error) {
@@ -122,7 +137,7 @@ func readBackup(in io.Reader) (*supervisor.Backup, *pki.Authority, error) {
 }
 
 func restoreEmbedded(
-	ctx context.Context, dir *datadir.Dir, quota int64, backup *supervisor.Backup, logger hclog.Logger,
+	ctx context.Context, dir *datadir.Dir, quota int64, work *restoration, logger hclog.Logger,
 ) error {
 	// A restore that was cut short may have left one.
 	if err := os.RemoveAll(dir.Path(etcdDir)); err != nil {
@@ -132,5 +147,5 @@ func restoreEmbedded(
 	if err != nil {
 		return err
 	}
-	return errors.Join(backup.Restore(ctx, store), store.Close())
+	return errors.Join(work.fill(ctx, store), store.Close())
 }

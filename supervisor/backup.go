@@ -96,6 +96,14 @@ func (b *Backup) Secrets(key []byte) (all, readable int) {
 	return all, readable
 }
 
+// ActorDatabase is for Troupe's own daemons. It returns the ID of the database that had the actors' state, if any.
+func (b *Backup) ActorDatabase() string {
+	for _, server := range b.snapshot.Servers() {
+		return server.ActorDatabase
+	}
+	return ""
+}
+
 // HasServices reports whether the backup has any services or jobs. It holds none of their tasks' output.
 func (b *Backup) HasServices() bool {
 	for range b.snapshot.Services() {

@@ -145,9 +145,9 @@ func (a *app) checkBackupTarget(path string) error {
 
 func (a *app) restoreCommand() *cobra.Command {
 	var (
-		dataDir string
-		etcd    daemon.Etcd
-		secrets daemon.SecretsKey
+		dataDir, actorState string
+		etcd                daemon.Etcd
+		secrets             daemon.SecretsKey
 	)
 	command := &cobra.Command{
 		Use:   "restore FILE --data-dir DIR",
@@ -163,7 +163,8 @@ that it knows keep working. If it has secrets, their key is needed as well.`,
 			}
 			graceful, _, release := catchSignals(command.Context())
 			defer release()
-			backup, err := daemon.Restore(graceful, args[0], dataDir, secrets, etcd, a.newLogger(hclog.Warn))
+			actorState = cmp.Or(actorState, os.Getenv("TROUPE_ACTOR_STATE"))
+			backup, err := daemon.Restore(graceful, args[0], dataDir, secrets, etcd, actorState, a.newLogger(hclog.Warn))
 			if err != nil {
 				return err
 			}
@@ -171,6 +172,7 @@ that it knows keep working. If it has secrets, their key is needed as well.`,
 			a.Err.Linef("now run: troupe server --data-dir %s --listen HOST:PORT", units.ShellWord(dataDir))
 			a.Err.Linef("at the address of one of the old servers, where running agents will find it; " +
 				"then join new servers to it")
+			a.noteActorState(backup, actorState != "")
 			if backup.HasFiles() {
 				a.Err.Linef("the backup holds no inputs or outputs: first copy blobs/ from an old server's data " +
 					"directory into this one, or give the same --blobs; otherwise apply again, which sends the inputs")
@@ -184,5 +186,20 @@ that it knows keep working. If it has secrets, their key is needed as well.`,
 	flags.BoolVar(&secrets.Lost, "without-secrets", false,
 		"go on without that key; tasks wait until their secrets are set again")
 	addOutsideEtcdFlags(flags, &etcd)
+	addActorStateFlag(flags, &actorState)
 	return command
+}
+
+// noteActorState says where the state of actors is after a restore, unless that is the cluster's own store as before.
+func (a *app) noteActorState(restored *daemon.Restored, inDatabase bool) {
+	switch {
+	case restored.KeptDatabase:
+		a.Err.Linef("the backup was taken from that database, which keeps what it has: " +
+			"give every server the same --actor-state")
+	case inDatabase:
+		a.Err.Linef("the state of actors is in that database: give every server the same --actor-state")
+	case restored.ActorDatabase() != "":
+		a.Err.Linef("the state of actors was in PostgreSQL, and is now in the cluster's own store as it was at the " +
+			"backup; to go on with that database, restore into another directory with its --actor-state")
+	}
 }
