@@ -123,7 +123,7 @@ func TestStateMovesToPostgreSQLAndBackByBackupAndRestore(t *testing.T) {
 	c.stop("s1")
 	c.withDatabase(url, c.serverArgs("s1")...).start().exits(2).says("has the state of actors in its own store")
 
-	c.withDatabase(url, "restore", "own.backup", "--data-dir", "r1").start().exits(0)
+	c.withDatabase(url, "restore", "own.backup", "--data-dir", "r1").start().exits(0).prints("state of 1 actor")
 	c.expectRecords(url, 1)
 	c.start(c.serverArgs("r1")...).exits(2).says("give --actor-state")
 	c.serveOn(url, "r1", "--listen", address)

@@ -169,6 +169,9 @@ that it knows keep working. If it has secrets, their key is needed as well.`,
 				return err
 			}
 			a.Out.Linef("restored the backup of %s", backup.Taken.Local().Format(time.DateTime))
+			if backup.Actors > 0 && !backup.KeptDatabase {
+				a.Out.Linef("restored the state of %s", units.Count(backup.Actors, "actor"))
+			}
 			a.Err.Linef("now run: troupe server --data-dir %s --listen HOST:PORT", units.ShellWord(dataDir))
 			a.Err.Linef("at the address of one of the old servers, where running agents will find it; " +
 				"then join new servers to it")
@@ -186,6 +189,7 @@ that it knows keep working. If it has secrets, their key is needed as well.`,
 	flags.BoolVar(&secrets.Lost, "without-secrets", false,
 		"go on without that key; tasks wait until their secrets are set again")
 	addOutsideEtcdFlags(flags, &etcd)
+	addEtcdQuotaFlag(flags, &etcd)
 	addActorStateFlag(flags, &actorState)
 	return command
 }

@@ -112,13 +112,17 @@ func (d *daemonFlags) addJoinFlags(flags *pflag.FlagSet, role daemon.Role) {
 func (d *daemonFlags) addEmbeddedEtcdFlags(flags *pflag.FlagSet) {
 	// An election can take two timeouts, and clients wait ten seconds for a leader.
 	parseTimeout := within(units.ParseDuration, 500*time.Millisecond, 5*time.Second, "it must be from 500ms to 5s")
-	// The log alone grows to 4 MiB between checkpoints.
-	parseQuota := within(units.ParseBytes, 16<<20, math.MaxInt64, "it must be at least 16MiB")
 	flags.Var(textFlag(&d.PeerListen, "HOST:PORT"), "peer-listen",
 		"address for the other servers' etcd (default: the port after --listen)")
 	flags.Var(flagOf(&d.Etcd.ElectionTimeout, "TIME", parseTimeout), "election-timeout",
 		"silence of the leader after which the servers elect another; at least ten round trips (default: 500ms)")
-	flags.Var(flagOf(&d.Etcd.Quota, "SIZE", parseQuota), "etcd-quota",
+	addEtcdQuotaFlag(flags, &d.Etcd)
+}
+
+func addEtcdQuotaFlag(flags *pflag.FlagSet, etcd *daemon.Etcd) {
+	// The log alone grows to 4 MiB between checkpoints.
+	parseQuota := within(units.ParseBytes, 16<<20, math.MaxInt64, "it must be at least 16MiB")
+	flags.Var(flagOf(&etcd.Quota, "SIZE", parseQuota), "etcd-quota",
 		"size at which the built-in etcd is full (default: 8GiB)")
 }
 
