@@ -47,12 +47,17 @@ type adminConfig struct {
 // Servers founds a cluster, with each server on the machine of its name, and returns once all vote.
 // From then on commands find it through TROUPE_TOKEN.
 func (l *Lab) Servers(names ...string) []*Machine {
+	return l.Found(names, func(m *Machine, flags ...string) { m.Launch("server", flags...) })
+}
+
+// Found is Servers for any program that runs a server. Launch gets its flags: --listen, ServerFlags and perhaps --join.
+func (l *Lab) Found(names []string, launch func(m *Machine, flags ...string)) []*Machine {
 	var machines []*Machine
 	var join []string
 	for i, name := range names {
 		m := l.Machine(name)
 		machines = append(machines, m)
-		m.Launch("server", slices.Concat([]string{"--listen", m.Address + ":" + Port}, l.ServerFlags, join)...)
+		launch(m, slices.Concat([]string{"--listen", m.Address + ":" + Port}, l.ServerFlags, join)...)
 		l.Await(name+" to serve", func() bool {
 			if !m.Daemon.Running() {
 				l.T.Fatalf("%s has exited", name)

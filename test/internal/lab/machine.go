@@ -71,12 +71,13 @@ func (m *Machine) Start(name string, args ...string) *program.Process {
 
 // Launch starts the machine's daemon: "server", "agent" or "dev", with flags beside its name and data directory.
 func (m *Machine) Launch(role string, flags ...string) *program.Process {
-	m.daemonArgs = append([]string{role, "--data-dir", m.Name, "--name", m.Name}, flags...)
-	return m.Restart()
+	m.daemonArgs = []string{role, "--data-dir", m.Name, "--name", m.Name}
+	return m.Restart(flags...)
 }
 
-// Restart starts the daemon again as it was started before.
-func (m *Machine) Restart() *program.Process {
+// Restart starts the daemon again as it was started before, with any further flags, which it keeps.
+func (m *Machine) Restart(flags ...string) *program.Process {
+	m.daemonArgs = append(m.daemonArgs, flags...)
 	m.Daemon = m.Start(m.Program, m.daemonArgs...)
 	return m.Daemon
 }
