@@ -15,6 +15,10 @@ export GORACE ?= clear_shadow_mmap_threshold=1073741824
 # A simulated cluster runs on one thread, where the race detector has nothing to find and takes eight times as long.
 SIMULATION := ./test/sim/...
 
+# The simulation of examples/bank is in a workspace, which is also where that module's packages are checked.
+BANK := test/sim/bank
+BANK_PACKAGES := ./... ../../../examples/bank/...
+
 # Only the command line sets these, since variables of such names are common in the environment.
 VERSION :=
 PLATFORMS :=
@@ -25,7 +29,7 @@ GUESTS := 2
 
 PLUGINS := bin/protoc-gen-go bin/protoc-gen-connect-go
 
-.PHONY: build dist test test-system test-vm test-corpus sim vet lint generate check-generated keep-protos keep-format fuzz bench bench-packing clean
+.PHONY: build dist test test-system test-vm test-corpus sim sim-cluster sim-actors vet lint generate check-generated keep-protos keep-format fuzz bench bench-packing clean
 
 build:
 	$(GO) build -o bin/troupe ./cmd/troupe
@@ -37,6 +41,7 @@ dist: bin/dist
 # What has no race detector is built without cgo, as the packages are, so that the dependencies are compiled once for both.
 test:
 	CGO_ENABLED=0 $(GO) test -vet=off -timeout 20m $(SIMULATION)
+	CGO_ENABLED=0 $(GO) test -C $(BANK) -vet=off -timeout 20m .
 	$(GO) test -vet=off -timeout 20m $(RACE) $$($(GO) list ./... | grep -vxF "$$($(GO) list $(SIMULATION))")
 
 # These need root, iproute2, nftables, git and dpkg. They mostly wait, so more run at once than there are cores.
@@ -58,20 +63,28 @@ test-corpus:
 	$(GO) test -vet=off -count 1 -v -run '^TestCorpus$$' ./jobfile -corpus '$(abspath $(or $(CORPUS),$(error give CORPUS=FOLDER)))'
 
 # SEED=S SEEDS=N searches N seeds from S, and SEED=S alone replays one. See docs/reliability.md.
-sim:
+SEED_FLAGS = -seed $(or $(SEED),1) -seeds $(or $(SEEDS),$(if $(SEED),1,1000))
+sim: sim-cluster sim-actors
+
+sim-cluster:
 	$(GO) build -o bin/sim ./test/sim/search
-	bin/sim -seed $(or $(SEED),1) -seeds $(or $(SEEDS),$(if $(SEED),1,1000)) $(SIM_FLAGS)
+	bin/sim $(SEED_FLAGS) $(SIM_FLAGS)
+
+sim-actors:
+	$(GO) test -C $(BANK) -vet=off -count 1 -timeout 0 -run TestTheBankIsRightUnderFaults $(SEED_FLAGS)
 
 # vet and lint take the tests' flags, so that the dependencies are compiled once for all three.
 vet:
 	$(GO) build $(RACE) ./...
 	$(GO) vet -tags system,vm $(RACE) ./...
 	CGO_ENABLED=0 $(GO) vet -C tools/dist ./...
+	$(GO) vet -C $(BANK) $(RACE) $(BANK_PACKAGES)
 
 # The linter's cache holds the paths of the checkout that filled it, and its rules go by path: so each has its own.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: $(GOLANGCI_LINT) $(BUF)
 	GOFLAGS="$$($(GO) env GOFLAGS) $(RACE)" $(GOLANGCI_LINT) run ./...
+	cd $(BANK) && GOFLAGS="$$($(GO) env GOFLAGS) $(RACE)" $(abspath $(GOLANGCI_LINT)) run $(BANK_PACKAGES)
 	cd tools/dist && CGO_ENABLED=0 $(abspath $(GOLANGCI_LINT)) run ./...
 	$(BUF) lint
 	$(BUF) format --diff --exit-code
@@ -79,11 +92,13 @@ lint: $(GOLANGCI_LINT) $(BUF)
 generate: $(BUF) $(PLUGINS)
 	$(BUF) format --write
 	$(BUF) generate
+	$(BUF) generate --template examples/buf.gen.yaml
 	$(GO) generate ./jobfile/...
 
 # Fails if the committed code is not what proto/ generates.
 check-generated: $(BUF) $(PLUGINS)
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(BUF) generate --output "$$fresh" && \
+	$(BUF) generate --template examples/buf.gen.yaml --output "$$fresh" && \
 	for file in $$({ (cd "$$fresh" && find . -type f); find . -name '*.pb.go' -o -name '*.connect.go'; } | sort -u); do \
 		cmp "$$file" "$$fresh/$$file" || { echo "$$file is out of date: run make generate"; exit 1; }; \
 	done

@@ -9,14 +9,19 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/troupe/troupe/actors/agent/hosted"
+	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/messages"
 )
 
-var kinds = []hosted.Kind{
-	{Name: "tenant", Version: "1", Props: actor.PropsFromProducer(func() actor.Actor { return &tenant{} })},
-	{Name: "tickets", Version: "1", Props: actor.PropsFromProducer(func() actor.Actor { return &tickets{} })},
-}
+var (
+	tenantKind = troupe.Plain{
+		Name: "tenant", Version: "1", Props: actor.PropsFromProducer(func() actor.Actor { return &tenant{} }),
+	}
+	ticketsKind = troupe.Kind[*wrapperspb.UInt64Value]{
+		Name: "tickets", Version: "1",
+		New: func(state *troupe.State[*wrapperspb.UInt64Value]) actor.Actor { return &tickets{issued: state} },
+	}
+)
 
 // life prints a line when a task's actor starts, and another when it stops.
 type life struct{ *messages.ActorStart }
@@ -46,17 +51,16 @@ func (t *tenant) Receive(c actor.Context) {
 	}
 }
 
-// tickets is the singleton. Its count restarts with each new task, so each ticket begins with the task's fencing
-// number, which only rises.
+// tickets is the singleton. Its count is stored before each reply, so no number is given twice or left out.
 type tickets struct {
 	life
-	issued int
+	issued *troupe.State[*wrapperspb.UInt64Value]
 }
 
 func (t *tickets) Receive(c actor.Context) {
 	t.follow(c)
 	if _, ok := c.Message().(*emptypb.Empty); ok {
-		t.issued++
-		c.Respond(wrapperspb.String(fmt.Sprintf("ticket %d.%d is from %s", t.Fence, t.issued, t.Node)))
+		t.issued.Value.Value++
+		c.Respond(wrapperspb.String(fmt.Sprintf("ticket %d is from %s", t.issued.Value.Value, t.Node)))
 	}
 }

@@ -1,5 +1,5 @@
 // Actor-cluster is one process of a cluster that keeps an actor alive for each tenant, and one singleton.
-// Each process is a Troupe server and agent, and runs Proto.Actor's remote in the same actor system.
+// Each process is a Troupe server and agent, and calls any of the actors by its name.
 //
 // Start three, each in a terminal. The first prints the token that the others need:
 //
@@ -30,16 +30,17 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"github.com/asynkron/protoactor-go/remote"
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/cmd/troupe/member"
 	"github.com/troupe/troupe/messages"
 )
 
 func main() {
 	config := member.Config{
-		Listen: "127.0.0.1:0", Kinds: kinds, Logger: hclog.New(&hclog.LoggerOptions{Level: hclog.Warn}),
+		Listen: "127.0.0.1:0", Kinds: troupe.Kinds(tenantKind, ticketsKind),
+		Logger: hclog.New(&hclog.LoggerOptions{Level: hclog.Warn}),
 	}
 	flag.StringVar(&config.DataDir, "dir", "", "the data directory")
 	flag.StringVar(&config.Name, "name", "", "the name of this process in the cluster")
@@ -57,25 +58,20 @@ func run(config member.Config) error {
 	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
 		return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	}))
-	// This comes first, because it gives the system the address that Troupe tells callers.
-	remote.NewRemote(system, remote.Configure("127.0.0.1", 0)).Start()
-
 	self, err := member.Start(ctx, system, config)
 	if err != nil {
 		return err
 	}
-	console, err := newConsole(system, self)
-	if err == nil && config.Join == "" {
-		err = printToken(ctx, self)
-	}
-	if err != nil {
-		return errors.Join(err, self.Stop())
+	if config.Join == "" {
+		if err := printToken(ctx, self); err != nil {
+			return errors.Join(err, self.Stop())
+		}
 	}
 	fmt.Println("ready")
 	go func() {
 		defer stop()
 		for input := bufio.NewScanner(os.Stdin); input.Scan(); {
-			if err := console.obey(ctx, input.Text()); err != nil {
+			if err := obey(ctx, troupe.On(self), input.Text()); err != nil {
 				fmt.Println("error:", err)
 			} else {
 				fmt.Println("ok")

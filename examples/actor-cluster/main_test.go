@@ -127,13 +127,12 @@ func (p *process) countByNode(tenants []string) map[string]int {
 	return nodes
 }
 
-func (p *process) ticket() (fence int, node string) {
+func (p *process) ticket() (number int, node string) {
 	p.Helper()
-	var number int
-	if _, err := fmt.Sscanf(p.tell("ticket")[0], "answer ticket %d.%d is from %s", &fence, &number, &node); err != nil {
+	if _, err := fmt.Sscanf(p.tell("ticket")[0], "answer ticket %d is from %s", &number, &node); err != nil {
 		p.Fatal(err)
 	}
-	return fence, node
+	return number, node
 }
 
 func (p *process) kill() {
@@ -193,7 +192,7 @@ func TestActorsSurviveTheLossOfAProcess(t *testing.T) {
 	tenants = append(tenants[2:], "acme", "globex")
 	all["b"].countByNode(tenants)
 
-	before, victim := all["c"].ticket()
+	last, victim := all["c"].ticket()
 	t.Log("killing", victim)
 	all[victim].kill()
 	delete(all, victim)
@@ -202,9 +201,11 @@ func TestActorsSurviveTheLossOfAProcess(t *testing.T) {
 		if nodes := survivor.countByNode(tenants); nodes[victim] > 0 {
 			t.Fatalf("%s finds the tenants on %v", survivor.name, nodes)
 		}
-		if after, node := survivor.ticket(); after <= before || node == victim {
-			t.Fatalf("the singleton had the fence %d on %s, and has %d on %s", before, victim, after, node)
+		next, node := survivor.ticket()
+		if next != last+1 || node == victim {
+			t.Fatalf("after the ticket %d and the loss of %s, %s gave the ticket %d", last, victim, node, next)
 		}
+		last = next
 	}
 
 	// The victim comes back as itself, and takes its share from a process that leaves in good order.
@@ -215,7 +216,9 @@ func TestActorsSurviveTheLossOfAProcess(t *testing.T) {
 	if nodes := back.countByNode(tenants); nodes[survivor.name] > 0 || nodes[victim] == 0 {
 		t.Fatalf("after %s has left, the tenants are on %v", survivor.name, nodes)
 	}
-	back.ticket()
+	if next, _ := back.ticket(); next != last+1 {
+		t.Fatalf("the ticket %d came after %d", next, last)
+	}
 
 	// The line in which another process reports an actor's start may be read after that actor's answer.
 	want := slices.Sorted(slices.Values(append(tenants, "tickets")))

@@ -24,5 +24,6 @@
 //   - internal/fakedriver is the driver. It defines the words of a task's script, such as takes=1s.
 //   - internal/chaos runs random workloads under random faults, where this package runs scripted ones.
 //   - internal/audit checks the guarantees during those runs.
-//   - search is the command behind `make sim`, which runs many seeds of chaos or replays one.
+//   - search is the command behind `make sim-cluster`, which runs many seeds of chaos or replays one.
+//   - bank runs the actors of examples/bank under seeded faults, for `make sim-actors`.
 package sim

@@ -1,4 +1,4 @@
-// Search runs clusters under seeded faults, and is what `make sim` builds.
+// Search runs clusters under seeded faults, and is what `make sim-cluster` builds.
 package main
 
 import (
