@@ -31,7 +31,9 @@ var sessionSettings = map[string]string{
 	"tcp_keepalives_idle":                 "10",
 	"tcp_keepalives_interval":             "5",
 	"tcp_keepalives_count":                "3",
-	"jit":                                 "off",
+	// A plan lasts as long as its connection. One that was made for empty tables must not scan full ones.
+	"enable_seqscan": "off",
+	"jit":            "off",
 }
 
 // parseURL returns the settings of the connections. No error has any part of the URL that could be a password.

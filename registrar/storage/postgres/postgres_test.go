@@ -72,6 +72,11 @@ func TestConformance(t *testing.T) {
 	})
 }
 
+func BenchmarkState(b *testing.B) {
+	server := postgrestest.Start(b)
+	statetest.Benchmark(b, func(b *testing.B) actorstate.Store { return open(b, server.NewDatabase()) })
+}
+
 func TestACommitOutlastsACrashWhateverTheDefaults(t *testing.T) {
 	t.Parallel()
 	server := postgrestest.Start(t, "synchronous_commit=off", "wal_writer_delay=10s")

@@ -121,14 +121,14 @@ end $$;
 -- Applies a whole commit, and returns what troupe_fence has said of each shard. The first nine arrays have an element
 -- for each shard, and the rest one for each write. A write's place is the index of its shard.
 --
--- A plan lasts as long as its connection. The settings keep one that was made for empty tables from scanning full ones.
+-- The settings have its statements planned once, and as lookups by key whatever the size of the tables then.
 create function troupe_commit(
     service_keys bytea[], namespaces bytea[], services bytea[], shard_keys bytea[], shard_names bytea[],
     tasks numeric[], sequences numeric[], checks boolean[], counts bigint[],
     places integer[], identities bytea[], records bytea[], wakes bigint[]
 ) returns text[]
 language plpgsql
-set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_hashjoin = off set enable_mergejoin = off
+set plan_cache_mode = force_generic_plan set enable_hashjoin = off set enable_mergejoin = off
 as $$
 declare
     verdicts text[] := '{}';
