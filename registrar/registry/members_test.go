@@ -36,6 +36,18 @@ func TestServersRegisterMoveAndLeave(t *testing.T) {
 	equal(t, "servers after a retried removal", fmt.Sprint(f.Directory().Servers), "[e:3 w:1]")
 }
 
+func TestAllServersHaveOneDatabaseForActors(t *testing.T) {
+	f := newFixture(t)
+	const register = `register_server {key: %[1]q name: %[1]q address: "a:1" actor_database: %q}`
+	f.do(register, "s1", "")
+	f.refuses(conflict, "the server s1 keeps the state of actors in the cluster's own store", register, "s2", "ours")
+	f.do(register, "s1", "ours")
+	f.refuses(conflict, "in PostgreSQL: give the --actor-state that the server s1 has", register, "s2", "")
+	f.refuses(conflict, "in another database", register, "s2", "theirs")
+	f.do(register, "s2", "ours")
+	f.refuses(conflict, "in PostgreSQL", register, "s1", "")
+}
+
 func TestOnlyTheLatestRemovedServersAreKept(t *testing.T) {
 	f := newFixture(t)
 	f.do(registerServer, "stays", "stays", "a:1")
