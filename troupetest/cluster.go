@@ -72,7 +72,7 @@ func Start(t testing.TB, config Config) *Cluster {
 	config.Members = cmp.Or(config.Members, max(defaultMembers, config.Servers))
 	config.Servers = cmp.Or(config.Servers, min(config.Members, defaultMembers))
 	if config.Servers < 1 || config.Servers > config.Members {
-		t.Fatalf("troupetest: a cluster cannot have %d members, of which %d are servers", config.Members, config.Servers)
+		t.Fatalf("troupetest: a cluster of %d members cannot have %d servers", config.Members, config.Servers)
 	}
 	seed := cmp.Or(seedToReplay(t), config.Seed, 1)
 	c := &Cluster{

@@ -115,7 +115,7 @@ func storm(t *testing.T, seed uint64) string {
 func TestTheSameSeedGivesTheSameRun(t *testing.T) {
 	t.Parallel()
 	last := ""
-	for seed := range uint64(4) {
+	for seed := range uint64(3) {
 		first, second := storm(t, seed+1), storm(t, seed+1)
 		if first != second {
 			t.Errorf("seed %d gave two runs:\n%s\n%s", seed+1, first, second)

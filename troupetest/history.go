@@ -68,8 +68,9 @@ func (c *Cluster) report() {
 	if events := c.history.events; len(events) > 0 {
 		c.t.Logf("troupetest: the last events, in seconds on the cluster's clock:\n%s", strings.Join(events, "\n"))
 	}
-	c.t.Logf("troupetest: the seed was %d. Replay it with this, and add %s=1 to see every message:\n%s=%d go test -run '%s'",
-		c.seed, traceVariable, seedVariable, c.seed, quoted)
+	replay := fmt.Sprintf("%s=%d go test -run '%s'", seedVariable, c.seed, quoted)
+	c.t.Logf("troupetest: the seed was %d. Replay it with this, and add %s=1 to see every message:\n%s",
+		c.seed, traceVariable, replay)
 }
 
 func (c *Cluster) newLogger(member string) hclog.Logger {

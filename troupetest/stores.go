@@ -67,7 +67,9 @@ func (r registryClient) Load(ctx context.Context, visit func(storage.Part) error
 }
 
 func (r registryClient) Since(ctx context.Context, after uint64, visit func(storage.Part) error) (storage.Head, error) {
-	return reach(ctx, r.process, func(ctx context.Context) (storage.Head, error) { return r.far.Since(ctx, after, visit) })
+	return reach(ctx, r.process, func(ctx context.Context) (storage.Head, error) {
+		return r.far.Since(ctx, after, visit)
+	})
 }
 
 // Watch notifies once for several appends, and only while the server has a quorum.

@@ -56,7 +56,7 @@ func TestAnActorIsToldOfItsTaskAndRestartedByPolicy(t *testing.T) {
 		reasons = append(reasons, fmt.Sprint(task.State, " ", task.Reason))
 		want := &messages.ActorStart{
 			Namespace: "default", Service: "j", Item: "ada", Attempt: uint32(i + 1), Fence: task.Id, Node: "n",
-			Config: []byte{0xff, 1},
+			Config: []byte{0xff, 1}, Job: true,
 			Grants: []*messages.Grant{{Pool: "seats", Value: "0"}}, Env: map[string]string{"WHO": "ada!"},
 		}
 		if got := next(h, starts); !proto.Equal(got, want) {

@@ -109,17 +109,18 @@ func TestOutputLastsUntilItsTaskIsPruned(t *testing.T) {
 
 func TestOutputIsBoundedAndSaysWhatIsGone(t *testing.T) {
 	withTask(t, false, nil, func(s *fixture) {
-		const notice, tasks = "#earlier output is gone: a node keeps only the last lines of an actor", 200
-		text := strings.Repeat("x", 1024-lineOverhead)
+		const notice = "#earlier output is gone: a node keeps only the last lines of an actor"
+		const tasks, lineBytes = 140, 8 << 10
+		text := strings.Repeat("x", lineBytes-lineOverhead)
 		for id := range uint64(tasks) {
-			s.output.add(&task{ref: &messages.TaskRef{Id: id}}, 1, stdout, strings.Repeat(text+"\n", 300))
+			s.output.add(&task{ref: &messages.TaskRef{Id: id}}, 1, stdout, strings.Repeat(text+"\n", 40))
 		}
 		last := &messages.LogQuery{Tasks: []uint64{tasks - 1}}
-		s.same(s.logs(last), notice+strings.Repeat("|"+text, maxTaskBytes/1024)+".")
+		s.same(s.logs(last), notice+strings.Repeat("|"+text, maxTaskBytes/lineBytes)+".")
 		last.Tail = new(uint32(1))
 		s.same(s.logs(last), text+".")
 		s.same(s.logs(&messages.LogQuery{Tasks: []uint64{0}}), notice+".")
-		s.same(fmt.Sprint(s.output.bytes, s.output.lines.Len()), fmt.Sprint(maxNodeBytes, maxNodeBytes/1024+tasks))
+		s.same(fmt.Sprint(s.output.bytes, s.output.lines.Len()), fmt.Sprint(maxNodeBytes, maxNodeBytes/lineBytes+tasks))
 		s.same(copyLine(strings.Repeat("x", maxLineBytes+5))[maxLineBytes:], " [and 5 more bytes]")
 	})
 }
