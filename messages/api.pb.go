@@ -1704,6 +1704,8 @@ type ServiceStatus struct {
 	Expired bool `protobuf:"varint,45,opt,name=expired,proto3" json:"expired,omitempty"`
 	// The upstream job that has reached its max_failures, if all the slots that are left need items that it did not run.
 	AbandonedBy string `protobuf:"bytes,46,opt,name=abandoned_by,json=abandonedBy,proto3" json:"abandoned_by,omitempty"`
+	// Its slots are shards, which start actors on demand.
+	OnDemand bool `protobuf:"varint,47,opt,name=on_demand,json=onDemand,proto3" json:"on_demand,omitempty"`
 	// Set by ListServices once actors of the service have been called by name, unless the read is stale.
 	ActorStats    *ActorStats `protobuf:"bytes,60,opt,name=actor_stats,json=actorStats,proto3" json:"actor_stats,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2004,6 +2006,13 @@ func (x *ServiceStatus) GetAbandonedBy() string {
 		return x.AbandonedBy
 	}
 	return ""
+}
+
+func (x *ServiceStatus) GetOnDemand() bool {
+	if x != nil {
+		return x.OnDemand
+	}
+	return false
 }
 
 func (x *ServiceStatus) GetActorStats() *ActorStats {
@@ -3867,7 +3876,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x14ListServicesResponse\x124\n" +
 	"\bservices\x18\x01 \x03(\v2\x18.troupe.v1.ServiceStatusR\bservices\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\x9d\v\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xba\v\n" +
 	"\rServiceStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -3910,7 +3919,8 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\ritems_removed\x18+ \x01(\x04R\fitemsRemoved\x12\x18\n" +
 	"\ablocked\x18, \x01(\x04R\ablocked\x12\x18\n" +
 	"\aexpired\x18- \x01(\bR\aexpired\x12!\n" +
-	"\fabandoned_by\x18. \x01(\tR\vabandonedBy\x126\n" +
+	"\fabandoned_by\x18. \x01(\tR\vabandonedBy\x12\x1b\n" +
+	"\ton_demand\x18/ \x01(\bR\bonDemand\x126\n" +
 	"\vactor_stats\x18< \x01(\v2\x15.troupe.v1.ActorStatsR\n" +
 	"actorStats\"i\n" +
 	"\x04Wait\x12\x14\n" +

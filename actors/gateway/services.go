@@ -151,6 +151,7 @@ func statusOf(
 		StartedAt: timestamp(service.StartedAt), EndedAt: timestamp(service.EndedAt),
 		Rebalancing: service.Rebalancing, RebalanceShortfall: service.RebalanceShortfall,
 		Blocked: uint64(service.Blocked), Expired: service.Expired, AbandonedBy: service.GaveUpUpstream(),
+		OnDemand: service.Spec.OnDemand(),
 	}
 	if !service.Spec.IsJob() {
 		// Until it is replaced, a task of the last rollout serves as well as one of this.

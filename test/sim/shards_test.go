@@ -163,6 +163,7 @@ func TestANewLeaderTakesOverTheShardsOfANodeThatDiedWithTheLast(t *testing.T) {
 func TestShardsEvenOutSoonAfterAJoinWithTheFewestMoves(t *testing.T) {
 	t.Parallel()
 	c := newShardedCluster(t, 1)
+	expect(t, "the status says that they are shards", c.status("accounts").OnDemand, true)
 	before := c.served("accounts")
 	c.addNode(1, hostOf("1"))
 	c.within(2*time.Second, "an even spread", func() bool { return c.spread("accounts") == "16 16 16 16" })
@@ -321,4 +322,19 @@ func TestShardsKeepTheirRulesUnderRandomFaults(t *testing.T) {
 		c.pass(time.Minute)
 		expect(t, "the shards that move at rest", c.replacedSince("accounts", settled), 0)
 	}
+}
+
+func TestAPlanPlacesShardsAndRefusesAnotherNumber(t *testing.T) {
+	t.Parallel()
+	c := newShardedCluster(t, 1)
+	preview := func(parts ...part) proto.Message {
+		return c.send(&messages.PreviewRequest{Apply: requestOf("", parts...)})
+	}
+	forecast := preview(accounts("1", release("2"))).(*messages.PreviewResponse).Forecasts[0]
+	placed := uint64(0)
+	for _, landing := range forecast.Landings {
+		placed += landing.Tasks
+	}
+	expect(t, "stopped, placed and waiting", fmt.Sprint(forecast.Stopped, placed, len(forecast.Waits)), "64 64 0")
+	expectText(t, fmt.Sprint(preview(accounts("1", count(8)))), "its 64 shards cannot change in number")
 }

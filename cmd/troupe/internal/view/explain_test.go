@@ -127,3 +127,13 @@ func TestTasksOnManyNodesAreAbbreviated(t *testing.T) {
 	}
 	expectText(t, byNode.String(), "2 on each of a, b, c, d, e, f, g and 3 more")
 }
+
+func TestTheSlotsOfAnOnDemandServiceAreCalledShards(t *testing.T) {
+	service := NewService(&messages.ServiceStatus{
+		Name: "accounts", State: messages.ServiceState_SERVICE_STATE_RUNNING, Desired: 64, Running: 43, OnDemand: true,
+	})
+	expectText(t, printed(service.Explain), "service accounts running: 43 of 64 shards running\n")
+	if described := printed(service.Describe); !strings.Contains(described, "Shards") {
+		t.Errorf("no shards in:\n%s", described)
+	}
+}

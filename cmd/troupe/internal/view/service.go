@@ -50,6 +50,8 @@ type Service struct {
 	Blocked uint64 `json:"blocked"`
 	// Expired is set once a job's output and results have been dropped.
 	Expired bool `json:"expired"`
+	// OnDemand is set if its slots are shards.
+	OnDemand bool `json:"on_demand"`
 
 	job bool
 	// abandonedBy names an upstream job that gave up before it had run the items of the slots that are left.
@@ -78,7 +80,7 @@ func NewService(s *messages.ServiceStatus) Service {
 		UpdatedAt: optionalTime(s.UpdatedAt), StartedAt: optionalTime(s.StartedAt), EndedAt: optionalTime(s.EndedAt),
 		Published: Map(s.Published, newPublished), PortProblems: append([]string{}, s.PortProblems...),
 		LimitProblems: append([]string{}, s.LimitProblems...), job: IsJob(s),
-		Blocked: s.Blocked, Expired: s.Expired, abandonedBy: s.AbandonedBy,
+		Blocked: s.Blocked, Expired: s.Expired, OnDemand: s.OnDemand, abandonedBy: s.AbandonedBy,
 	}
 }
 
@@ -133,7 +135,11 @@ func (s Service) Describe(out *console.Stream) {
 	if s.Loaded > 0 {
 		slots += fmt.Sprintf(", %d loaded", s.Loaded)
 	}
-	add("Slots", plain(slots))
+	if s.OnDemand {
+		add("Shards", plain(slots))
+	} else {
+		add("Slots", plain(slots))
+	}
 	if s.Healthy < s.Running && !s.job {
 		add("Healthy", console.Plain.Textf("%d", s.Healthy))
 	}
@@ -169,6 +175,9 @@ func (s Service) Headline() []console.Span {
 	noun, detail := "service", fmt.Sprintf("%d of %d running", s.Running, s.Desired)
 	if s.job {
 		noun = "job"
+	}
+	if s.OnDemand {
+		detail = fmt.Sprintf("%d of %s running", s.Running, units.Count(s.Desired, "shard"))
 	}
 	if s.job || s.State == "succeeded" {
 		detail = fmt.Sprintf("%d of %s", s.Succeeded, units.Count(s.Desired, "slot"))
