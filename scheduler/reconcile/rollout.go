@@ -198,7 +198,7 @@ func (p *pass) replaceTasks() {
 		limit = max(limit, (r.outdated.Len()+r.draining.Len())/batches)
 	}
 	// Until an update's first task has taken over, only drains go on. They do not wait for that task.
-	awaitsFirst := p.service.Rollout.GetAwaitsFirstTask() && !p.dryRun
+	awaitsFirst := p.service.Rollout.GetAwaitsFirstTask()
 	first := p.service.FirstTask()
 	tryingFirst := awaitsFirst && first != nil
 	if tryingFirst && r.changing.Contains(first.Slot) {

@@ -207,3 +207,15 @@ func TestGangThatGrowsBehindAfterSaysSoForEverySlot(t *testing.T) {
 		t.Errorf("it waits for %v", waits)
 	}
 }
+
+func TestAPlanOfAnUpdateOfSeveralSlotsAtOnceEnds(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(2, 4)
+	inPairs := updated(&messages.UpdatePolicy{Parallelism: new(uint32(2))})
+	c.apply(service("web", "", count(4), inPairs), service("large", "", count(40)))
+	c.wait("large")
+	next := requestOf("", service("web", "", count(4), inPairs, release("2")),
+		service("large", "", count(40), release("2")))
+	forecasts := call[*messages.PreviewResponse](c, &messages.PreviewRequest{Apply: next}).Forecasts
+	expect(t, "the tasks that would stop", [2]uint64{forecasts[0].Stopped, forecasts[1].Stopped}, [2]uint64{4, 40})
+}
