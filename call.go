@@ -69,9 +69,15 @@ func (a Actors) newCall(name string, message proto.Message, options []Option) (n
 	payload, failure := pack(message)
 	call := named.Call{Target: a.target(name), Message: payload}
 	for _, option := range options {
-		option(&call)
+		call = withOption(call, option)
 	}
 	return call, cmp.Or(failure, a.check(name))
+}
+
+// withOption works on a copy, so that a call without options stays off the heap.
+func withOption(call named.Call, option Option) named.Call {
+	option(&call)
+	return call
 }
 
 // Request gives an actor a message, and returns its reply. It blocks, so an actor uses [Ask] instead.

@@ -9,6 +9,7 @@ package courier
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -69,22 +70,34 @@ func (c *Courier) Do(ctx context.Context, request named.Call) named.Result {
 		// The context ends first, so that the caller finds it ended.
 		request.Timeout = time.Until(deadline) + time.Second //nolint:forbidigo // this is the caller's goroutine
 	}
-	results := make(chan named.Result, 1)
-	next := &call{Call: request, done: func(result named.Result) { results <- result }}
+	wait := waits.Get().(*wait)
+	defer waits.Put(wait)
+	next := &call{Call: request, done: wait.done}
 	if ctx.Err() != nil {
 		next.inDoubt = next.Repeat
 		return next.givenUp(ctx.Err().Error())
 	}
 	c.submit(next)
 	select {
-	case result := <-results:
+	case result := <-wait.results:
 		return result
 	case <-ctx.Done():
 	}
 	// Only the actor knows whether it has sent the call.
 	c.inbox.Put(order{call: next, cancel: true})
-	return <-results
+	return <-wait.results
 }
+
+// wait brings a call's one result to its goroutine, and can then serve another.
+type wait struct {
+	results chan named.Result
+	done    func(named.Result)
+}
+
+var waits = sync.Pool{New: func() any {
+	results := make(chan named.Result, 1)
+	return &wait{results: results, done: func(result named.Result) { results <- result }}
+}}
 
 // Close fails the calls that wait, and all later ones. Its actor must have stopped.
 func (c *Courier) Close() {

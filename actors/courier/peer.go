@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/named"
+	"github.com/troupe/troupe/internal/named/callwire"
 	"github.com/troupe/troupe/internal/plumbing"
 )
 
@@ -44,9 +45,10 @@ type peer struct {
 	failures int
 	problem  string
 
-	// frame is the next, with calls of frameBytes. sentBytes counts those that await an answer.
-	frame                 plumbing.CallFrame
-	frameBytes, sentBytes int
+	// frame is the next CallFrame, encoded. sentBytes counts the calls that await an answer.
+	frame     []byte
+	sentBytes int
+	decoder   callwire.Decoder
 	// read counts the bytes that have come on the connection, and reported those that the node has been told of.
 	read, reported int64
 	// blocked has the lanes that wait for the connection, or for room on it.
@@ -151,8 +153,8 @@ func (r *courier) connected(p *peer, conn named.Conn) {
 func (r *courier) receive(p *peer) {
 	frames, closed := p.conn.Receive()
 	for _, data := range frames {
-		var frame plumbing.AnswerFrame
-		if err := proto.Unmarshal(data, &frame); err != nil {
+		frame, err := p.decoder.Answers(data)
+		if err != nil {
 			closed = fmt.Errorf("it sent a frame that cannot be read: %w", err)
 			break
 		}
@@ -174,7 +176,7 @@ func (r *courier) disconnect(p *peer, cause error) {
 	p.conn.Close()
 	p.conn = nil
 	p.check.Cancel()
-	p.frame.Calls, p.frameBytes = nil, 0
+	p.frame = nil
 	r.dialLater(p, cause)
 	for _, open := range r.deadlines.calls {
 		if open.sent && open.lane.peer == p {
@@ -185,13 +187,12 @@ func (r *courier) disconnect(p *peer, cause error) {
 }
 
 func (r *courier) addToFrame(p *peer, size int, call *plumbing.Call) {
-	if len(p.frame.Calls) == 0 {
+	if len(p.frame) == 0 {
 		r.unflushed = append(r.unflushed, p)
 	}
-	p.frame.Calls = append(p.frame.Calls, call)
-	p.frameBytes += size
+	p.frame = callwire.AppendCall(p.frame, call)
 	p.sentBytes += size
-	if p.frameBytes >= frameBytes {
+	if len(p.frame) >= frameBytes {
 		r.flushPeer(p)
 	}
 }
@@ -205,19 +206,17 @@ func (r *courier) flush() {
 }
 
 func (r *courier) flushPeer(p *peer) {
-	if len(p.frame.Calls) == 0 {
+	if len(p.frame) == 0 {
 		return
 	}
-	p.sendFrame(&p.frame)
-	clear(p.frame.Calls)
-	p.frame.Calls, p.frameBytes = p.frame.Calls[:0], 0
+	p.conn.Send(callwire.Take(&p.frame))
 	if !p.check.Waiting() {
 		r.checkLater(p)
 	}
 }
 
 func (p *peer) sendFrame(frame *plumbing.CallFrame) {
-	data, _ := proto.Marshal(frame) // only invalid UTF-8 could fail, and Submit refuses that
+	data, _ := proto.Marshal(frame) // it has no calls, so no text that could be invalid
 	p.conn.Send(data)
 }
 

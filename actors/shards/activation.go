@@ -6,6 +6,7 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -45,6 +46,9 @@ type activation struct {
 	broken bool
 }
 
+// spareTurns has those that a host has applied, and cleared.
+var spareTurns = sync.Pool{New: func() any { return &turn{} }}
+
 // barrier asks an activation for a turn that does nothing.
 type barrier struct{}
 
@@ -59,7 +63,12 @@ type spawner struct {
 }
 
 func (s *spawner) init(runtime kit.Runtime) {
-	s.props = actor.PropsFromProducer(func() actor.Actor { return s.next }, actor.WithDispatcher(runtime))
+	var shared actor.Dispatcher = runtime
+	if !kit.IsSimulated(runtime) {
+		shared = &dispatcher{Dispatcher: runtime}
+	}
+	s.props = actor.PropsFromProducer(func() actor.Actor { return s.next }, actor.WithDispatcher(shared),
+		actor.WithMailbox(func() actor.Mailbox { return &mailbox{} }))
 	kit.DispatchInSimulation(runtime, s.props)
 }
 
@@ -93,7 +102,9 @@ func (a *activation) Receive(c actor.Context) {
 		a.run(&turn{starts: true}, func() { a.start(c) })
 	case *parcel:
 		if !a.broken && a.beginDelivery() {
-			a.run(&turn{delivery: received.delivery}, func() { a.open(c, received.delivery) })
+			t := spareTurns.Get().(*turn)
+			t.delivery = received.delivery
+			a.run(t, func() { a.open(c, received.delivery) })
 		}
 	case barrier:
 		a.run(&turn{barrier: true}, func() {})

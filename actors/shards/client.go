@@ -4,9 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/troupe/troupe/internal/named"
+	"github.com/troupe/troupe/internal/named/callwire"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
@@ -29,8 +28,9 @@ type client struct {
 	// gates has the tasks that have bounced a call, with the reason. To keep the order, they bounce all that follow.
 	gates map[uint64]string
 
-	frame      plumbing.AnswerFrame
-	frameBytes int
+	decoder callwire.Decoder
+	// frame is the next AnswerFrame, encoded.
+	frame []byte
 	// due is set while it is among the unflushed.
 	due bool
 	// unread counts the bytes that have been sent beyond read, which is what the courier last reported. backlog has the
@@ -68,8 +68,8 @@ func (h *host) serve(conn named.Conn) {
 func (h *host) receive(from *client) {
 	frames, closed := from.conn.Receive()
 	for _, data := range frames {
-		var frame plumbing.CallFrame
-		if err := proto.Unmarshal(data, &frame); err != nil || !h.greet(from, frame.Hello) {
+		frame, err := from.decoder.Calls(data)
+		if err != nil || !h.greet(from, frame.Hello) {
 			h.close(from)
 			return
 		}
@@ -112,7 +112,7 @@ func (h *host) close(gone *client) {
 	}
 	gone.conn.Close()
 	gone.closed = true
-	gone.gates, gone.frame.Answers, gone.backlog = nil, nil, nil
+	gone.gates, gone.frame, gone.backlog = nil, nil, nil
 	h.clients = slices.DeleteFunc(h.clients, func(other *client) bool { return other == gone })
 	if courier := gone.hello.GetCourier(); h.couriers[courier] == gone {
 		h.c.After(rememberCourier, func() {
@@ -146,34 +146,32 @@ func (h *host) bounce(w waiter, reason string, inDoubt bool) {
 	if !w.client.closed {
 		w.client.gates[w.call.Task] = reason
 	}
-	h.addToFrame(w, &plumbing.Answer{Kind: &plumbing.Answer_Bounce{Bounce: reason}, InDoubt: inDoubt}, len(reason))
+	h.addToFrame(w, &plumbing.Answer{Kind: &plumbing.Answer_Bounce{Bounce: reason}, InDoubt: inDoubt})
 }
 
 func (h *host) tellDelay(w waiter, reason string) {
-	h.addToFrame(w, &plumbing.Answer{Kind: &plumbing.Answer_Delay{Delay: reason}}, len(reason))
+	h.addToFrame(w, &plumbing.Answer{Kind: &plumbing.Answer_Delay{Delay: reason}})
 }
 
 func (h *host) answer(s *shard, w waiter, result outcome) {
-	answer := &plumbing.Answer{Certain: result.certain}
+	answer := plumbing.Answer{Certain: result.certain}
 	if result.failure != nil {
 		answer.Kind = &plumbing.Answer_Failure{Failure: result.failure}
 	} else if result.reply != nil && w.call.WantsReply {
 		answer.Kind = &plumbing.Answer_Reply{Reply: result.reply}
 	}
 	h.countAnswer(s.usage, w, result.failure != nil)
-	h.addToFrame(w, answer, payloadSize(result.reply)+len(result.failure.GetMessage()))
+	h.addToFrame(w, &answer)
 }
 
-func (h *host) addToFrame(w waiter, answer *plumbing.Answer, size int) {
-	const fixedFields = 32
+func (h *host) addToFrame(w waiter, answer *plumbing.Answer) {
 	to := w.client
 	if to.closed {
 		return
 	}
 	answer.Number, answer.Task = w.call.Number, w.call.Task
-	to.frame.Answers = append(to.frame.Answers, answer)
-	to.frameBytes += size + fixedFields
-	if to.frameBytes >= frameBytes {
+	to.frame = callwire.AppendAnswer(to.frame, answer)
+	if len(to.frame) >= frameBytes {
 		to.sendFrame()
 	} else {
 		h.flushLater(to)
@@ -199,11 +197,8 @@ func (h *host) flush() {
 }
 
 func (c *client) sendFrame() {
-	data, _ := proto.Marshal(&c.frame) // only invalid UTF-8 could fail, and all users' text is cleaned
-	c.backlog = append(c.backlog, data)
+	c.backlog = append(c.backlog, callwire.Take(&c.frame))
 	c.sendBacklog()
-	clear(c.frame.Answers)
-	c.frame.Answers, c.frameBytes = c.frame.Answers[:0], 0
 }
 
 func (c *client) sendBacklog() {

@@ -25,6 +25,8 @@ type entity struct {
 	stored     []byte
 	activation *activation
 	work       *work
+	// spare is its last work, until the next tick. So one that is called often need not decode its record each time.
+	spare *work
 }
 
 // work is what an entity has only while something is under way.
@@ -50,9 +52,14 @@ type work struct {
 }
 
 func (e *entity) busy() *work {
-	if e.work == nil {
-		e.work = &work{}
+	if e.work != nil {
+		return e.work
 	}
+	if e.spare == nil {
+		e.spare = &work{}
+		e.shard.withSpares = append(e.shard.withSpares, e)
+	}
+	e.work = e.spare
 	return e.work
 }
 
@@ -63,8 +70,17 @@ func (e *entity) settle() {
 		return
 	}
 	if w.queue.Front() == nil && w.unanswered.Front() == nil {
+		*w = work{record: w.record, size: w.size}
 		e.work = nil
 	}
+}
+
+// dropSpares frees the work of the entities that have settled. The others free theirs as they do.
+func (s *shard) dropSpares() {
+	for _, e := range s.withSpares {
+		e.spare = nil
+	}
+	s.withSpares = nil
 }
 
 // message is what an activation is given: a caller's payload, or else a value from this process.
@@ -339,5 +355,5 @@ func (h *host) bounceAll(e *entity) {
 	for _, sending := range w.tries {
 		sending.pause.Cancel()
 	}
-	e.work = nil
+	e.work, e.spare = nil, nil
 }

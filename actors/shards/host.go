@@ -120,6 +120,8 @@ func (h *host) Start(c *kit.Context) {
 			for _, next := range events {
 				if next.turn != nil {
 					h.applyTurn(next.turn)
+					*next.turn = turn{}
+					spareTurns.Put(next.turn)
 				} else {
 					next.run(h)
 				}

@@ -37,6 +37,8 @@ type shard struct {
 	entities map[string]*entity
 	// byUse has them all, with the one that was used longest ago first.
 	byUse chain.List[entity]
+	// withSpares has those whose spare is set.
+	withSpares []*entity
 	// running counts the deliveries that no turn has handled yet, unanswered those that await a late reply, and
 	// uncommitted the entities that await a commit.
 	running, unanswered, uncommitted int
@@ -178,6 +180,7 @@ func (h *host) end(s *shard) {
 	for _, e := range s.byUse.Members() {
 		h.bounceAll(e)
 	}
+	s.dropSpares()
 	s.entities, s.byUse = nil, chain.List[entity]{}
 	if s.parent != nil {
 		h.System.ProcessRegistry.Remove(s.parent)

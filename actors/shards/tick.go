@@ -48,6 +48,7 @@ func (h *host) tick() {
 	budget := maxPassivations
 	hasEntities := len(h.open) > 0
 	for _, s := range h.allShards() {
+		s.dropSpares()
 		if s.onDemand() {
 			budget -= h.passivate(s, budget)
 		} else if own := s.entities[""]; own != nil && s.kind != nil && !s.start.Job && h.ticks%probeTicks == 0 {
