@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -44,24 +45,24 @@ func (s *stateKV) Quota() int64 { return s.history.etcdQuota() / stateShare }
 func (s *stateKV) View(ctx context.Context, read func(kvstate.Snapshot) error) error {
 	s.history.measureOnce(ctx)
 	for {
-		if err := read(&stateSnapshot{ctx: ctx, stateKV: s}); !errors.Is(err, rpctypes.ErrCompacted) {
+		if err := read(s.snapshot(ctx, nil)); !errors.Is(err, rpctypes.ErrCompacted) {
 			return err
 		}
 	}
 }
 
 func (s *stateKV) LongView(ctx context.Context, read func(kvstate.Snapshot) error) error {
-	snapshot := &stateSnapshot{ctx: ctx, stateKV: s}
 	// A store that has never had any state is spared the writes of a pin.
 	root, err := s.kv.Get(ctx, statePrefix+kvstate.RootKey)
 	if err != nil {
 		return err
 	}
+	var pin *historyPin
 	if root != nil {
-		snapshot.pin = s.kv.pinHistory(ctx)
-		defer snapshot.pin.release(ctx)
+		pin = s.kv.pinHistory(ctx)
+		defer pin.release(ctx)
 	}
-	err = read(snapshot)
+	err = read(s.snapshot(ctx, pin))
 	if errors.Is(err, rpctypes.ErrCompacted) {
 		return errExportOvertaken
 	}
@@ -139,6 +140,14 @@ type stateSnapshot struct {
 	pin      *historyPin
 }
 
+func (s *stateKV) snapshot(ctx context.Context, pin *historyPin) kvstate.Snapshot {
+	snapshot := &stateSnapshot{stateKV: s, ctx: ctx, pin: pin}
+	if member, embedded := s.kv.host.(*member); embedded {
+		return localSnapshot{snapshot, member}
+	}
+	return snapshot
+}
+
 func (s *stateSnapshot) Get(keys []string) ([][]byte, error) {
 	ops := make([]clientv3.Op, len(keys))
 	atRevision := clientv3.WithRev(s.revision)
@@ -158,12 +167,15 @@ func (s *stateSnapshot) Scan(from, to string, limit int) ([]kvstate.Pair, error)
 	if err != nil {
 		return nil, err
 	}
-	found := responses[0].GetResponseRange().GetKvs()
+	return s.pairs(responses[0].GetResponseRange().GetKvs()), nil
+}
+
+func (s *stateKV) pairs(found []*mvccpb.KeyValue) []kvstate.Pair {
 	page := make([]kvstate.Pair, len(found))
 	for i, entry := range found {
 		page[i] = kvstate.Pair{Key: string(entry.Key[len(s.prefix):]), Value: entry.Value}
 	}
-	return page, nil
+	return page
 }
 
 func (s *stateSnapshot) read(ops ...clientv3.Op) ([]*etcdserverpb.ResponseOp, error) {
