@@ -44,7 +44,7 @@ type Config struct {
 	Etcd         Etcd
 	// Blobs is the URL of a server's bucket, or "disks". By default it is what it was before, or else "disks".
 	Blobs string
-	// ActorState is the URL of a server's PostgreSQL database for the state of actors. Empty is the cluster's own store.
+	// ActorState is the URL of a server's PostgreSQL database for actors' state. Empty is the cluster's own store.
 	ActorState string
 	// Node is nil for a server that runs no tasks.
 	Node *Node

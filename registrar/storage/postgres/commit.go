@@ -118,7 +118,8 @@ func (s *Store) Delete(ctx context.Context, namespace, service string, lastTask 
 			with shards as (delete from troupe_shards where service = $1 returning key),
 			actors as (delete from troupe_actors where shard in (select key from shards))
 			insert into troupe_services as old (key, namespace, name, first_task) values ($1, $2, $3, $4::numeric + 1)
-			on conflict (key) do update set shard_count = 0, first_task = greatest(old.first_task, excluded.first_task)`,
+			on conflict (key) do update
+			set shard_count = 0, first_task = greatest(old.first_task, excluded.first_task)`,
 			key, bytesOf(namespace), bytesOf(service), lastTask)
 		return err
 	})

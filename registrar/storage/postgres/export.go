@@ -91,7 +91,8 @@ func (c *chunker) addRow(rows pgx.Rows) error {
 
 func (c *chunker) flush() error {
 	if len(c.records) > 0 {
-		c.failure = c.visit(&plumbing.StateChunk{Key: proto.CloneOf(c.key), ShardCount: c.shardCount, Records: c.records})
+		key := proto.CloneOf(c.key)
+		c.failure = c.visit(&plumbing.StateChunk{Key: key, ShardCount: c.shardCount, Records: c.records})
 	}
 	c.records, c.bytes = nil, 0
 	return c.failure
@@ -150,7 +151,8 @@ func importChunk(ctx context.Context, tx pgx.Tx, chunk *plumbing.StateChunk, seq
 		return err
 	}
 	commit := &plumbing.ShardCommit{
-		Key: chunk.Key, Fence: &plumbing.Fence{Sequence: sequence}, ShardCount: &chunk.ShardCount, Writes: chunk.Records,
+		Key: chunk.Key, Fence: &plumbing.Fence{Sequence: sequence},
+		ShardCount: &chunk.ShardCount, Writes: chunk.Records,
 	}
 	var verdicts []string
 	err := tx.QueryRow(ctx, commitStatement, commitArguments([]*plumbing.ShardCommit{commit})...).Scan(&verdicts)

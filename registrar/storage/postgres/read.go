@@ -64,9 +64,8 @@ func (s *Store) Wakes(ctx context.Context, list *plumbing.ListWakes) (*plumbing.
 		})
 		return err
 	}
-	after := list.After
-	err := s.query(ctx, read, wakesStatement, shardKey(list.Key), after.GetAt(), bytesOf(after.GetIdentity()), list.Limit)
-	if err != nil {
+	at, identity := list.After.GetAt(), bytesOf(list.After.GetIdentity())
+	if err := s.query(ctx, read, wakesStatement, shardKey(list.Key), at, identity, list.Limit); err != nil {
 		return nil, err
 	}
 	return listed, nil
