@@ -50,6 +50,8 @@ type Service struct {
 	Blocked uint64 `json:"blocked"`
 	// Expired is set once a job's output and results have been dropped.
 	Expired bool `json:"expired"`
+	// ActorStats is set once its actors have been called by name.
+	ActorStats *ActorUsage `json:"actor_stats,omitempty"`
 	// OnDemand is set if its slots are shards.
 	OnDemand bool `json:"on_demand"`
 
@@ -80,7 +82,7 @@ func NewService(s *messages.ServiceStatus) Service {
 		UpdatedAt: optionalTime(s.UpdatedAt), StartedAt: optionalTime(s.StartedAt), EndedAt: optionalTime(s.EndedAt),
 		Published: Map(s.Published, newPublished), PortProblems: append([]string{}, s.PortProblems...),
 		LimitProblems: append([]string{}, s.LimitProblems...), job: IsJob(s),
-		Blocked: s.Blocked, Expired: s.Expired, OnDemand: s.OnDemand, abandonedBy: s.AbandonedBy,
+		Blocked: s.Blocked, Expired: s.Expired, OnDemand: s.OnDemand, abandonedBy: s.AbandonedBy, ActorStats: newActorUsage(s.ActorStats),
 	}
 }
 
@@ -151,6 +153,10 @@ func (s Service) Describe(out *console.Stream) {
 	add("Next run", plain(s.nextRun()))
 	if s.Rebalancing {
 		add("Rebalancing", plain("yes"))
+	}
+	if s.ActorStats != nil {
+		add("Actors", plain(s.ActorStats.actors()))
+		add("Calls", plain(s.ActorStats.calls()))
 	}
 	add("Published", plain(formatPublished(s.Published)))
 	for _, problem := range slices.Concat(s.PortProblems, s.LimitProblems) {
