@@ -23,4 +23,11 @@
 //
 // Large records have keys of their own so that reading a batch of entries takes bounded memory. A StateService stays
 // after a deletion, to refuse the tasks from before it.
+//
+// On etcd the latest changes are in a journal (see [WithJournal]), and take the place of what those keys hold.
+//
+//	journal  the number of pages in one byte, and then random bytes; absent if there are none
+//	j/<n>    page n, which is one byte and counts from 0; one that is absent has no changes
+//
+// A page is the byte 1, and then keys with their values, each after its length as a uvarint. An empty value deletes.
 package kvstate

@@ -7,7 +7,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/troupe/troupe/internal/actorstate"
-	"github.com/troupe/troupe/internal/actorstate/kvstate"
 	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
@@ -24,7 +23,7 @@ type shared struct {
 type layoutLog layout.Unwatched
 
 func newShared(kv *kv, client *clientv3.Client) shared {
-	return shared{layoutLog: layout.New(kv, limits), kv: kv, client: client, state: kvstate.New(newStateKV(kv))}
+	return shared{layoutLog: layout.New(kv, limits), kv: kv, client: client, state: newState(kv)}
 }
 
 // Watch implements [storage.Shared].

@@ -36,8 +36,30 @@ type stateKV struct {
 	history *history
 }
 
-func newStateKV(kv *kv) *stateKV {
-	return &stateKV{kv: kv, prefix: kv.prefix + statePrefix, history: newHistory(kv)}
+func newState(kv *kv) actorstate.Store {
+	keys := &stateKV{kv: kv, prefix: kv.prefix + statePrefix, history: newHistory(kv)}
+	return kvstate.New(throttled{kvstate.WithJournal(keys), keys.history})
+}
+
+// throttled holds up the writes of a KV for which etcd has no room.
+type throttled struct {
+	kvstate.KV
+	history *history
+}
+
+func (t throttled) Write(ctx context.Context, root []byte, changes []kvstate.Pair) (bool, error) {
+	puts := 0
+	for _, change := range changes {
+		if change.Value != nil {
+			puts++
+		}
+	}
+	// The transactions of a deletion put only the root and the service.
+	const deletionPuts = 2
+	if err := t.history.admit(ctx, puts <= deletionPuts); err != nil {
+		return false, err
+	}
+	return t.KV.Write(ctx, root, changes)
 }
 
 func (s *stateKV) Quota() int64 { return s.history.etcdQuota() / stateShare }
@@ -72,20 +94,13 @@ func (s *stateKV) LongView(ctx context.Context, read func(kvstate.Snapshot) erro
 func (s *stateKV) Write(ctx context.Context, root []byte, changes []kvstate.Pair) (bool, error) {
 	ops := make([]clientv3.Op, len(changes))
 	var size int64
-	puts := 0
 	for i, change := range changes {
 		size += int64(revisionBytes + len(s.prefix) + len(change.Key) + len(change.Value))
 		if change.Value == nil {
 			ops[i] = clientv3.OpDelete(s.prefix + change.Key)
 		} else {
 			ops[i] = clientv3.OpPut(s.prefix+change.Key, string(change.Value))
-			puts++
 		}
-	}
-	// The transactions of a deletion put only the root and the service.
-	const deletionPuts = 2
-	if err := s.history.admit(ctx, puts <= deletionPuts); err != nil {
-		return false, err
 	}
 	unchanged := clientv3.Compare(clientv3.Value(s.prefix+kvstate.RootKey), "=", string(root))
 	if root == nil {
