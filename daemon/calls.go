@@ -86,7 +86,8 @@ func hostTowards(servers []string) string {
 // serveCalls passes the agent the connections of members, until the daemon is closed.
 func (n *node) serveCalls(listener net.Listener, agent *supervisor.Agent) {
 	server := &tlslink.CallServer{
-		Member: n.self, Recheck: callerRecheck, Accept: agent.AcceptCalls, Log: guard.NewRefusalLog(n.log.Named("calls")),
+		Member: n.self, Recheck: callerRecheck, Accept: agent.AcceptCalls,
+		Log: guard.NewRefusalLog(n.log.Named("calls")),
 		Check: func(ctx context.Context, who pki.Identity) error {
 			_, err := agent.Call(ctx, &plumbing.CheckPeerRequest{Role: who.Role, Key: who.Key(), Node: who.Node})
 			return err

@@ -47,7 +47,9 @@ func newAgentCalls(system *actor.ActorSystem, config AgentConfig) *agentCalls {
 	cluster := func() string { return a.admission.Load().GetCluster() }
 	a.courier = courier.New(callDialer{system: system, cluster: cluster, own: a, others: config.CallDialer})
 	if len(config.Kinds) > 0 {
-		a.host = shards.New(shards.Config{System: system, Runtime: config.Runtime, Courier: a.courier, Node: config.Name})
+		a.host = shards.New(shards.Config{
+			System: system, Runtime: config.Runtime, Courier: a.courier, Node: config.Name,
+		})
 	}
 	return a
 }

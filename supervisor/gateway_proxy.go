@@ -131,7 +131,9 @@ func (p *gatewayProxy) serveNode(sender *actor.PID, envelope *plumbing.Envelope)
 		p.system.Root.Send(sender, failure)
 		return
 	}
-	p.run(sender, false, func(ctx context.Context) (proto.Message, error) { return p.server.operator.Call(ctx, request) })
+	p.run(sender, false, func(ctx context.Context) (proto.Message, error) {
+		return p.server.operator.Call(ctx, request)
+	})
 }
 
 // apply passes an Apply on, after the store has been asked about any files that it names.

@@ -20,8 +20,8 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// New returns the actor, which takes WatchActors. Its parent says with Serving which of the two registries to use. As it
-// starts it sends its parent Resend: a restart has lost every watch, and the parent has them made again.
+// New returns the actor, which takes WatchActors. Its parent says with Serving which of the two registries to use. As
+// it starts it sends its parent Resend: a restart has lost every watch, and the parent has them made again.
 func New(registry, replica registrar.Client) kit.Actor {
 	return &routes{leader: registry, replica: replica, nodes: make(map[uint64]nodeView)}
 }
@@ -227,7 +227,8 @@ func (r *routes) changed(
 	return services, slots
 }
 
-// review returns the service of a table that has been loaded. If that is gone, it ends the watches that have had routes.
+// review returns the service of a table that has been loaded. If that is gone, it ends the watches that have had
+// routes.
 func (r *routes) review(c *kit.Context, snapshot *registry.Snapshot, t *table) *plumbing.Service {
 	if t.service == 0 {
 		return nil

@@ -22,8 +22,8 @@ type nodeRule func(snapshot *registry.Snapshot, node *plumbing.Provider, request
 var (
 	nodeApplyFields = []protoreflect.Name{"request_id", "retry", "services", "applied_by", "keep_live_jobs"}
 	nodeSpecFields  = []protoreflect.Name{
-		"namespace", "name", "mode", "count", "itemised", "concurrency", "max_failures", "priority", "stopped", "restart",
-		"after", "placement", "labels", "template", "loaded", "gang", "update", "schedule", "keep",
+		"namespace", "name", "mode", "count", "itemised", "concurrency", "max_failures", "priority", "stopped",
+		"restart", "after", "placement", "labels", "template", "loaded", "gang", "update", "schedule", "keep",
 	}
 	nodeTemplateFields = []protoreflect.Name{
 		"actor", "env", "resources", "claims", "stop", "timeout", "leased", "ports", "health", "item_format",

@@ -19,7 +19,7 @@ const (
 // probeOthers asks other servers whether they have taken the lead, and keeps the link meanwhile. Actors wait for the
 // leader with each commit, so their node should leave a frozen one long before it would give that up for silent.
 func (a *agentEnd) probeOthers(c *kit.Context) {
-	others := slices.DeleteFunc(slices.Clone(a.order.servers), func(address string) bool { return address == a.address })
+	others := slices.DeleteFunc(slices.Clone(a.order.servers), func(other string) bool { return other == a.address })
 	for range min(probesAtOnce, len(others)) {
 		a.probe(c, others[a.probes%len(others)])
 		a.probes++

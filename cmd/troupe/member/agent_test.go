@@ -19,7 +19,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// counter adds what it is sent to its state, and answers with its node and the sum.
+// counter adds what it is sent to its state, and answers with the sum.
 var counter = troupe.Kind[*wrapperspb.Int64Value]{
 	Name: "counter",
 	New: func(state *troupe.State[*wrapperspb.Int64Value]) actor.Actor {

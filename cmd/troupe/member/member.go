@@ -42,8 +42,8 @@ type Config struct {
 	// Listen is the address of the API and the links, by default 127.0.0.1:4848. PeerListen is etcd's, by
 	// default at the next port. Advertise is how other machines reach this one, if Listen does not say.
 	Listen, PeerListen, Advertise string
-	// CallListen is where a member that has Kinds takes calls to its actors, as HOST:PORT. The default is a free port on
-	// the host of Listen. An AgentOnly member without a Listen takes one on the address by which others reach it.
+	// CallListen is where a member that has Kinds takes calls to its actors, as HOST:PORT. The default is a free port
+	// on the host of Listen. An AgentOnly member without a Listen takes one on the address by which others reach it.
 	CallListen string
 	// Token gives an AgentOnly member's Call and Gateway its rights. Without one they may read status, drain the
 	// member, and manage services of its own Kinds that have no secrets.
