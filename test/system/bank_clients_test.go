@@ -17,6 +17,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/troupe/troupe/internal/named"
 	"github.com/troupe/troupe/test/internal/lab"
 	"github.com/troupe/troupe/test/internal/ledger"
@@ -181,10 +183,19 @@ func (b *bank) startCustomers() (stop func()) {
 // awaitService waits until every account has taken a deposit through each of these members.
 func (b *bank) awaitService(members ...*lab.Machine) {
 	for _, m := range members {
+		var group errgroup.Group
 		for _, account := range b.history.Accounts {
-			b.Await(account+" to take a deposit through "+m.Name, func() bool {
-				return b.call(m, ledger.Request{Verb: ledger.Deposit, Account: account, Cents: 1}, program.Deadline) == nil
+			group.Go(func() error {
+				for end := time.Now().Add(program.Deadline); ; time.Sleep(200 * time.Millisecond) {
+					err := b.call(m, ledger.Request{Verb: ledger.Deposit, Account: account, Cents: 1}, program.Deadline)
+					if err == nil || time.Now().After(end) {
+						return err
+					}
+				}
 			})
+		}
+		if err := group.Wait(); err != nil {
+			b.T.Fatalf("an account takes no deposit through %s: %v", m.Name, err)
 		}
 	}
 }

@@ -25,6 +25,7 @@ func (b *bank) suffer(what string, victim *lab.Machine, strike, mend func()) {
 	mend()
 	b.awaitService(victim)
 	b.awaitShards(b.members...)
+	b.T.Logf("and %s had its share again after %.1f s", victim.Name, time.Since(began).Seconds())
 }
 
 func (b *bank) kill(what string, victim *lab.Machine) {

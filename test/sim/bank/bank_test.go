@@ -122,7 +122,8 @@ func (b *bank) call(through *troupetest.Member, request ledger.Request, timeout 
 	}
 }
 
-// trade has clients call through every member while faults come and go, and the accounts get a new version.
+// trade has clients call through every member while faults come and go, and the accounts get a new version. In
+// some seeds all the members also crash at once.
 func (b *bank) trade() {
 	length := 10*time.Second + b.upTo(30*time.Second)
 	end := b.Now().Add(length)
@@ -142,6 +143,14 @@ func (b *bank) trade() {
 		b.Advance(b.upTo(length))
 		_ = b.release(pick(b, b.Members()...), "2") // That member may be down.
 	})
+	if pick(b, true, false, false) {
+		b.Go(func() {
+			b.Advance(b.upTo(length))
+			for _, member := range b.Members() {
+				member.Restart()
+			}
+		})
+	}
 	b.InjectFaults(length)
 	b.Join()
 }
