@@ -8,6 +8,7 @@
 package lab
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -68,7 +69,7 @@ func runInNamespaces() (int, error) {
 	if err := errors.Join(os.Chmod(root, 0o755), os.Setenv(rootVariable, root), program.Build(Binary())); err != nil {
 		return 0, err
 	}
-	if err := buildRelease(); err != nil {
+	if err := cmp.Or(buildRelease(), downloadForWorkspaces()); err != nil {
 		return 0, err
 	}
 	first := reexec("init")
@@ -90,6 +91,15 @@ func runInNamespaces() (int, error) {
 		return 0, fmt.Errorf("make namespaces: %w", err)
 	}
 	return first.ProcessState.ExitCode(), nil
+}
+
+// downloadForWorkspaces gets the modules that Go needs only in a workspace, since the tests have no network.
+func downloadForWorkspaces() error {
+	output, err := exec.Command("go", "list", "-C", "../sim/bank", "-deps", "example.com/bank").CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("download the modules of examples/bank: %w\n%s", err, output)
+	}
+	return nil
 }
 
 // runInit sets the namespaces up, runs the tests and reaps orphans. When it returns, the kernel kills what is left.

@@ -19,8 +19,8 @@ import (
 	"example.com/bank/account"
 )
 
-func (b *bank) try(name string, message proto.Message, timeout time.Duration) error {
-	_, err := troupe.Request[balance](b.Timeout(timeout), b.accounts(), name, message)
+func (b *bank) askAlice(message proto.Message) error {
+	_, err := troupe.Request[balance](b.Timeout(patience), b.accounts(), "alice", message)
 	return err
 }
 
@@ -65,8 +65,8 @@ func TestAReminderFiresAfterItsActorWasPassivatedAndItsNodeDied(t *testing.T) {
 			const delay = 3 * time.Minute
 			due := b.Now().Add(delay)
 			rent := &account.Transfer{Memo: "rent", Cents: 300, To: "bob"}
-			b.must(b.try("alice", &account.Deposit{Memo: "pay", Cents: 500}, patience))
-			b.must(b.try("alice", &account.Schedule{Name: "rent", Seconds: uint32(delay.Seconds()), Transfer: rent}, patience))
+			b.must(b.askAlice(&account.Deposit{Memo: "pay", Cents: 500}))
+			b.must(b.askAlice(&account.Schedule{Name: "rent", Seconds: uint32(delay.Seconds()), Transfer: rent}))
 			if !active["alice"] || !b.Until(time.Minute, func() bool { return !active["alice"] }) {
 				t.Fatal("the actor was not passivated")
 			}
@@ -105,7 +105,7 @@ func (b *bank) memberOfTheShard() *troupetest.Member {
 func TestABadRequestGetsAClearErrorAndHarmsNothing(t *testing.T) {
 	t.Parallel()
 	b := open(t, 1, nil)
-	b.must(b.try("alice", &account.Deposit{Memo: "pay", Cents: 500}, patience))
+	b.must(b.askAlice(&account.Deposit{Memo: "pay", Cents: 500}))
 	for _, bad := range []struct {
 		message proto.Message
 		want    string
@@ -118,14 +118,14 @@ func TestABadRequestGetsAClearErrorAndHarmsNothing(t *testing.T) {
 		{&account.Transfer{Cents: 1}, "needs the name of an actor"},
 		{&account.Schedule{Name: "nothing"}, "needs a transfer"},
 	} {
-		err := b.try("alice", bad.message, patience)
+		err := b.askAlice(bad.message)
 		t.Log(err)
 		if err == nil || troupe.MayHaveTakenEffect(err) || !strings.Contains(err.Error(), bad.want) {
 			t.Errorf("%.60v got %v, want a refusal with %q", bad.message, err, bad.want)
 		}
 	}
 	// The next write would store whatever those had left in the actor's memory.
-	b.must(b.try("alice", &account.Deposit{Memo: "tip", Cents: 5}, patience))
+	b.must(b.askAlice(&account.Deposit{Memo: "tip", Cents: 5}))
 	b.Advance(time.Minute)
 	b.holds("alice", ledger.Entry{Memo: "pay", Cents: 500}, ledger.Entry{Memo: "tip", Cents: 5})
 	b.holds("bob")
