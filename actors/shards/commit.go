@@ -14,6 +14,8 @@ type commits struct {
 	request request
 	// pending has the entities that wait for a commit to begin, and entities those of the one that is under way.
 	pending, entities []*entity
+	// lastTaken is how many entities the latest commit had.
+	lastTaken int
 	// acquiring has the shards that have yet to raise their fences.
 	acquiring []*shard
 	// full is set while the store is at its quota, to what it says of that.
@@ -108,6 +110,14 @@ func (b *batch) partOf(s *shard) *plumbing.ShardCommit {
 	return b.parts[s]
 }
 
+// share returns how many of the pending entities the next commit takes. Callers that wait for their replies fall into
+// two groups: one is being stored while the other makes its next calls. If one group had nearly all of them, the store
+// and the nodes would take turns to be idle. So a large commit is evened out with the one before.
+func (c *commits) share() int {
+	const small = 128
+	return min(len(c.pending), max(small, (len(c.pending)+c.lastTaken)/2))
+}
+
 func (h *host) startCommit() {
 	c := &h.commits
 	if len(c.pending)+len(c.acquiring) == 0 || c.request.underWay() {
@@ -115,9 +125,10 @@ func (h *host) startCommit() {
 	}
 	b := &batch{sequence: h.lastCommit.Add(1), parts: map[*shard]*plumbing.ShardCommit{}}
 	taken := 0
-	for taken < len(c.pending) && h.addEntity(b, c.pending[taken]) {
+	for share := c.share(); taken < share && h.addEntity(b, c.pending[taken]); {
 		taken++
 	}
+	c.lastTaken = taken
 	c.pending = slices.Delete(c.pending, 0, taken)
 	c.acquiring = slices.DeleteFunc(c.acquiring, func(s *shard) bool { return s.ended || s.acquired })
 	for _, s := range c.acquiring {
