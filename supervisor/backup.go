@@ -45,7 +45,8 @@ type Backup struct {
 }
 
 // ReadBackup reads what Server.Backup wrote, or refuses it. It keeps none of the state of actors in memory. A restore
-// reads that from in again if in can seek, so a file must stay open until then. Otherwise it is kept in a temporary file.
+// reads that from in again if in can seek, so a file must stay open until then. Otherwise it is kept in a temporary
+// file.
 func ReadBackup(in io.Reader) (*Backup, error) {
 	if state := rereadState(in); state != nil {
 		return readBackup(in, nil, state)

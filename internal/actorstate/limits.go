@@ -10,10 +10,14 @@ import (
 const (
 	// MaxRecordBytes bounds an actor's record: its state, reminders and outbox, and the requests that it remembers.
 	MaxRecordBytes = 768 << 10
-	// A commit has at most MaxCommitWrites writes. Their [WriteBytes] come to at most MaxCommitBytes.
-	MaxCommitWrites, MaxCommitBytes = 2048, 1 << 20
-	// MaxCommitShards bounds the shards of a commit and of a load, and MaxLoads the identities of a load.
-	MaxCommitShards, MaxLoads = 512, 2048
+	// MaxCommitWrites bounds the writes of a commit.
+	MaxCommitWrites = 2048
+	// MaxCommitBytes bounds the sum of their [WriteBytes].
+	MaxCommitBytes = 1 << 20
+	// MaxCommitShards bounds the shards of a commit and of a load.
+	MaxCommitShards = 512
+	// MaxLoads bounds the identities of a load.
+	MaxLoads = 2048
 	// MaxLoadBytes is the size of records at which a load stops.
 	MaxLoadBytes = 4 << 20
 	// MaxWakes bounds the limit of a list of wakes.

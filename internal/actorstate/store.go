@@ -19,7 +19,7 @@ var (
 	// ErrNotEmpty means that nothing was imported, since the store has state.
 	ErrNotEmpty = errors.New("the store has actors' state already: a backup is restored only into an empty one")
 	// ErrImporting is the error of a Commit or an Export after an Import that did not end.
-	ErrImporting = errors.New("the store of actors' state holds a restore that did not finish: restore the backup again")
+	ErrImporting = errors.New("the store of actors' state holds a restore that did not finish: restore it again")
 )
 
 // Store is safe for concurrent use, also by several servers. It neither keeps nor changes what it is given. It fails
@@ -41,9 +41,9 @@ type Store interface {
 
 	// Services lists the services that have records or fences, by namespace and then by name.
 	Services(ctx context.Context) ([]Service, error)
-	// Delete removes the records and fences of a service, and from then on refuses its tasks up to lastTask. It returns
-	// ErrInUse if a later one has committed. After any other error it must be called again, and until then the service's
-	// tasks may all be refused.
+	// Delete removes the records and fences of a service, and from then on refuses its tasks up to lastTask. It
+	// returns ErrInUse if a later one has committed. After any other error it must be called again, and until then the
+	// service's tasks may all be refused.
 	Delete(ctx context.Context, namespace, service string, lastTask uint64) error
 
 	// Export visits every record, as of one moment, while commits go on. The chunks of a shard follow each other, and

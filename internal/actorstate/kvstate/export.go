@@ -54,7 +54,8 @@ func exportService(snapshot Snapshot, service *plumbing.StateService, visit func
 					return err
 				}
 				found = found[len(records):]
-				if err := visit(&plumbing.StateChunk{Key: key, ShardCount: service.ShardCount, Records: records}); err != nil {
+				chunk := &plumbing.StateChunk{Key: key, ShardCount: service.ShardCount, Records: records}
+				if err := visit(chunk); err != nil {
 					return err
 				}
 			}

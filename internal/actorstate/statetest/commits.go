@@ -17,7 +17,8 @@ func writesReplaceAndDelete(s *suite) {
 	s.holds(a, Put("alice", ""))
 	s.passes(First(a, 1, 2), First(b, 2, 2))
 	s.lists(listed("bank", 2, 0, 0))
-	s.passes(Next(a, 1, 2, Put("alice", "one"), Put("bob", large), Put("", "\x00\xff")), Next(b, 2, 2, Put("eve", "two")))
+	s.passes(Next(a, 1, 2, Put("alice", "one"), Put("bob", large), Put("", "\x00\xff")),
+		Next(b, 2, 2, Put("eve", "two")))
 	s.swap()
 	loaded, err := s.Store.Load(s.ctx, &plumbing.LoadState{Shards: []*plumbing.ShardLoad{
 		{Key: b, Identities: []string{"alice", "eve"}}, {Key: b}, {Key: a, Identities: []string{"bob", "", "bob"}},
@@ -112,14 +113,16 @@ func theShardCountIsFixedByRecords(s *suite) {
 
 func namesNeverMix(s *suite) {
 	names := []string{
-		"a", "a/", "/a", "a/b", "a\x00", "a\x00b", "\x00", "ab", "A", "a ", "%", "'\\", "\u00e9", "e\u0301", "\U0010ffff",
+		"a", "a/", "/a", "a/b", "a\x00", "a\x00b", "\x00", "ab", "A", "a ", "%",
+		"'\\", "\u00e9", "e\u0301", "\U0010ffff",
 	}
 	var keys []*key
 	for _, name := range names {
 		keys = append(keys, &key{Namespace: name, Service: "b", Shard: "c"},
 			&key{Namespace: "b", Service: name, Shard: "c"}, &key{Namespace: "b", Service: "c", Shard: name})
 	}
-	keys = append(keys, &key{Namespace: "x", Service: "yz", Shard: "c"}, &key{Namespace: "xy", Service: "z", Shard: "c"})
+	keys = append(keys, &key{Namespace: "x", Service: "yz", Shard: "c"},
+		&key{Namespace: "xy", Service: "z", Shard: "c"})
 	names = append(names, "")
 	var firsts, seconds []*commit
 	for i, shard := range keys {
@@ -127,7 +130,8 @@ func namesNeverMix(s *suite) {
 		task := uint64(1000 - i)
 		second := Next(shard, task, 2)
 		for j, name := range names {
-			second.Writes = append(second.Writes, &write{Identity: name, Record: fmt.Append(nil, i, j), WakeAt: int64(i + 1)})
+			w := &write{Identity: name, Record: fmt.Append(nil, i, j), WakeAt: int64(i + 1)}
+			second.Writes = append(second.Writes, w)
 		}
 		firsts, seconds = append(firsts, First(shard, task, 0)), append(seconds, second)
 	}
@@ -168,7 +172,8 @@ func wakesAreListedInOrder(s *suite) {
 	for _, page := range []uint32{1, 2, 7, 100} {
 		s.equal("wakes", s.wakes(a, page), want)
 	}
-	list, err := s.Store.Wakes(s.ctx, &plumbing.ListWakes{Key: a, After: &plumbing.Wake{At: 256, Identity: "a"}, Limit: 1})
+	absent := &plumbing.Wake{At: 256, Identity: "a"}
+	list, err := s.Store.Wakes(s.ctx, &plumbing.ListWakes{Key: a, After: absent, Limit: 1})
 	s.must(err)
 	s.equal("the wake after one that is not there", list.Wakes, []*plumbing.Wake{{At: 256, Identity: "b"}})
 

@@ -34,7 +34,8 @@ func concurrentCommitsAreAllStored(s *suite) {
 					return fmt.Errorf("refused: %q", committed.Refusals)
 				}
 				writes := []*write{Put(fmt.Sprint(round), "x"), Put("n", fmt.Sprint(round))}
-				request = Request(Next(one, task, uint64(round+2), writes...), Next(other, task, uint64(round+2), writes...))
+				sequence := uint64(round + 2)
+				request = Request(Next(one, task, sequence, writes...), Next(other, task, sequence, writes...))
 			}
 			return nil
 		})
@@ -66,7 +67,8 @@ func aTakeoverLosesNoAcknowledgedWrite(s *suite) {
 			counter, _ := strconv.Atoi(records[0]) // It is empty at first.
 			for round := range uint64(rounds) {
 				counter++
-				committed, err = store.Commit(s.ctx, Request(Next(shard, task, round+2, Put("counter", fmt.Sprint(counter)))))
+				next := Next(shard, task, round+2, Put("counter", fmt.Sprint(counter)))
+				committed, err = store.Commit(s.ctx, Request(next))
 				if err != nil || committed.Refusals[0] != "" {
 					return err
 				}

@@ -16,7 +16,8 @@ func numbered(count, identityBytes, recordBytes int, wakeAt int64) []*write {
 	writes := make([]*write, count)
 	for i := range writes {
 		writes[i] = &write{
-			Identity: fmt.Sprintf("%0*d", identityBytes, i), Record: fmt.Appendf(nil, "%0*d", recordBytes, i), WakeAt: wakeAt,
+			Identity: fmt.Sprintf("%0*d", identityBytes, i), Record: fmt.Appendf(nil, "%0*d", recordBytes, i),
+			WakeAt: wakeAt,
 		}
 	}
 	return writes
@@ -54,7 +55,8 @@ func requestsAtTheLimitsWork(s *suite) {
 		s.passes(Next(a, 1, uint64(4+i), w))
 		identities, largest = append(identities, w.Identity), append(largest, w)
 	}
-	loaded, err := s.Store.Load(s.ctx, &plumbing.LoadState{Shards: []*plumbing.ShardLoad{{Key: a, Identities: identities}}})
+	load := &plumbing.LoadState{Shards: []*plumbing.ShardLoad{{Key: a, Identities: identities}}}
+	loaded, err := s.Store.Load(s.ctx, load)
 	s.must(err)
 	if got := len(loaded.Records); got == 0 || (got-1)*actorstate.MaxRecordBytes > actorstate.MaxLoadBytes {
 		s.Fatalf("a load has %d of the largest records", got)
@@ -64,7 +66,8 @@ func requestsAtTheLimitsWork(s *suite) {
 
 	var items []*commit
 	for i := range actorstate.MaxCommitShards {
-		items = append(items, First(&key{Namespace: "default", Service: "job", Shard: longName(4000, i)}, uint64(2+i), 0))
+		item := &key{Namespace: "default", Service: "job", Shard: longName(4000, i)}
+		items = append(items, First(item, uint64(2+i), 0))
 	}
 	s.passes(items...)
 }
@@ -85,6 +88,7 @@ func requestsPastTheLimitsAreRefused(s *suite) {
 	}
 	checkWithWrites := Next(b, 2, 2, Put("a", "x"))
 	checkWithWrites.CheckOnly = true
+	longShard := &key{Namespace: "a", Service: "b", Shard: longName(actorstate.MaxShardBytes+1, 1)}
 	longIdentity := strings.Repeat("i", named.MaxNameBytes+1)
 	for what, shards := range map[string][]*commit{
 		"too many shards":     manyShards,
@@ -100,7 +104,7 @@ func requestsPastTheLimitsAreRefused(s *suite) {
 		"no fence":            {{Key: b}},
 		"no key":              {Next(nil, 2, 2)},
 		"no shard":            {nil},
-		"a long shard":        {Next(&key{Namespace: "a", Service: "b", Shard: longName(actorstate.MaxShardBytes+1, 1)}, 2, 2)},
+		"a long shard":        {Next(longShard, 2, 2)},
 	} {
 		_, err := s.Store.Commit(s.ctx, Request(append([]*commit{Next(a, 1, 2, Put("alice", "x"))}, shards...)...))
 		invalid(what, err)

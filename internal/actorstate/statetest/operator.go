@@ -102,7 +102,8 @@ func anExportIsOfOneMoment(s *suite) {
 		var firsts, seconds []*commit
 		for _, c := range chunks[1:] {
 			firsts = append(firsts, First(c.Key, 1, c.ShardCount))
-			seconds = append(seconds, Next(c.Key, 1, 2, Put(c.Records[len(c.Records)-1].Identity, ""), Put("new", "y")))
+			last := c.Records[len(c.Records)-1].Identity
+			seconds = append(seconds, Next(c.Key, 1, 2, Put(last, ""), Put("new", "y")))
 		}
 		s.swap()
 		s.passes(firsts...)

@@ -35,7 +35,8 @@ func (k *kv) pinHistory(ctx context.Context) *historyPin {
 			return err
 		}
 		p.lease = granted.ID
-		_, err = k.client.Put(ctx, fmt.Sprintf("%s%s%016x", k.prefix, pinPrefix, p.lease), "", clientv3.WithLease(p.lease))
+		key := fmt.Sprintf("%s%s%016x", k.prefix, pinPrefix, p.lease)
+		_, err = k.client.Put(ctx, key, "", clientv3.WithLease(p.lease))
 		return err
 	})
 	if err != nil {

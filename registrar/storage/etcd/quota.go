@@ -131,7 +131,8 @@ func (m *member) space(context.Context) (inUse, quota int64, err error) {
 func (t *outsideHost) space(ctx context.Context) (inUse, quota int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	status, err := etcdserverpb.NewMaintenanceClient(t.client.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
+	maintenance := etcdserverpb.NewMaintenanceClient(t.client.ActiveConnection())
+	status, err := maintenance.Status(ctx, &etcdserverpb.StatusRequest{})
 	return status.GetDbSizeInUse(), status.GetDbSizeQuota(), err
 }
 

@@ -129,7 +129,8 @@ func TestTheQuotaOfStateOutlastsItsLeader(t *testing.T) {
 		return commitState(t, s.ActorState(), statetest.Next(shard, 1, sequence, statetest.Put(fmt.Sprint(sequence), record)))
 	}
 	leader := c.leader(all...)
-	for grow(leader).Full == "" {
+	for full := ""; full == ""; {
+		full = grow(leader).Full
 	}
 	if sequence != stateTestQuota/stateShare/recordBytes {
 		t.Fatalf("it is full after %d records", sequence)
