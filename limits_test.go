@@ -156,3 +156,30 @@ func TestLargeRepliesWaitForTheirReader(t *testing.T) {
 	}
 	d.Join()
 }
+
+func TestCallsThatWereGivenUpDoNotPileUpAtASlowActor(t *testing.T) {
+	t.Parallel()
+	release := make(chan struct{})
+	defer close(release)
+	kind := troupe.Stateless{Name: "slow", HungAfter: time.Hour, New: func(*troupe.Self) actor.Actor {
+		return actor.ReceiveFunc(func(c actor.Context) {
+			if message, ok := c.Message().(*Text); ok && message.Value != "" {
+				<-release
+			}
+		})
+	}}
+	_, actors := startOne(t, actor.NewActorSystem(), supervisor.ServerConfig{}, kind)
+	if err := troupe.Send(t.Context(), actors, "ada", text("")); err != nil {
+		t.Fatal(err)
+	}
+	large := text(strings.Repeat("x", 1_000_000))
+	for i := range 300 {
+		// Once the actor has enough, there is more and more time to hear so.
+		timeout := time.Duration(1+2*max(i-64, 0)) * time.Millisecond
+		err := troupe.Send(t.Context(), actors, "ada", large, troupe.Timeout(timeout))
+		if errors.Is(err, troupe.ErrNotDelivered) && strings.Contains(err.Error(), "too many messages waiting") {
+			return
+		}
+	}
+	t.Error("the actor's node has taken 300 MB")
+}

@@ -75,6 +75,8 @@ func (n *notebook) do(c actor.Context, words []string) {
 		c.Send(n.waiting, state.Value)
 	case "send":
 		state.Send(state.Actors("notebooks"), words[1], last)
+	case "enter":
+		state.Send(state.Actors("notebooks"), "ledger", text("write "+words[1]))
 	case "copy":
 		troupe.Ask(c, state.Actors("notebooks"), words[1], text("read"), func(other *Text, _ error) {
 			state.Value.Value += other.GetValue()

@@ -35,6 +35,8 @@ type call struct {
 
 	// sent is set while a try awaits its answer, and inDoubt once an earlier one may have been delivered.
 	sent, inDoubt bool
+	// behindBounce is set while that try follows one that has bounced, and so will too.
+	behindBounce bool
 	// delay is what a node last said of why it takes so long.
 	delay string
 }

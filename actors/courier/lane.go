@@ -33,8 +33,10 @@ type lane struct {
 	task uint64
 	peer *peer
 
-	// bounced is set from a bounce until no call awaits an answer. The lane then pauses, and begins again at its front.
+	// bounced is set from a bounce until the calls that were sent behind it, which behind counts, have bounced too. The
+	// lane then pauses, and sends them again. It does not wait for those ahead, whose actors may take their time.
 	bounced bool
+	behind  int
 	// bounce is the reason of the last, and bounces counts the pauses since a call was answered.
 	bounce  string
 	bounces int
@@ -110,6 +112,21 @@ func (l *lane) endTry(c *call) {
 		l.sent--
 		l.peer.sentBytes -= c.size()
 	}
+	if c.behindBounce {
+		c.behindBounce = false
+		l.behind--
+	}
+}
+
+// noteBounce stops a lane that may have sent more calls behind one that has bounced.
+func (l *lane) noteBounce(first *call) {
+	l.bounced = true
+	for link := first.inLane.Next(); link != nil && link != l.next; link = link.Next() {
+		if link.Value.sent {
+			link.Value.behindBounce = true
+			l.behind++
+		}
+	}
 }
 
 // rewind gives up on the answers that a lane awaits, so that it begins again at its front.
@@ -119,8 +136,10 @@ func (r *courier) rewind(l *lane) {
 		l.endTry(link.Value)
 	}
 	l.moving.Cancel()
-	l.next, l.resumes, l.bounced = l.calls.Front(), true, false
+	l.beginAgain()
 }
+
+func (l *lane) beginAgain() { l.next, l.resumes, l.bounced = l.calls.Front(), true, false }
 
 // pump sends what a lane can send now. It is called after anything that may have changed that.
 func (r *courier) pump(l *lane) {
@@ -138,8 +157,9 @@ func (r *courier) pump(l *lane) {
 		r.rewind(l)
 		l.pause.Cancel()
 		l.task, l.bounce, l.bounces = route.Task, "", 0
-	case l.bounced && l.sent == 0:
-		r.rewind(l)
+	case l.bounced && l.behind == 0:
+		l.beginAgain()
+		l.pause.Cancel()
 		l.pause = r.c.After(bounceBackoff.Delay(l.bounces, r.c.Random()), func() { r.pumpAndFlush(l) })
 		l.bounces++
 	}
@@ -150,7 +170,9 @@ func (r *courier) pump(l *lane) {
 		l.peer = r.peerAt(route)
 	}
 	for l.next != nil && l.sent < maxSent && r.hasRoom(l) {
-		r.send(l, l.next.Value)
+		if !l.next.Value.sent {
+			r.send(l, l.next.Value)
+		}
 		l.next = l.next.Next()
 	}
 }
@@ -197,7 +219,10 @@ func (r *courier) answered(from *peer, answer *plumbing.Answer) {
 	case *plumbing.Answer_Bounce:
 		l.endTry(asked)
 		asked.inDoubt = asked.inDoubt || answer.InDoubt
-		l.bounced, l.bounce = true, kind.Bounce
+		if !l.bounced {
+			l.noteBounce(asked)
+		}
+		l.bounce = kind.Bounce
 		r.pump(l)
 		r.unblock(from)
 	case *plumbing.Answer_Failure:

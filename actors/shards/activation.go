@@ -32,6 +32,8 @@ type activation struct {
 	pid                      *actor.PID
 	entity                   *entity
 	hasDelivered, hasStopped bool
+	// remindersApplied counts the turns that the host has applied and that set or cancelled reminders.
+	remindersApplied uint64
 	// begun counts the deliveries that it has begun and whose turns the host has not applied, or is fenced.
 	begun atomic.Int32
 	// continuations counts those that wait for a future.
@@ -42,6 +44,8 @@ type activation struct {
 	state named.State
 	saved *plumbing.Payload
 	turn  *turn
+	// reminders has those that it has set or cancelled, until it learns that the host knows.
+	reminders *reminderChanges
 	// broken is set once it has had a turn that the host cannot apply.
 	broken bool
 }
@@ -104,7 +108,7 @@ func (a *activation) Receive(c actor.Context) {
 		if !a.broken && a.beginDelivery() {
 			t := spareTurns.Get().(*turn)
 			t.delivery = received.delivery
-			a.run(t, func() { a.open(c, received.delivery) })
+			a.run(t, func() { a.open(c, received) })
 		}
 	case barrier:
 		a.run(&turn{barrier: true}, func() {})
@@ -145,7 +149,11 @@ func (a *activation) restore() *messages.Failure {
 	return nil
 }
 
-func (a *activation) open(c actor.Context, d *delivery) {
+func (a *activation) open(c actor.Context, sent *parcel) {
+	d := sent.delivery
+	if a.reminders.outdate(sent) {
+		return
+	}
 	if d.payload == nil {
 		_, received, sender := actor.UnwrapEnvelope(d.own)
 		a.give(&context{Context: c, message: received, sender: sender})
@@ -207,10 +215,13 @@ func (a *activation) conclude(t *turn) {
 		t.failure = a.save(t)
 	}
 	if t.failure == nil {
+		a.noteReminders(t)
 		return
 	}
+	value, err := a.encode()
+	t.undone = err != nil || !bytes.Equal(value, a.saved.GetValue()) || t.changes()
 	t.reminders, t.sends = nil, nil
-	if t.delivery == nil || len(t.lateReplies) > 0 {
+	if t.delivery == nil || t.undone && len(t.lateReplies)+len(t.localReplies) > 0 {
 		// Whoever it has replied to would be told of a change that is undone.
 		t.crash = t.failure
 	} else {
@@ -218,9 +229,12 @@ func (a *activation) conclude(t *turn) {
 	}
 }
 
+func (a *activation) encode() ([]byte, error) {
+	return proto.MarshalOptions{Deterministic: true}.Marshal(a.state.Current())
+}
+
 func (a *activation) save(t *turn) *messages.Failure {
-	state := a.state.Current()
-	value, err := proto.MarshalOptions{Deterministic: true}.Marshal(state)
+	value, err := a.encode()
 	switch {
 	case err != nil:
 		return named.Invalid("the actor's state cannot be encoded: %s", clean(err.Error()))
@@ -232,7 +246,7 @@ func (a *activation) save(t *turn) *messages.Failure {
 	}
 	a.saved = nil
 	if len(value) > 0 {
-		a.saved = &plumbing.Payload{Type: string(proto.MessageName(state)), Value: value}
+		a.saved = &plumbing.Payload{Type: string(proto.MessageName(a.state.Current())), Value: value}
 	}
 	t.changed, t.state = true, a.saved
 	return nil

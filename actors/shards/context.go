@@ -37,6 +37,10 @@ func (c *context) Respond(reply any) {
 	case c.delivery == nil && c.sender == nil:
 		c.Context.Respond(reply)
 	case c.delivery == nil:
+		if original, ok := reply.(proto.Message); ok && c.activation.state != nil {
+			// It waits for the store, and may be a part of the state, which the actor goes on changing.
+			reply = proto.Clone(original)
+		}
 		t.localReplies = append(t.localReplies, localReply{c.sender, reply})
 	case c.delivery != t.delivery:
 		t.lateReplies = append(t.lateReplies, lateReply{c.delivery, outcomeOf(reply)})
@@ -80,6 +84,7 @@ func (c *context) ReenterAfter(future *actor.Future, continuation func(any, erro
 	a.continuations.Add(1)
 	c.Context.ReenterAfter(future, func(result any, err error) {
 		a.run(&turn{}, func() { continuation(result, err) })
-		a.continuations.Add(-1)
+		// The host has the turn by then, and so does not take the actor for idle.
+		a.host.post(func(*host) { a.continuations.Add(-1) })
 	})
 }

@@ -35,8 +35,8 @@ type work struct {
 	early []waiter
 	// queue has the deliveries that no turn has handled yet, in order, and unanswered those that await a late reply.
 	queue, unanswered chain.List[delivery]
-	// barriers run in order, each when the activation has got to a message that was sent for it.
-	barriers []func()
+	// barriers run in order after the next turn.
+	barriers []func(*turn)
 
 	// record is nil until it is needed. size is at least its encoded size.
 	record *plumbing.ActorRecord
@@ -89,12 +89,14 @@ type message struct {
 	own     any
 }
 
-// delivery is a message on its way through an activation. That reads only the fields up to wantsReply.
+// delivery is a message on its way through an activation. That reads only the fields up to reminder.
 type delivery struct {
 	message
 	number     uint32
 	replies    *actor.PID
 	wantsReply bool
+	// reminder is set if it is one.
+	reminder *plumbing.Reminder
 
 	entity *entity
 	link   chain.Link[delivery]
@@ -103,18 +105,16 @@ type delivery struct {
 	courier uint64
 	waiters []waiter
 	first   [1]waiter
-	// reminder is set if it is one.
-	reminder *plumbing.Reminder
 	// handled is set once it is among the unanswered.
 	handled bool
-	// overtaken is set for a repeat of a call that changed nothing, if a later call of its courier has.
-	overtaken bool
 }
 
 // parcel carries a delivery to one activation.
 type parcel struct {
 	to       *activation
 	delivery *delivery
+	// remindersApplied is that of the activation as it is sent.
+	remindersApplied uint64
 }
 
 // IgnoreDeadLetterLogging keeps a user's message out of the log. The host delivers it again, or bounces it.
@@ -168,12 +168,9 @@ func (h *host) admit(e *entity, w waiter) {
 		earlier.waiters = append(earlier.waiters, w)
 		return
 	}
-	var overtaken bool
 	switch {
 	case e.shard.durable():
-		var result *outcome
-		result, overtaken = h.recall(e, w)
-		if result != nil {
+		if result := h.recall(e, w); result != nil {
 			h.hold(e, held{to: w, outcome: *result})
 			return
 		}
@@ -187,7 +184,7 @@ func (h *host) admit(e *entity, w waiter) {
 		return
 	}
 	d := h.newDelivery(e, message{payload: w.call.Message})
-	d.call, d.courier, d.wantsReply, d.overtaken = w.call, w.client.hello.Courier, w.call.WantsReply, overtaken
+	d.call, d.courier, d.wantsReply = w.call, w.client.hello.Courier, w.call.WantsReply
 	d.waiters = append(d.first[:0], w)
 	h.deliver(d)
 }
@@ -229,11 +226,33 @@ func (h *host) deliver(d *delivery) {
 	}
 	e.work.queue.PushBack(&d.link, d)
 	e.shard.running++
+	e.shard.runningBytes += payloadSize(d.payload)
 	e.shard.usage.Mailbox++
 	if e.activation != nil {
-		h.System.Root.Send(e.activation.pid, &parcel{e.activation, d})
+		h.sendParcel(e.activation, d)
 	} else if e.loaded {
 		h.activate(e)
+	}
+}
+
+func (h *host) sendParcel(to *activation, d *delivery) {
+	h.System.Root.Send(to.pid, &parcel{to, d, to.remindersApplied})
+}
+
+// renewQueue replaces the deliveries of an activation that has ended with others, so that its replies answer nobody.
+func (h *host) renewQueue(e *entity) {
+	queue := &e.work.queue
+	for _, old := range queue.Members() {
+		if h.isStale(old) {
+			h.finish(old, outcome{})
+			continue
+		}
+		d := h.newDelivery(e, old.message)
+		d.call, d.courier, d.waiters = old.call, old.courier, old.waiters
+		d.wantsReply, d.reminder = old.wantsReply, old.reminder
+		delete(h.open, old.number)
+		queue.Remove(&old.link)
+		queue.PushBack(&d.link, d)
 	}
 }
 
@@ -246,6 +265,7 @@ func (d *delivery) unlist() {
 	} else {
 		w.queue.Remove(&d.link)
 		s.running--
+		s.runningBytes -= payloadSize(d.payload)
 		s.usage.Mailbox--
 	}
 }
@@ -277,7 +297,7 @@ func (h *host) activate(e *entity) {
 	h.spawner.spawn(a)
 	if e.work != nil {
 		for link := e.work.queue.Front(); link != nil; link = link.Next() {
-			h.System.Root.Send(a.pid, &parcel{a, link.Value})
+			h.sendParcel(a, link.Value)
 		}
 	}
 }
@@ -312,8 +332,10 @@ func (h *host) replace(e *entity, culprit *delivery, failure *messages.Failure) 
 	if culprit != nil && (s.durable() || !slices.Contains(begun, culprit)) {
 		h.reject(culprit, failure)
 	}
-	if !s.durable() {
-		// With state, they have changed nothing that lasts, and are delivered again.
+	if s.durable() {
+		// Those that it had begun have changed nothing that lasts.
+		h.renewQueue(e)
+	} else {
 		for _, d := range begun {
 			h.finish(d, inDoubt)
 		}

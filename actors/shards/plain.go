@@ -77,11 +77,16 @@ func (p replyProcess) SendUserMessage(to *actor.PID, sent any) {
 		if h != p.host || d == nil {
 			return
 		}
-		if d.entity.shard.durable() {
-			h.afterTurn(d.entity, func() { h.replyLate(d, result) })
-		} else {
+		if !d.entity.shard.durable() {
 			h.replyLate(d, result)
+			return
 		}
+		h.withTurn(d.entity, func(t *turn) {
+			if t.undone {
+				result = replyLost("it came with changes that were then undone")
+			}
+			h.replyLate(d, result)
+		})
 	})
 }
 

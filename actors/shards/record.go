@@ -70,34 +70,44 @@ func findRequest(sender *plumbing.SenderRecord, number uint64) (at int, found bo
 // fromOutbox reports whether a call is another actor's stored message.
 func fromOutbox(call *plumbing.Call) bool { return call.Key != nil && call.Key.KeepMillis == 0 }
 
-// recall returns the outcome of a call if the record settles it. Otherwise it says whether a later call of the same
-// courier has changed the entity.
-func (h *host) recall(e *entity, w waiter) (_ *outcome, overtaken bool) {
+// recall returns the outcome of a call if the record settles it, and otherwise nil.
+func (h *host) recall(e *entity, w waiter) *outcome {
 	call := w.call
 	if !call.Repeat && call.Key == nil {
-		return nil, false
+		return nil
 	}
 	record := h.recordOf(e)
 	sender := senderOf(record, w.client.hello.Courier, call)
 	number, _ := numbersOf(call)
 	if call.Key.GetRelease() {
 		h.release(e, sender, call)
-		return &outcome{}, false
+		return &outcome{}
 	}
 	at, found := findRequest(sender, number)
 	forgottenUntil := max(record.ForgottenUntil, h.now.Add(-keepCourier).UnixMilli())
 	switch {
 	case found && call.WantsReply && sender.Requests[at].Reply == nil:
-		return new(replyLost("the actor had not replied, or its reply was too large to keep")), false
+		return new(replyLost("the actor had not replied, or its reply was too large to keep"))
 	case found:
-		return &outcome{reply: sender.Requests[at].Reply}, false
+		return &outcome{reply: sender.Requests[at].Reply}
 	case number < sender.GetFloor() && fromOutbox(call):
-		return &outcome{}, false
+		return &outcome{}
 	case number < sender.GetFloor(), call.MadeAt <= forgottenUntil && (call.Key == nil || fromOutbox(call)):
 		const text = "the actor no longer knows whether it has had the message: check that the nodes' clocks agree"
-		return &outcome{failure: messages.Failf(unknown, text)}, false
+		return &outcome{failure: messages.Failf(unknown, text)}
 	}
-	return nil, call.Key == nil && at < len(sender.GetRequests())
+	return nil
+}
+
+// isOvertaken reports whether a delivery, which may be nil, repeats a call that changed nothing, while a later call of
+// its courier has.
+func (h *host) isOvertaken(d *delivery) bool {
+	if d == nil || !d.call.GetRepeat() || d.call.Key != nil {
+		return false
+	}
+	sender := senderOf(h.recordOf(d.entity), d.courier, d.call)
+	at, _ := findRequest(sender, d.call.Number)
+	return at < len(sender.GetRequests())
 }
 
 func replyLost(why string) outcome {
@@ -203,7 +213,7 @@ func (h *host) whyNotStored(e *entity, t *turn) *messages.Failure {
 	if !e.shard.durable() || isRead {
 		return nil
 	}
-	if t.delivery != nil && t.delivery.overtaken && t.changes() {
+	if t.changes() && h.isOvertaken(t.delivery) {
 		return messages.Failf(unavailable, "the message was delayed, and a later one from this node has taken effect")
 	}
 	record := h.recordOf(e)

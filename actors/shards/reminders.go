@@ -176,6 +176,52 @@ func (h *host) isStale(d *delivery) bool {
 	return !found || record.Reminders[at] != d.reminder
 }
 
+// reminderChanges lets an activation skip the deliveries that are stale. The host may have sent one before it learned
+// of the turn that made it so.
+type reminderChanges struct {
+	// turns counts those that have set or cancelled any. latest has the last such turn for each name.
+	turns  uint64
+	latest []reminderChange
+}
+
+type reminderChange struct {
+	name string
+	turn uint64
+}
+
+// noteReminders is called after each turn that has not failed.
+func (a *activation) noteReminders(t *turn) {
+	if len(t.reminders) == 0 {
+		return
+	}
+	if a.reminders == nil {
+		a.reminders = &reminderChanges{}
+	}
+	c := a.reminders
+	c.turns++
+	for _, reminder := range t.reminders {
+		if at := c.find(reminder.Name); at >= 0 {
+			c.latest[at].turn = c.turns
+		} else {
+			c.latest = append(c.latest, reminderChange{reminder.Name, c.turns})
+		}
+	}
+}
+
+func (c *reminderChanges) find(name string) int {
+	return slices.IndexFunc(c.latest, func(change reminderChange) bool { return change.name == name })
+}
+
+// outdate reports whether a parcel has a reminder that the changes, which may be nil, have replaced or cancelled.
+func (c *reminderChanges) outdate(sent *parcel) bool {
+	if c == nil {
+		return false
+	}
+	applied := func(change reminderChange) bool { return change.turn <= sent.remindersApplied }
+	c.latest = slices.DeleteFunc(c.latest, applied)
+	return sent.delivery.reminder != nil && c.find(sent.delivery.reminder.Name) >= 0
+}
+
 // reminderFired deletes a reminder, or moves it to the first of its times that is yet to come. It leaves one alone
 // that the turn has set anew.
 func (h *host) reminderFired(d *delivery) {

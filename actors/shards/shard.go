@@ -19,6 +19,9 @@ import (
 const (
 	// replyGrace is how long a shard that is to stop waits for the replies that its actors have put off.
 	replyGrace = 2 * time.Second
+	// A shard takes no calls while so many wait for its actors, or so many bytes. Couriers limit only the calls that
+	// their callers still wait for.
+	maxRunning, maxRunningBytes = 1 << 14, 64 << 20
 
 	reasonStopping = "its task is stopping"
 )
@@ -42,6 +45,8 @@ type shard struct {
 	// running counts the deliveries that no turn has handled yet, unanswered those that await a late reply, and
 	// uncommitted the entities that await a commit.
 	running, unanswered, uncommitted int
+	// runningBytes is the size of the messages that no turn has handled yet.
+	runningBytes int
 
 	// key is nil unless its actors have state. Nothing is read until it has acquired the fence.
 	key      *plumbing.ShardKey
@@ -109,6 +114,8 @@ func (h *host) whyClosed(s *shard) string {
 		return "its task is not on its node"
 	case s.stopping:
 		return reasonStopping
+	case s.running >= maxRunning || s.runningBytes >= maxRunningBytes:
+		return "its task has too many messages waiting"
 	case s.durable():
 		return h.storeProblem()
 	}

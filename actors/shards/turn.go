@@ -22,6 +22,8 @@ type turn struct {
 	replied bool
 	reply   *plumbing.Payload
 	failure *messages.Failure
+	// undone is set if it had made changes before it failed.
+	undone bool
 	// crash is set if the activation cannot go on.
 	crash    *messages.Failure
 	panicked bool
@@ -64,18 +66,14 @@ func (h *host) applyTurn(t *turn) {
 	t.from.hasDelivered = t.from.hasDelivered || t.delivery != nil
 	switch {
 	case t.barrier:
-		run := e.work.barriers[0]
-		e.work.barriers = e.work.barriers[1:]
-		run()
 	case t.stops:
-		h.stopped(e)
+		h.stopped(e, t)
 	case t.crash != nil:
 		h.crashed(e, t)
 	case h.isStale(t.delivery):
-		// It goes without a failure, since it is not to come again.
+		// The activation has skipped it.
 		t.from.addBegun(-1)
 		h.finish(t.delivery, outcome{})
-		h.replace(e, nil, messages.Failf(unavailable, "the actor was restarted"))
 	case t.failure != nil && t.delivery != nil:
 		t.from.addBegun(-1)
 		h.reject(t.delivery, t.failure)
@@ -83,6 +81,7 @@ func (h *host) applyTurn(t *turn) {
 	default:
 		h.acceptIfFit(e, t)
 	}
+	h.passBarriers(e, t)
 }
 
 func (h *host) acceptIfFit(e *entity, t *turn) {
@@ -100,6 +99,9 @@ func (h *host) acceptIfFit(e *entity, t *turn) {
 func (h *host) accept(e *entity, t *turn) {
 	if t.changes() {
 		h.change(e, t)
+	}
+	if len(t.reminders) > 0 {
+		t.from.remindersApplied++
 	}
 	if d := t.delivery; d != nil {
 		t.from.addBegun(-1)
@@ -159,10 +161,24 @@ func (h *host) replyLate(d *delivery, result outcome) {
 }
 
 // afterTurn calls run once the host has applied the turn that the entity's actor is in. It may never do so.
-func (h *host) afterTurn(e *entity, run func()) {
+func (h *host) afterTurn(e *entity, run func()) { h.withTurn(e, func(*turn) { run() }) }
+
+// withTurn is afterTurn for those who need that turn. If the actor is in none that matters, they get the next.
+func (h *host) withTurn(e *entity, run func(*turn)) {
 	if e.activation != nil {
 		e.busy().barriers = append(e.busy().barriers, run)
 		h.System.Root.Send(e.activation.pid, barrier{})
+	}
+}
+
+func (h *host) passBarriers(e *entity, t *turn) {
+	if e.work == nil {
+		return
+	}
+	barriers := e.work.barriers
+	e.work.barriers = nil
+	for _, run := range barriers {
+		run(t)
 	}
 }
 
@@ -199,19 +215,14 @@ func (h *host) giveUp(e *entity, culprit *delivery, failure *messages.Failure) {
 }
 
 // stopped handles an actor that has stopped itself, or been stopped by another.
-func (h *host) stopped(e *entity) {
-	w := e.busy()
+func (h *host) stopped(e *entity, t *turn) {
 	e.activation.hasStopped = true
-	for len(w.barriers) > 0 {
-		run := w.barriers[0]
-		w.barriers = w.barriers[1:]
-		run()
-	}
+	h.passBarriers(e, t)
 	failure := messages.Failf(unavailable, "the actor stopped")
 	if e.shard.onDemand() {
 		// One that stops as it starts would otherwise be started for ever.
 		var culprit *delivery
-		if first := w.queue.Front(); first != nil && !e.activation.hasDelivered {
+		if first := e.busy().queue.Front(); first != nil && !e.activation.hasDelivered {
 			culprit = first.Value
 		}
 		h.replace(e, culprit, failure)
