@@ -9,7 +9,8 @@
 //	client.go      takes calls from a courier's connection, and answers them
 //	shard.go       a task's life; task.go has the actor that stands for it, and plain.go serves a task that has its own
 //	entity.go      delivers calls to an activation, and replaces one that has failed
-//	activation.go  runs the user's actor, with the context in context.go; mailbox.go and dispatcher.go bring its messages
+//	activation.go  runs the user's actor, with the context in context.go
+//	mailbox.go     holds an activation's messages; dispatcher.go runs the mailboxes
 //	turn.go        applies the result of a turn to the entity's record
 //	record.go      the requests that a record remembers
 //	commit.go      stores records, and then sends the answers that waited for that; load.go reads them

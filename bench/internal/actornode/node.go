@@ -1,6 +1,6 @@
-// Package actornode is one process of a cluster whose actors are called by name: a member of Troupe, or of Proto.Actor's
-// own cluster. Both get the same actors and the same callers. The benchmark commands it through [Node], by net/rpc on
-// its standard input and output.
+// Package actornode is one process of a cluster whose actors are called by name: a member of Troupe, or of
+// Proto.Actor's own cluster. Both get the same actors and the same callers. The benchmark commands it through [Node],
+// by net/rpc on its standard input and output.
 package actornode
 
 import (

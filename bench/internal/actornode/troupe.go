@@ -53,7 +53,8 @@ func (t *troupeMember) invitation(agentOnly bool) (string, error) {
 }
 
 func (t *troupeMember) leader() (string, error) {
-	list, err := guard.Call[*messages.ListServersResponse](context.Background(), t.member, &messages.ListServersRequest{})
+	request := &messages.ListServersRequest{}
+	list, err := guard.Call[*messages.ListServersResponse](context.Background(), t.member, request)
 	for _, server := range list.GetServers() {
 		if server.Leader {
 			return server.Name, nil

@@ -19,7 +19,9 @@ var Benchmarks = []lab.Benchmark{
 	comparison{name: "actor_calls", kind: actornode.Echo, callers: 64, rounds: 300}.benchmark(),
 	comparison{name: "actor_latency", kind: actornode.Echo, callers: 1, rounds: 20}.benchmark(),
 	comparison{name: "actor_activations", kind: actornode.Echo, callers: 64, newActors: 50_000}.benchmark(),
-	comparison{name: "actor_durable_calls", kind: actornode.Counter, callers: 1024, rounds: 200, adds: true}.benchmark(),
+	comparison{
+		name: "actor_durable_calls", kind: actornode.Counter, callers: 1024, rounds: 200, adds: true,
+	}.benchmark(),
 	comparison{name: "actor_reads", kind: actornode.Counter, callers: 64, rounds: 200}.benchmark(),
 	{Name: "actor_million", Aliases: millionRows, Run: million},
 	{Name: "actor_failover", Run: failover},

@@ -82,7 +82,8 @@ func NewService(s *messages.ServiceStatus) Service {
 		UpdatedAt: optionalTime(s.UpdatedAt), StartedAt: optionalTime(s.StartedAt), EndedAt: optionalTime(s.EndedAt),
 		Published: Map(s.Published, newPublished), PortProblems: append([]string{}, s.PortProblems...),
 		LimitProblems: append([]string{}, s.LimitProblems...), job: IsJob(s),
-		Blocked: s.Blocked, Expired: s.Expired, OnDemand: s.OnDemand, abandonedBy: s.AbandonedBy, ActorStats: newActorUsage(s.ActorStats),
+		Blocked: s.Blocked, Expired: s.Expired, OnDemand: s.OnDemand, abandonedBy: s.AbandonedBy,
+		ActorStats: newActorUsage(s.ActorStats),
 	}
 }
 
