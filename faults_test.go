@@ -55,9 +55,12 @@ func TestAllKindsOfMessagesTakeEffectOnceThroughFaults(t *testing.T) {
 			d.Go(func() {
 				for range 20 {
 					d.Advance(time.Duration(d.Rand().IntN(1000)) * time.Millisecond)
-					d.ask("ada", "read")
-					d.Advance(time.Duration(d.Rand().IntN(3000)) * time.Microsecond)
-					d.DropConnections()
+					if d.Rand().IntN(4) == 0 {
+						d.upsets++
+						d.ask(fmt.Sprint(d.Rand().IntN(100)), "read; upset "+[]string{"host", "courier"}[d.Rand().IntN(2)])
+					} else {
+						d.DropConnections()
+					}
 				}
 			})
 			d.InjectFaults(20 * time.Second)

@@ -3,6 +3,7 @@ package troupe_test
 import (
 	"errors"
 	"fmt"
+	"path"
 	"strconv"
 	"strings"
 	"testing"
@@ -30,8 +31,8 @@ type notebook struct {
 	waiting *actor.PID
 }
 
-// counts is what the notebooks of one test have done.
-type counts struct{ started, stopped int }
+// counts is what the notebooks of one test have done. upsets is how often they may yet call upset.
+type counts struct{ started, stopped, upsets int }
 
 func (n *notebook) Receive(c actor.Context) {
 	switch message := c.Message().(type) {
@@ -77,6 +78,15 @@ func (n *notebook) do(c actor.Context, words []string) {
 		state.Send(state.Actors("notebooks"), words[1], last)
 	case "enter":
 		state.Send(state.Actors("notebooks"), "ledger", text("write "+words[1]))
+	case "upset":
+		if n.counts.upsets > 0 {
+			n.counts.upsets--
+			upset(c, words[1])
+		}
+	case "need":
+		if !strings.Contains(state.Value.Value, words[1]) {
+			c.Respond(errors.New("not yet"))
+		}
 	case "copy":
 		troupe.Ask(c, state.Actors("notebooks"), words[1], text("read"), func(other *Text, _ error) {
 			state.Value.Value += other.GetValue()
@@ -92,6 +102,21 @@ func (n *notebook) do(c actor.Context, words []string) {
 		state.RemindEvery(words[1], period, last)
 	case "cancel":
 		state.CancelReminder(words[1])
+	}
+}
+
+// upset makes the host or the courier of an actor's node panic, with news of a child that has no PID.
+func upset(c actor.Context, victim string) {
+	host, _, _ := strings.Cut(c.Sender().Id, "#")
+	c.Send(c.ActorSystem().NewLocalPID(path.Join(path.Dir(host), victim)), &actor.Terminated{})
+}
+
+// allowingUpsets is a test that the panics from upset do not fail.
+type allowingUpsets struct{ *testing.T }
+
+func (t allowingUpsets) Errorf(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !strings.Contains(text, "forgetChild") {
+		t.Error(text)
 	}
 }
 
@@ -118,7 +143,7 @@ type desk struct {
 func newDesk(t *testing.T, seed uint64, more ...troupe.AnyKind) *desk {
 	d := &desk{t: t}
 	d.kind = notebooks(&d.counts)
-	d.Cluster = troupetest.Start(t, troupetest.Config{
+	d.Cluster = troupetest.Start(allowingUpsets{t}, troupetest.Config{
 		Seed: seed, Kinds: troupe.Kinds(append(more, d.kind)...),
 		WrapStore: func(store actorstate.Store) actorstate.Store {
 			d.store = store

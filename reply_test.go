@@ -1,6 +1,8 @@
 package troupe_test
 
 import (
+	"errors"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -109,5 +111,35 @@ func TestARequestThatWaitsHoldsUpNoOtherAfterAnOutage(t *testing.T) {
 	d.Advance(time.Second)
 	if waiting.reply != "abcde" {
 		t.Errorf("the request that waited has %+v", waiting)
+	}
+}
+
+// A refusal is lost with its connection, and the next message changes the state so that a second try would pass.
+func TestARepeatTakesNoEffectAfterALaterMessage(t *testing.T) {
+	for name, ids := range map[string][2]string{"none": {}, "first": {"a", ""}, "second": {"", "b"}} {
+		t.Run("with an ID: "+name, func(t *testing.T) {
+			d := newDesk(t, 1)
+			overtaken := 0
+			for i := range 30 {
+				actor := strconv.Itoa(i)
+				d.expect(actor, "read", "")
+				for at, steps := range []string{"need b; write a; read", "write b; read"} {
+					d.Go(func() {
+						d.Advance(time.Duration(at) * 100 * time.Microsecond)
+						_, err := d.request(actor, steps, troupe.RequestID(ids[at]))
+						if errors.Is(err, troupe.ErrNotDelivered) {
+							overtaken++
+						}
+					})
+				}
+				d.Advance(time.Duration(1+i%6) * time.Millisecond)
+				d.DropConnections()
+				d.Join()
+				d.expect(actor, "read", "b")
+			}
+			if overtaken == 0 {
+				t.Error("no refusal was lost, so this has shown nothing")
+			}
+		})
 	}
 }

@@ -102,12 +102,17 @@ func (h *host) recall(e *entity, w waiter) *outcome {
 // isOvertaken reports whether a delivery, which may be nil, repeats a call that changed nothing, while a later call of
 // its courier has.
 func (h *host) isOvertaken(d *delivery) bool {
-	if d == nil || !d.call.GetRepeat() || d.call.Key != nil {
+	if d == nil || !d.call.GetRepeat() || fromOutbox(d.call) {
 		return false
 	}
-	sender := senderOf(h.recordOf(d.entity), d.courier, d.call)
+	sender := senderOf(h.recordOf(d.entity), d.courier, withoutKey(d.call))
 	at, _ := findRequest(sender, d.call.Number)
 	return at < len(sender.GetRequests())
+}
+
+// withoutKey is a call as its courier counts it.
+func withoutKey(call *plumbing.Call) *plumbing.Call {
+	return &plumbing.Call{Number: call.Number, Floor: call.Floor, MadeAt: call.MadeAt}
 }
 
 func replyLost(why string) outcome {
@@ -128,13 +133,20 @@ func (h *host) release(e *entity, sender *plumbing.SenderRecord, call *plumbing.
 
 // remember adds a delivery that has taken effect to its entity's record, or adds its reply.
 func (h *host) remember(d *delivery, reply *plumbing.Payload) {
-	e, call := d.entity, d.call
+	h.rememberCall(d.entity, d.courier, d.call, reply)
+	if d.call.Key != nil && !fromOutbox(d.call) {
+		// It has a place in its courier's order too.
+		h.rememberCall(d.entity, d.courier, withoutKey(d.call), nil)
+	}
+}
+
+func (h *host) rememberCall(e *entity, courier uint64, call *plumbing.Call, reply *plumbing.Payload) {
 	record := h.recordOf(e)
-	sender := senderOf(record, d.courier, call)
+	sender := senderOf(record, courier, call)
 	if sender == nil {
 		sender = &plumbing.SenderRecord{Key: call.Key.GetSender()}
 		if call.Key == nil {
-			sender.Courier = d.courier
+			sender.Courier = courier
 		}
 		record.Senders = append(record.Senders, sender)
 	}
