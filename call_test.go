@@ -75,6 +75,24 @@ func TestAnErrorNamesWhatIsWrongWithTheCall(t *testing.T) {
 	d.expect("ada", "read", "")
 }
 
+func TestAnActorThatBlocksOnACallDoesNotHangItsTest(t *testing.T) {
+	t.Parallel()
+	blocker := troupe.Stateless{Name: "blocker", New: func(self *troupe.Self) actor.Actor {
+		return actor.ReceiveFunc(func(c actor.Context) {
+			if message, ok := c.Message().(*Text); ok {
+				_ = troupe.Send(t.Context(), self.Actors("notebooks"), "ada", message)
+			}
+		})
+	}}
+	d := newDesk(t, 1, blocker)
+	d.apply(troupe.Service("blockers").OnDemand(blocker).Shards(1))
+	err := troupe.Send(t.Context(), d.cluster.Actors("blockers"), "alan", text("write a"))
+	if err == nil || !strings.Contains(err.Error(), "use troupe.Ask") {
+		t.Errorf("the call gives %v", err)
+	}
+	d.expect("ada", "read", "")
+}
+
 func TestAReplyMayComeFromALaterMessage(t *testing.T) {
 	d := newDesk(t, 1)
 	d.expect("alan", "write b; read", "b")

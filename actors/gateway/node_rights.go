@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -124,8 +125,10 @@ func beyondNode(node *plumbing.Provider, spec *messages.ServiceSpec) string {
 	template := spec.GetTemplate()
 	field := cmp.Or(otherField(spec, nodeSpecFields), otherField(template, nodeTemplateFields))
 	switch {
-	case !hostsKind(node, template.GetActor()):
+	case template.GetActor() == nil:
 		return "is not of an actor kind that this node hosts"
+	case !hostsKind(node, template.Actor):
+		return fmt.Sprintf("has the actor kind %q, which is missing from this node's Kinds,", template.Actor.Kind)
 	case field != "":
 		return "has " + field
 	case template.Publishes():

@@ -81,6 +81,7 @@ func (s *spawner) Self() *actor.PID { return s.next.shard.parent }
 
 func (s *spawner) spawn(a *activation) {
 	s.next = a
+	a.shard.parentUsers.Add(1)
 	id := a.host.prefix + "." + strconv.FormatUint(a.host.lastActivation.Add(1), 36)
 	a.pid, _ = actor.DefaultSpawner(a.host.System, id, s.props, s) // it fails only for an ID that is taken
 }
@@ -260,8 +261,14 @@ func clean(text string) string {
 
 func (a *activation) Identity() string           { return a.shard.nameOf(a.identity) }
 func (a *activation) Task() *messages.ActorStart { return a.shard.start }
-func (a *activation) Courier() named.Courier     { return a.host.Courier }
 func (a *activation) Now() time.Time             { return a.host.Runtime.Now() }
+
+func (a *activation) Courier() named.Courier {
+	if kit.IsSimulated(a.host.Runtime) {
+		return simulatedCourier{a.host.Courier}
+	}
+	return a.host.Courier
+}
 
 func (a *activation) Print(text string) {
 	a.host.System.Root.Send(a.shard.driver, &messages.ActorOutput{Text: text})

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -35,6 +36,8 @@ type shard struct {
 	driver, parent *actor.PID
 	kind           *named.Kind
 	start          *messages.ActorStart
+	// parentUsers counts the activations that have yet to tell the parent of their end, and the shard until its own.
+	parentUsers atomic.Int32
 
 	usage    *plumbing.ActorUsage
 	entities map[string]*entity
@@ -84,6 +87,7 @@ func (h *host) begin(s *shard) {
 	s.usage = h.usageOf(s.start.Namespace, s.start.Service)
 	s.entities = map[string]*entity{}
 	s.parent = h.register("parent", parentProcess{h.Host, s})
+	s.parentUsers.Add(1)
 	if s.kind.NewState != nil {
 		name := named.ShardName(s.onDemand(), s.start.Item, s.start.Slot)
 		s.key = &plumbing.ShardKey{Namespace: s.start.Namespace, Service: s.start.Service, Shard: name}
@@ -190,7 +194,7 @@ func (h *host) end(s *shard) {
 	s.dropSpares()
 	s.entities, s.byUse = nil, chain.List[entity]{}
 	if s.parent != nil {
-		h.System.ProcessRegistry.Remove(s.parent)
+		h.releaseParent(s)
 	}
 }
 
@@ -207,5 +211,5 @@ func (h *host) stopActivations(s *shard) {
 	for _, identity := range slices.Sorted(maps.Keys(s.entities)) {
 		h.deactivate(s.entities[identity])
 	}
-	h.System.ProcessRegistry.Remove(s.parent)
+	h.releaseParent(s)
 }

@@ -76,9 +76,19 @@ func (p parentProcess) SendUserMessage(_ *actor.PID, sent any) {
 
 // SendSystemMessage stops an activation that has failed outside a turn. It then tells the host itself.
 func (p parentProcess) SendSystemMessage(_ *actor.PID, sent any) {
-	if failure, failed := sent.(*actor.Failure); failed {
-		p.host.System.Root.Stop(failure.Who)
+	switch sent := sent.(type) {
+	case *actor.Failure:
+		p.host.System.Root.Stop(sent.Who)
+	case *actor.Terminated:
+		p.host.releaseParent(p.shard)
 	}
 }
 
 func (parentProcess) Stop(*actor.PID) {}
+
+// releaseParent removes a shard's parent once nobody uses it. Any sooner, an activation's end would be a dead letter.
+func (h *Host) releaseParent(s *shard) {
+	if s.parentUsers.Add(-1) == 0 {
+		h.System.ProcessRegistry.Remove(s.parent)
+	}
+}

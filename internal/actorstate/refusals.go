@@ -14,7 +14,7 @@ const (
 // RefusedCount is the reason when a service has records from another shard count.
 func RefusedCount(stored, asked uint32) string {
 	const format = "its service has state from when it %s, and now it %s: " +
-		"change it back, or delete that state with `troupe actor rm`"
+		"`troupe rm` it, and then apply it with the old number, or delete that state with `troupe actor rm`"
 	before, now := fmt.Sprintf("had %d shards", stored), fmt.Sprintf("has %d shards", asked)
 	if stored == 0 {
 		before = "was not on demand"

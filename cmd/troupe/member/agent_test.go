@@ -158,7 +158,7 @@ func TestANodeHasOnlyItsOwnRightsUnlessItHasAToken(t *testing.T) {
 	}
 	for want, request := range map[string]proto.Message{
 		"apply a service that is not of an actor kind": spec("shell", process),
-		"an actor kind that this node hosts": spec("other", func(s *messages.ServiceSpec) {
+		`kind "other", which is missing from`: spec("other", func(s *messages.ServiceSpec) {
 			s.Template.Actor.Kind = "other"
 		}),
 		"has secret_env": spec("own", secret),
