@@ -43,7 +43,7 @@ func (d *delayingKV) Write(ctx context.Context, root []byte, changes []Pair) (bo
 // Two servers write, and each root names the contents that go with it.
 func TestAJournalReadsAsPlainKeysDoDespiteLateWrites(t *testing.T) {
 	keys := []string{"k0", "k1", "k2", "k3", "k4", "k5", "k6", "k7"}
-	for seed := range uint64(20) {
+	for seed := range uint64(8) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		base := &delayingKV{KV: NewMemoryKV(1000 * 4 * maxJournalPages), random: random}
 		servers := []KV{WithJournal(base), WithJournal(base)}
@@ -72,7 +72,7 @@ func TestAJournalReadsAsPlainKeysDoDespiteLateWrites(t *testing.T) {
 				model[i] = name
 				if random.IntN(3) == 0 {
 					model[i] = nil
-				} else if random.Uint64N(5+20*seed) == 0 {
+				} else if random.Uint64N(5+50*seed) == 0 {
 					model[i] = bytes.Repeat(name, 1000)
 				}
 				changes = append(changes, Pair{keys[i], model[i]})

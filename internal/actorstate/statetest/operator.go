@@ -76,11 +76,11 @@ func aDeletedServiceIsNotWrittenBack(s *suite) {
 
 // sample has services of each kind, and more records and shards than a store is likely to read at once.
 func sample() []*chunk {
-	many := numbered(2100, 4, 4, 0)
+	many, large := numbered(2100, 4, 4, 0), Put("b", strings.Repeat("L", 9000))
 	chunks := []*chunk{
 		{Key: Shard("bank", 0), ShardCount: 4, Records: many[:2000]},
 		{Key: Shard("bank", 0), ShardCount: 4, Records: many[2000:]},
-		{Key: Shard("bank", 3), ShardCount: 4, Records: []*write{waking("a\x00", 9), Put("b", strings.Repeat("L", 9000))}},
+		{Key: Shard("bank", 3), ShardCount: 4, Records: []*write{waking("a\x00", 9), large}},
 	}
 	for i := range 300 {
 		item := &key{Namespace: "default", Service: "job", Shard: fmt.Sprint("item/", i)}

@@ -162,11 +162,14 @@ func (s *suite) isRefused(shard *commit) {
 }
 
 // Load returns the records of some actors, in as many requests as that takes.
-func Load(ctx context.Context, store actorstate.Store, shard *plumbing.ShardKey, identities ...string) ([]string, error) {
+func Load(
+	ctx context.Context, store actorstate.Store, shard *plumbing.ShardKey, identities ...string,
+) ([]string, error) {
 	var records []string
 	for len(records) < len(identities) {
 		rest := identities[len(records):min(len(identities), len(records)+actorstate.MaxLoads)]
-		loaded, err := store.Load(ctx, &plumbing.LoadState{Shards: []*plumbing.ShardLoad{{Key: shard, Identities: rest}}})
+		load := &plumbing.LoadState{Shards: []*plumbing.ShardLoad{{Key: shard, Identities: rest}}}
+		loaded, err := store.Load(ctx, load)
 		if err != nil {
 			return nil, err
 		}

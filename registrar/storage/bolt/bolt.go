@@ -6,8 +6,8 @@
 //
 // # Format 1
 //
-// The bucket "troupe" has the keys that [layout] describes. Once actors have stored state, the bucket "actors" has those
-// that [kvstate] describes.
+// The bucket "troupe" has the keys that [layout] describes. Once actors have stored state, the bucket "actors" has
+// those that [kvstate] describes.
 package bolt
 
 import (
