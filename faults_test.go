@@ -96,7 +96,7 @@ func checkMixedCalls(t *testing.T, calls []mixedCall, final map[string]string) {
 		case call.failure != nil && !call.inDoubt() && written > 0:
 			t.Errorf("%q has taken effect after the failure %v", call.steps, call.failure)
 		case call.over && call.failure == nil &&
-			!(strings.Contains(call.reply, call.word) && strings.HasPrefix(final[call.actor], call.reply)):
+			(!strings.Contains(call.reply, call.word) || !strings.HasPrefix(final[call.actor], call.reply)):
 			t.Errorf("%q had the reply %q, but its actor has %q", call.steps, call.reply, final[call.actor])
 		}
 		// A call that is in doubt may yet take effect, also after later ones.

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
+
 	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/internal/named"
 	"github.com/troupe/troupe/messages"
@@ -121,12 +123,12 @@ func TestARepeatTakesNoEffectAfterALaterMessage(t *testing.T) {
 			d := newDesk(t, 1)
 			overtaken := 0
 			for i := range 30 {
-				actor := strconv.Itoa(i)
-				d.expect(actor, "read", "")
+				identity := strconv.Itoa(i)
+				d.expect(identity, "read", "")
 				for at, steps := range []string{"need b; write a; read", "write b; read"} {
 					d.Go(func() {
 						d.Advance(time.Duration(at) * 100 * time.Microsecond)
-						_, err := d.request(actor, steps, troupe.RequestID(ids[at]))
+						_, err := d.request(identity, steps, troupe.RequestID(ids[at]))
 						if errors.Is(err, troupe.ErrNotDelivered) {
 							overtaken++
 						}
@@ -135,11 +137,37 @@ func TestARepeatTakesNoEffectAfterALaterMessage(t *testing.T) {
 				d.Advance(time.Duration(1+i%6) * time.Millisecond)
 				d.DropConnections()
 				d.Join()
-				d.expect(actor, "read", "b")
+				d.expect(identity, "read", "b")
 			}
 			if overtaken == 0 {
 				t.Error("no refusal was lost, so this has shown nothing")
 			}
 		})
+	}
+}
+
+func TestAReplyToAPIDIsTheStateAsItWasThen(t *testing.T) {
+	var got string
+	kind := troupe.Kind[*Text]{Name: "mirror", New: func(state *troupe.State[*Text]) actor.Actor {
+		return actor.ReceiveFunc(func(c actor.Context) {
+			switch message := c.Message().(type) {
+			case *actor.Started:
+				c.Request(c.Self(), "first")
+				c.Send(c.Self(), "second")
+			case string:
+				state.Value.Value = message
+				if c.Sender() != nil {
+					c.Respond(state.Value)
+				}
+			case *Text:
+				got = message.Value
+			}
+		})
+	}}
+	d := newDesk(t, 1, kind)
+	d.apply(troupe.Service("mirror").Run(kind))
+	d.Advance(time.Second)
+	if got != "first" {
+		t.Errorf("the reply is %q", got)
 	}
 }

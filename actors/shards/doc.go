@@ -7,7 +7,7 @@
 //
 //	host.go        the actor, and what reaches it
 //	client.go      takes calls from a courier's connection, and answers them
-//	shard.go       a task's life; task.go has the actor that stands for it, and plain.go serves a task that has its own
+//	shard.go       a task's life; task.go has the actor that stands for it, and plain.go serves one that has its own
 //	entity.go      delivers calls to an activation, and replaces one that has failed
 //	activation.go  runs the user's actor, with the context in context.go
 //	mailbox.go     holds an activation's messages; dispatcher.go runs the mailboxes
