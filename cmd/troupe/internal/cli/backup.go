@@ -164,7 +164,8 @@ that it knows keep working. If it has secrets, their key is needed as well.`,
 			graceful, _, release := catchSignals(command.Context())
 			defer release()
 			actorState = cmp.Or(actorState, os.Getenv("TROUPE_ACTOR_STATE"))
-			backup, err := daemon.Restore(graceful, args[0], dataDir, secrets, etcd, actorState, a.newLogger(hclog.Warn))
+			logger := a.newLogger(hclog.Warn)
+			backup, err := daemon.Restore(graceful, args[0], dataDir, secrets, etcd, actorState, logger)
 			if err != nil {
 				return err
 			}
