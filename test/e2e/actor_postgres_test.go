@@ -111,38 +111,48 @@ func TestEveryServerMustHaveTheClustersPostgreSQL(t *testing.T) {
 	c.expectNoPassword("s1", "s2")
 }
 
+// diaries hold no lease, so after a restore they wait for none. Shelves are shards, which wait for 17 s and their grace.
+const diaries = `troupe: 1
+services:
+  diaries: {actor: {kind: notebook}, each: [alice], on_disconnect: keep}
+  shelves: {actor: {kind: notebook, on_demand: true}, replicas: 2, stop: {grace: 1s}}
+`
+
 func TestStateMovesToPostgreSQLAndBackByBackupAndRestore(t *testing.T) {
 	t.Parallel()
 	postgres := postgrestest.Start(t)
 	url := postgres.NewDatabase()
 	c := clusterFor(t, "--node-timeout", "3s")
 	c.addNotebookHost(t)
-	c.start(noteArgs("books", "a", "--request-id", "first")...).replies("a")
+	c.applyFile(diaries, "--wait")
+	c.start(noteArgs("shelves", "x")...).replies("x")
+	c.start(noteArgs("diaries", "a", "--request-id", "first")...).replies("a")
 	address := c.adminOf("s1").Servers[0]
 	c.run(0, "backup", "own.backup")
 	c.stop("s1")
 	c.withDatabase(url, c.serverArgs("s1")...).start().exits(2).says("has the state of actors in its own store")
 
-	c.withDatabase(url, "restore", "own.backup", "--data-dir", "r1").start().exits(0).prints("state of 1 actor")
-	c.expectRecords(url, 1)
+	c.withDatabase(url, "restore", "own.backup", "--data-dir", "r1").start().exits(0).prints("state of 2 actors")
+	c.expectRecords(url, 2)
 	c.start(c.serverArgs("r1")...).exits(2).says("give --actor-state")
 	c.serveOn(url, "r1", "--listen", address)
-	c.start(noteArgs("books", "a", "--request-id", "first")...).replies("a")
-	c.start(noteArgs("books", "b")...).replies("ab")
+	c.start(noteArgs("diaries", "a", "--request-id", "first")...).replies("a")
+	c.start(noteArgs("diaries", "b")...).replies("ab")
 	c.run(0, "backup", "postgres.backup")
-	c.start(noteArgs("books", "c")...).replies("abc")
+	c.start(noteArgs("diaries", "c")...).replies("abc")
 	c.stop("r1")
 
 	// A database is never overwritten. The one that the backup was taken from has newer state, and keeps it.
 	c.withDatabase(url, "restore", "own.backup", "--data-dir", "r2").start().exits(2).says("give an empty one")
 	c.withDatabase(url, "restore", "postgres.backup", "--data-dir", "r2").start().exits(0).says("keeps what it has")
 	c.serveOn(url, "r2", "--listen", address)
-	c.start(noteArgs("books", "d")...).replies("abcd")
+	c.start(noteArgs("diaries", "d")...).replies("abcd")
 	c.stop("r2")
 
 	c.run(0, "restore", "postgres.backup", "--data-dir", "r3").says("as it was at the backup")
 	postgres.Crash()
 	c.serveOn("", "r3", "--listen", address)
-	c.start(noteArgs("books", "e")...).replies("abe")
+	c.start(noteArgs("diaries", "e")...).replies("abe")
+	c.start(noteArgs("shelves", "y")...).replies("xy")
 	c.expectNoPassword("r1", "r2")
 }
