@@ -7,7 +7,9 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
@@ -80,4 +82,33 @@ func TestAHungActorHoldsUpNoUpdateDrainOrStop(t *testing.T) {
 	h.check(h.server.Drain(h.ctx, "a", 0))
 	h.logsShow("about to hang", "about to hang", "about to hang")
 	h.check(other.Stop(h.ctx))
+}
+
+func TestAnAbandonedActorLetsItsCallersGo(t *testing.T) {
+	t.Parallel()
+	entered, released := make(chan struct{}), make(chan struct{})
+	defer close(released)
+	stuck := kind("worker", "1", func(c actor.Context, _ *messages.ActorStart) {
+		if _, asked := c.Message().(*wrapperspb.BoolValue); asked {
+			close(entered)
+			<-released
+		}
+	})
+	stuck.HungAfter = -1
+	h := newHost(t, newSystem(), supervisor.ServerConfig{})
+	h.node("a", stuck)
+	h.apply(workers("1"), "alice")
+	h.wait("s")
+	failed := make(chan error)
+	go func() {
+		actors := troupe.On(h.server).Actors("s")
+		_, err := troupe.Request[*wrapperspb.BoolValue](h.ctx, actors, "alice", wrapperspb.Bool(true))
+		failed <- err
+	}()
+	<-entered
+	h.act(messages.Verb_VERB_RESTART)
+	err := <-failed
+	if !troupe.MayHaveTakenEffect(err) || h.ctx.Err() != nil {
+		t.Fatalf("the call ended with %v, and its context with %v", err, h.ctx.Err())
+	}
 }
