@@ -180,7 +180,7 @@ func (e *actorsEnd) useStore(
 		if failure, judged := errors.AsType[*messages.Failure](err); judged && !failure.Retryable() {
 			answer = failure
 		} else if err != nil {
-			answer = messages.Failf(code, "the store of actors' state: %v", err)
+			answer = messages.Failf(code, "%v", err)
 		}
 		e.send(c, call, answer)
 	})

@@ -18,6 +18,11 @@ import (
 // commit refuses the shards that are not the node's, and has the store check and apply the others.
 func (e *actorsEnd) commit(c *kit.Context, call uint64, commit *plumbing.CommitState) {
 	snapshot, now := e.Registry.Snapshot(), c.Now()
+	// An older server would leave the state out of its backups.
+	if failure := snapshot.NeedCurrentLevel("actors are to keep state"); failure != nil {
+		e.send(c, call, failure)
+		return
+	}
 	refusals := make([]string, len(commit.Shards))
 	allowed := &plumbing.CommitState{}
 	for i, shard := range commit.Shards {
