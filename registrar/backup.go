@@ -225,14 +225,14 @@ var errNotEmpty = errors.New("the store holds a cluster already: a backup is res
 // Restore stores a backup's snapshot in an empty log, under a new epoch. It is one record, and so
 // is stored whole or not at all.
 func Restore(ctx context.Context, store storage.Storage, backup *registry.Snapshot, now time.Time) error {
-	return RestoreWithState(ctx, store, backup, now, func(uint64) error { return nil })
+	return RestoreWithState(ctx, store, backup, now, backup.Meta().GetActorStore(), func(uint64) error { return nil })
 }
 
 // RestoreWithState first has the state of actors restored, so that no server can start without it. No task from before
-// the restore has an ID above lastTask.
+// the restore has an ID above lastTask. The registry records actorStore as the place of that state.
 func RestoreWithState(
 	ctx context.Context, store storage.Storage, backup *registry.Snapshot, now time.Time,
-	restoreState func(lastTask uint64) error,
+	actorStore string, restoreState func(lastTask uint64) error,
 ) error {
 	head, err := store.Head(ctx)
 	if err != nil {
@@ -241,7 +241,9 @@ func RestoreWithState(
 	if head.Version != 0 {
 		return errNotEmpty
 	}
-	snapshot := registry.NewWriterFrom(backup).BeginEpoch(backup.Version(), now)
+	writer := registry.NewWriterFrom(backup)
+	writer.RecordActorStore(actorStore)
+	snapshot := writer.BeginEpoch(backup.Version(), now)
 	if err := restoreState(snapshot.Meta().GetLastTask()); err != nil {
 		return err
 	}

@@ -70,7 +70,7 @@ func (s *Server) listActorState(ctx context.Context, request *messages.ListActor
 	if s.actorState == nil {
 		return response, nil
 	}
-	snapshot, err := s.CurrentSnapshot(ctx)
+	snapshot, err := s.snapshotForState(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +98,7 @@ func (s *Server) removeActorState(
 	if err := cmp.Or(validate.Name(namespace), validate.Name(name)); err != nil {
 		return nil, named.Invalid("%v", err)
 	}
-	snapshot, err := s.CurrentSnapshot(ctx)
+	snapshot, err := s.snapshotForState(ctx)
 	if err != nil {
 		return nil, err
 	}

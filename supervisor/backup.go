@@ -19,7 +19,7 @@ import (
 // Backup writes the registry and the state of actors, with every write that was acknowledged before the call, as one
 // file. The authority is kept in it as it is given. The cluster carries on meanwhile.
 func (s *Server) Backup(ctx context.Context, out io.Writer, authority []byte) error {
-	snapshot, err := s.CurrentSnapshot(ctx)
+	snapshot, err := s.snapshotForState(ctx)
 	if err != nil {
 		return err
 	}
@@ -129,13 +129,22 @@ func (b *Backup) Restore(ctx context.Context, store storage.Storage) error {
 	if state == nil && b.Actors > 0 {
 		return errors.New("the backup has actors' state, which that storage cannot keep: use RestoreTo")
 	}
-	return b.RestoreTo(ctx, store, state)
+	return b.restore(ctx, store, state, "")
 }
 
 // RestoreTo is like Restore, for a server whose ServerConfig.ActorState is to be state. If that is nil, the actors'
-// state is left out.
+// state is left out, and the server needs the ActorState that the backup was taken from.
 func (b *Backup) RestoreTo(ctx context.Context, store storage.Storage, state actorstate.Store) error {
-	return registrar.RestoreWithState(ctx, store, b.snapshot, kit.RealRuntime().Now(), func(lastTask uint64) error {
+	name := actorStoreName(store, state)
+	if state == nil {
+		name = b.snapshot.Meta().GetActorStore()
+	}
+	return b.restore(ctx, store, state, name)
+}
+
+// restore has the registry record the name as that of its store of actors' state.
+func (b *Backup) restore(ctx context.Context, store storage.Storage, state actorstate.Store, name string) error {
+	return registrar.RestoreWithState(ctx, store, b.snapshot, kit.RealRuntime().Now(), name, func(lastTask uint64) error {
 		if state == nil {
 			return nil
 		}

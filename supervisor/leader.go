@@ -37,7 +37,7 @@ func (l *leader) Start(c *kit.Context) {
 		Writer: l.config.Key, Storage: l.config.Storage, Handle: l.handle, CheckpointBytes: l.config.CheckpointBytes,
 	}
 	config.Meter = &l.config.meter.Registrar
-	l.registry = startRegistrar(c, config, func() { l.serve(c) })
+	l.registry = startRegistrar(c, config, func() { l.settleActorStore(c) })
 }
 
 func (l *leader) Receive(c *kit.Context, message proto.Message) {

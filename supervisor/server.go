@@ -62,7 +62,8 @@ type ServerConfig struct {
 	Dialer link.Dialer
 	// Storage must be storage.Shared for the server to follow another. The default is in memory.
 	Storage storage.Storage
-	// ActorState keeps the state of actors. It must be the same store for every server. The default is the storage's.
+	// ActorState keeps the state of actors. The default is the storage's. A server refuses to lead with another store
+	// than the cluster has had.
 	ActorState actorstate.Store
 	// Election is nil for a server that is alone, and always leads.
 	Election Election
@@ -92,6 +93,7 @@ type ServerConfig struct {
 
 	secretsKey *seal.Key
 	meter      *meter.Server
+	actorStore string
 }
 
 // Server is a running server tree.
@@ -115,6 +117,7 @@ type Server struct {
 	courier *courier.Courier
 	// actorState is nil if the server has no store for it.
 	actorState actorstate.Store
+	actorStore string
 }
 
 // StartServer starts a server's actors, and returns without waiting for them. The caller closes the
@@ -125,6 +128,7 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 	if config.ActorState == nil {
 		config.ActorState = actorstate.Of(config.Storage)
 	}
+	config.actorStore = actorStoreName(config.Storage, config.ActorState)
 	if config.Runtime == nil {
 		config.Runtime = kit.RealRuntime()
 	}
@@ -138,6 +142,8 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 		return nil, errors.New("the node timeout must be at least 100ms")
 	case config.History < 0 || config.Planners < 0:
 		return nil, errors.New("the history and the number of planners cannot be negative")
+	case forgetsState(config):
+		return nil, errors.New("the ActorState is in memory and the Storage is not, so a restart would empty every actor")
 	}
 
 	if config.SecretsKey != nil {
@@ -153,7 +159,7 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 	}
 	s := &Server{
 		ready: newReadiness(), unreadable: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now,
-		storage: config.Storage, blobs: config.Blobs, actorState: config.ActorState,
+		storage: config.Storage, blobs: config.Blobs, actorState: config.ActorState, actorStore: config.actorStore,
 	}
 	cluster := func() string { return s.handle.Snapshot().Meta().GetCluster() }
 	s.courier = courier.New(callDialer{system: system, cluster: cluster, others: config.CallDialer})
@@ -175,7 +181,8 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 func (s *Server) Ready(ctx context.Context) error { return s.ready.wait(ctx, s.tree.Stopped()) }
 
 // Unreadable returns once the server is elected and cannot read what is stored, as when that is damaged or from a
-// newer Troupe. No other leads while it stays elected, so the caller should stop it and its storage.
+// newer Troupe, or it has the wrong ActorState. No other leads while it stays elected, so the caller should stop it and
+// its storage.
 func (s *Server) Unreadable(ctx context.Context) error { return s.unreadable.wait(ctx, nil) }
 
 // Gateway returns the actor that takes the API's requests, and answers each with its response or a *messages.Failure.

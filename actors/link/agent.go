@@ -48,7 +48,8 @@ type AgentConfig struct {
 	Routes *actor.PID
 	// Execs gets ExecCalls.
 	Execs *actor.PID
-	// Uplink gets LeaderFound and Disconnect. It sends Resend to hear the first again, and LeaderSilent.
+	// Uplink gets LeaderFound and Disconnect. It sends Resend to hear the first again, LeaderSilent and
+	// ActorsLinkState.
 	Uplink *actor.PID
 }
 
@@ -73,6 +74,8 @@ type agentEnd struct {
 	// welcome is the last one, and leader what the uplink was told of it.
 	welcome *plumbing.Welcome
 	leader  *plumbing.LeaderFound
+	// actorsLinkDown is what the uplink has said since the last welcome.
+	actorsLinkDown bool
 	// probes counts the servers that were asked whether they have taken the lead.
 	probes int
 	// address is the one that is connected, or else was dialled last in this round.
@@ -135,7 +138,10 @@ func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
 	case *plumbing.Heartbeat:
 		c.Respond(message)
 	case *plumbing.Resend:
+		a.actorsLinkDown = false
 		c.Send(a.Uplink, a.leader)
+	case *plumbing.ActorsLinkState:
+		a.actorsLinkDown = message.Down
 	case *plumbing.LeaderSilent:
 		a.probeOthers(c)
 	case *plumbing.AgentFrame:
@@ -288,7 +294,7 @@ func (a *agentEnd) tellUplink(c *kit.Context, welcome *plumbing.Welcome) {
 	hello := &plumbing.ActorsHello{
 		Node: welcome.Node, Key: a.Journal.Snapshot().Identity().GetKey(), Process: a.Hello.Process, Protocol: protocol,
 	}
-	a.welcome = welcome
+	a.welcome, a.actorsLinkDown = welcome, false
 	a.leader = &plumbing.LeaderFound{
 		Address: a.address, Cluster: welcome.Cluster, Hello: hello, Outdated: !welcome.ActorsLink,
 	}
@@ -332,7 +338,8 @@ func (a *agentEnd) heartbeat(c *kit.Context) {
 		a.drop(c, errors.New("it has gone silent"))
 		return
 	}
-	a.flow.sendFirst(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Heartbeat{Heartbeat: &plumbing.Heartbeat{}}})
+	beat := &plumbing.Heartbeat{ActorsLinkDown: a.actorsLinkDown}
+	a.flow.sendFirst(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Heartbeat{Heartbeat: beat}})
 	// A large cluster has a long interval. Once a heartbeat goes unanswered the next follows sooner, to leave time to
 	// find another server.
 	probe := min(a.interval, max(a.interval/2, time.Second))

@@ -18,6 +18,8 @@ const (
 	uplinkHeartbeat = 500 * time.Millisecond
 	// uplinkMisses is how many heartbeats may go unanswered. The agent's first link is the quicker to give up.
 	uplinkMisses = 10
+	// uplinkPatience is how long the link may stay broken, while the first one works, before the node gives up its shards.
+	uplinkPatience = 10 * time.Second
 	// maxUplinkCalls bounds the requests that wait for the link or for their answers.
 	maxUplinkCalls = 8192
 )
@@ -54,6 +56,9 @@ type uplink struct {
 	unanswered, failures int
 	// problem is why the last link has ended.
 	problem error
+	// broken runs from the end of a link that worked. If none works again in time, down is set.
+	broken *kit.Pending
+	down   bool
 	// hostMissed is set once a request has failed for want of the link.
 	hostMissed bool
 
@@ -85,6 +90,7 @@ func (u *uplink) Receive(c *kit.Context, message proto.Message) {
 		u.follow(c, message)
 	case *plumbing.Disconnect:
 		u.leader = nil
+		u.setDown(c, false)
 	case *plumbing.WatchActors:
 		u.watch(c, message)
 	case *plumbing.Envelope:
@@ -109,6 +115,7 @@ func (u *uplink) follow(c *kit.Context, leader *plumbing.LeaderFound) {
 	c.Send(c.Parent(), leader)
 	u.disconnect(c, errors.New("the leader has changed"))
 	u.leader, u.failures = leader, 0
+	u.setDown(c, false)
 	if leader.Outdated {
 		u.failAll(c, errOutdated())
 	}
@@ -256,6 +263,7 @@ func (u *uplink) handle(c *kit.Context, frame *plumbing.ServerFrame) {
 		u.drop(c, kind.Refused)
 	case *plumbing.ServerFrame_Heartbeat:
 		u.failures = 0
+		u.setDown(c, false)
 	case *plumbing.ServerFrame_Actors:
 		switch answer := unpack(kind.Actors).(type) {
 		case *plumbing.ActorRoutes:
@@ -292,6 +300,21 @@ func (u *uplink) drop(c *kit.Context, reason error) {
 	u.problem = reason
 	u.timer = c.After(dialBackoff.Delay(u.failures, c.Random()), func() { u.dial(c) })
 	u.failures++
+	if u.leader != nil && !u.down && !u.broken.Waiting() {
+		u.broken = c.After(uplinkPatience, func() {
+			c.Log().Warn("this node cannot open its actors link to the leader, and gives up its shards", "reason", u.problem)
+			u.setDown(c, true)
+		})
+	}
+}
+
+// setDown has the heartbeats of the agent's first link tell the leader.
+func (u *uplink) setDown(c *kit.Context, down bool) {
+	u.broken.Cancel()
+	if u.down != down {
+		u.down = down
+		c.Send(u.AgentEnd(), &plumbing.ActorsLinkState{Down: down})
+	}
 }
 
 func (u *uplink) disconnect(c *kit.Context, reason error) {

@@ -151,7 +151,7 @@ func (n *nodes) receiveFrame(c *kit.Context, frame *plumbing.AgentFrame) {
 		if s.claims != nil {
 			s.claims.countHeartbeat(c.Now(), n.heartbeatInterval())
 		}
-		n.endSilence(c, s.node)
+		n.updateSilence(c, s.node, kind.Heartbeat)
 		c.Respond(&plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Heartbeat{Heartbeat: kind.Heartbeat}})
 	case *plumbing.AgentFrame_Statuses:
 		n.storeStatuses(c, s, kind.Statuses.GetStatuses())

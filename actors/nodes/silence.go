@@ -42,7 +42,7 @@ func (n *nodes) checkSilence(c *kit.Context) {
 	for _, id := range s.watched.Keys() {
 		heard, timed := n.lastHeard[id]
 		if timed && n.admitting[id] == 0 && s.TooLong(heard, interval) {
-			n.storeSilent(c, id, true)
+			n.storeSilent(c, &plumbing.SetSilent{Node: id, Silent: true})
 		}
 	}
 	if s.watched.Len() > 0 {
@@ -50,20 +50,24 @@ func (n *nodes) checkSilence(c *kit.Context) {
 	}
 }
 
-// endSilence lets a node that has sent a heartbeat take shards again. One that opens a new link needs no such step.
-func (n *nodes) endSilence(c *kit.Context, id uint64) {
-	if n.registry.Snapshot().Provider(id).GetNode().GetSilent() {
-		n.storeSilent(c, id, false)
+// updateSilence lets a node that has sent a heartbeat take shards, unless that says that its actors link is down. One
+// that opens a new link needs no such step.
+func (n *nodes) updateSilence(c *kit.Context, id uint64, beat *plumbing.Heartbeat) {
+	node := n.registry.Snapshot().Provider(id).GetNode()
+	down := beat.GetActorsLinkDown() && node.RunsShards()
+	if node.GetSilent() != down {
+		n.storeSilent(c, &plumbing.SetSilent{Node: id, Silent: down, ActorsLinkDown: down})
 	}
 }
 
 // storeSilent need not try again, since the next check or heartbeat does.
-func (n *nodes) storeSilent(c *kit.Context, id uint64, silent bool) {
+func (n *nodes) storeSilent(c *kit.Context, request *plumbing.SetSilent) {
+	id := request.Node
 	if n.silence.storing.Contains(id) {
 		return
 	}
 	n.silence.storing.Insert(id)
-	set := &plumbing.Operation_SetSilent{SetSilent: &plumbing.SetSilent{Node: id, Silent: silent}}
+	set := &plumbing.Operation_SetSilent{SetSilent: request}
 	n.registry.Submit(c, &plumbing.Operation{Kind: set}, func(*plumbing.Outcome) {
 		n.silence.storing.Delete(id)
 		n.watchForSilence(c, id, n.registry.Snapshot().NodeResources(id))

@@ -375,6 +375,51 @@ func (*LeaderSilent) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_actors_link_proto_rawDescGZIP(), []int{3}
 }
 
+// ActorsLinkState tells the end of an agent's first link what to say in its heartbeats.
+type ActorsLinkState struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Down          bool                   `protobuf:"varint,1,opt,name=down,proto3" json:"down,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ActorsLinkState) Reset() {
+	*x = ActorsLinkState{}
+	mi := &file_troupe_plumbing_v1_actors_link_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ActorsLinkState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ActorsLinkState) ProtoMessage() {}
+
+func (x *ActorsLinkState) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_actors_link_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ActorsLinkState.ProtoReflect.Descriptor instead.
+func (*ActorsLinkState) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_actors_link_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ActorsLinkState) GetDown() bool {
+	if x != nil {
+		return x.Down
+	}
+	return false
+}
+
 // LeaderFound tells an agent's uplink that the leader has admitted the agent.
 type LeaderFound struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -390,7 +435,7 @@ type LeaderFound struct {
 
 func (x *LeaderFound) Reset() {
 	*x = LeaderFound{}
-	mi := &file_troupe_plumbing_v1_actors_link_proto_msgTypes[4]
+	mi := &file_troupe_plumbing_v1_actors_link_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +447,7 @@ func (x *LeaderFound) String() string {
 func (*LeaderFound) ProtoMessage() {}
 
 func (x *LeaderFound) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_actors_link_proto_msgTypes[4]
+	mi := &file_troupe_plumbing_v1_actors_link_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +460,7 @@ func (x *LeaderFound) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaderFound.ProtoReflect.Descriptor instead.
 func (*LeaderFound) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_actors_link_proto_rawDescGZIP(), []int{4}
+	return file_troupe_plumbing_v1_actors_link_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LeaderFound) GetAddress() string {
@@ -470,7 +515,9 @@ const file_troupe_plumbing_v1_actors_link_proto_rawDesc = "" +
 	"\x05other\x18\x0f \x01(\v2\x14.google.protobuf.AnyH\x00R\x05otherB\x06\n" +
 	"\x04kind\"\x13\n" +
 	"\x11NotificationTaken\"\x0e\n" +
-	"\fLeaderSilent\"\x94\x01\n" +
+	"\fLeaderSilent\"%\n" +
+	"\x0fActorsLinkState\x12\x12\n" +
+	"\x04down\x18\x01 \x01(\bR\x04down\"\x94\x01\n" +
 	"\vLeaderFound\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x125\n" +
@@ -489,31 +536,32 @@ func file_troupe_plumbing_v1_actors_link_proto_rawDescGZIP() []byte {
 	return file_troupe_plumbing_v1_actors_link_proto_rawDescData
 }
 
-var file_troupe_plumbing_v1_actors_link_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_troupe_plumbing_v1_actors_link_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_troupe_plumbing_v1_actors_link_proto_goTypes = []any{
 	(*ActorsHello)(nil),       // 0: troupe.plumbing.v1.ActorsHello
 	(*ActorsFrame)(nil),       // 1: troupe.plumbing.v1.ActorsFrame
 	(*NotificationTaken)(nil), // 2: troupe.plumbing.v1.NotificationTaken
 	(*LeaderSilent)(nil),      // 3: troupe.plumbing.v1.LeaderSilent
-	(*LeaderFound)(nil),       // 4: troupe.plumbing.v1.LeaderFound
-	(*messages.Failure)(nil),  // 5: troupe.v1.Failure
-	(*WatchActors)(nil),       // 6: troupe.plumbing.v1.WatchActors
-	(*ActorRoutes)(nil),       // 7: troupe.plumbing.v1.ActorRoutes
-	(*CommitState)(nil),       // 8: troupe.plumbing.v1.CommitState
-	(*StateCommitted)(nil),    // 9: troupe.plumbing.v1.StateCommitted
-	(*LoadState)(nil),         // 10: troupe.plumbing.v1.LoadState
-	(*StateLoaded)(nil),       // 11: troupe.plumbing.v1.StateLoaded
-	(*anypb.Any)(nil),         // 12: google.protobuf.Any
+	(*ActorsLinkState)(nil),   // 4: troupe.plumbing.v1.ActorsLinkState
+	(*LeaderFound)(nil),       // 5: troupe.plumbing.v1.LeaderFound
+	(*messages.Failure)(nil),  // 6: troupe.v1.Failure
+	(*WatchActors)(nil),       // 7: troupe.plumbing.v1.WatchActors
+	(*ActorRoutes)(nil),       // 8: troupe.plumbing.v1.ActorRoutes
+	(*CommitState)(nil),       // 9: troupe.plumbing.v1.CommitState
+	(*StateCommitted)(nil),    // 10: troupe.plumbing.v1.StateCommitted
+	(*LoadState)(nil),         // 11: troupe.plumbing.v1.LoadState
+	(*StateLoaded)(nil),       // 12: troupe.plumbing.v1.StateLoaded
+	(*anypb.Any)(nil),         // 13: google.protobuf.Any
 }
 var file_troupe_plumbing_v1_actors_link_proto_depIdxs = []int32{
-	5,  // 0: troupe.plumbing.v1.ActorsFrame.failure:type_name -> troupe.v1.Failure
-	6,  // 1: troupe.plumbing.v1.ActorsFrame.watch:type_name -> troupe.plumbing.v1.WatchActors
-	7,  // 2: troupe.plumbing.v1.ActorsFrame.routes:type_name -> troupe.plumbing.v1.ActorRoutes
-	8,  // 3: troupe.plumbing.v1.ActorsFrame.commit:type_name -> troupe.plumbing.v1.CommitState
-	9,  // 4: troupe.plumbing.v1.ActorsFrame.committed:type_name -> troupe.plumbing.v1.StateCommitted
-	10, // 5: troupe.plumbing.v1.ActorsFrame.load:type_name -> troupe.plumbing.v1.LoadState
-	11, // 6: troupe.plumbing.v1.ActorsFrame.loaded:type_name -> troupe.plumbing.v1.StateLoaded
-	12, // 7: troupe.plumbing.v1.ActorsFrame.other:type_name -> google.protobuf.Any
+	6,  // 0: troupe.plumbing.v1.ActorsFrame.failure:type_name -> troupe.v1.Failure
+	7,  // 1: troupe.plumbing.v1.ActorsFrame.watch:type_name -> troupe.plumbing.v1.WatchActors
+	8,  // 2: troupe.plumbing.v1.ActorsFrame.routes:type_name -> troupe.plumbing.v1.ActorRoutes
+	9,  // 3: troupe.plumbing.v1.ActorsFrame.commit:type_name -> troupe.plumbing.v1.CommitState
+	10, // 4: troupe.plumbing.v1.ActorsFrame.committed:type_name -> troupe.plumbing.v1.StateCommitted
+	11, // 5: troupe.plumbing.v1.ActorsFrame.load:type_name -> troupe.plumbing.v1.LoadState
+	12, // 6: troupe.plumbing.v1.ActorsFrame.loaded:type_name -> troupe.plumbing.v1.StateLoaded
+	13, // 7: troupe.plumbing.v1.ActorsFrame.other:type_name -> google.protobuf.Any
 	0,  // 8: troupe.plumbing.v1.LeaderFound.hello:type_name -> troupe.plumbing.v1.ActorsHello
 	9,  // [9:9] is the sub-list for method output_type
 	9,  // [9:9] is the sub-list for method input_type
@@ -545,7 +593,7 @@ func file_troupe_plumbing_v1_actors_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_plumbing_v1_actors_link_proto_rawDesc), len(file_troupe_plumbing_v1_actors_link_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

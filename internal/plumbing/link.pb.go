@@ -1624,9 +1624,11 @@ func (x *Lease) GetNanos() int64 {
 
 // Heartbeat shows that the sender is there. A server answers each of an agent's.
 type Heartbeat struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set by an agent that has long been unable to open its actors link, and so can serve no shards.
+	ActorsLinkDown bool `protobuf:"varint,1,opt,name=actors_link_down,json=actorsLinkDown,proto3" json:"actors_link_down,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Heartbeat) Reset() {
@@ -1657,6 +1659,13 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Heartbeat) GetActorsLinkDown() bool {
+	if x != nil {
+		return x.ActorsLinkDown
+	}
+	return false
 }
 
 // Statuses carries an agent's observations.
@@ -2544,8 +2553,9 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\"7\n" +
 	"\x05Lease\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x04R\arequest\x12\x14\n" +
-	"\x05nanos\x18\x02 \x01(\x03R\x05nanos\"\v\n" +
-	"\tHeartbeat\"=\n" +
+	"\x05nanos\x18\x02 \x01(\x03R\x05nanos\"5\n" +
+	"\tHeartbeat\x12(\n" +
+	"\x10actors_link_down\x18\x01 \x01(\bR\x0eactorsLinkDown\"=\n" +
 	"\bStatuses\x121\n" +
 	"\bstatuses\x18\x01 \x03(\v2\x15.troupe.v1.TaskStatusR\bstatuses\"\xd8\x02\n" +
 	"\vAssignments\x12\x12\n" +

@@ -45,8 +45,11 @@ type Meta struct {
 	LastResult uint64 `protobuf:"varint,10,opt,name=last_result,json=lastResult,proto3" json:"last_result,omitempty"`
 	// The IDs that restores have skipped. Services that a backup does not know may have had them.
 	SkippedServices []*IDRange `protobuf:"bytes,11,rep,name=skipped_services,json=skippedServices,proto3" json:"skipped_services,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Names the store of actors' state that a host has given its servers. It is empty for the storage's own, and for
+	// daemons, which have Server.actor_database.
+	ActorStore    string `protobuf:"bytes,12,opt,name=actor_store,json=actorStore,proto3" json:"actor_store,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Meta) Reset() {
@@ -154,6 +157,13 @@ func (x *Meta) GetSkippedServices() []*IDRange {
 		return x.SkippedServices
 	}
 	return nil
+}
+
+func (x *Meta) GetActorStore() string {
+	if x != nil {
+		return x.ActorStore
+	}
+	return ""
 }
 
 // IDRange is the IDs from the first to the last.
@@ -1179,7 +1189,7 @@ type Node struct {
 	// The process of the agent that connected last, and how often that has changed.
 	Process        uint64 `protobuf:"varint,14,opt,name=process,proto3" json:"process,omitempty"`
 	ProcessChanges uint64 `protobuf:"varint,15,opt,name=process_changes,json=processChanges,proto3" json:"process_changes,omitempty"`
-	// It has missed a few heartbeats, so it has lost its shards and gets none. It keeps its other tasks.
+	// It has missed a few heartbeats or lost its actors link, so it has no shards and gets none. It keeps its other tasks.
 	Silent     bool        `protobuf:"varint,16,opt,name=silent,proto3" json:"silent,omitempty"`
 	Forwarding *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
 	// In order of name. A node that lists none has the process driver.
@@ -1905,7 +1915,7 @@ var File_troupe_plumbing_v1_objects_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\n" +
-	" troupe/plumbing/v1/objects.proto\x12\x12troupe.plumbing.v1\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\x92\x03\n" +
+	" troupe/plumbing/v1/objects.proto\x12\x12troupe.plumbing.v1\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\xb3\x03\n" +
 	"\x04Meta\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
 	"\x06writer\x18\x02 \x01(\tR\x06writer\x12!\n" +
@@ -1920,7 +1930,9 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\vlast_result\x18\n" +
 	" \x01(\x04R\n" +
 	"lastResult\x12F\n" +
-	"\x10skipped_services\x18\v \x03(\v2\x1b.troupe.plumbing.v1.IDRangeR\x0fskippedServices\"3\n" +
+	"\x10skipped_services\x18\v \x03(\v2\x1b.troupe.plumbing.v1.IDRangeR\x0fskippedServices\x12\x1f\n" +
+	"\vactor_store\x18\f \x01(\tR\n" +
+	"actorStore\"3\n" +
 	"\aIDRange\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x04R\x04last\"<\n" +

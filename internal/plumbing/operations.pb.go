@@ -51,6 +51,7 @@ type Operation struct {
 	//	*Operation_Refuse
 	//	*Operation_ConnectNode
 	//	*Operation_SetSilent
+	//	*Operation_RecordActorStore
 	//	*Operation_Publish
 	//	*Operation_SetForwarding
 	//	*Operation_SetDrivers
@@ -298,6 +299,15 @@ func (x *Operation) GetSetSilent() *SetSilent {
 	return nil
 }
 
+func (x *Operation) GetRecordActorStore() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_RecordActorStore); ok {
+			return x.RecordActorStore
+		}
+	}
+	return ""
+}
+
 func (x *Operation) GetPublish() *Publish {
 	if x != nil {
 		if x, ok := x.Kind.(*Operation_Publish); ok {
@@ -471,6 +481,11 @@ type Operation_SetSilent struct {
 	SetSilent *SetSilent `protobuf:"bytes,24,opt,name=set_silent,json=setSilent,proto3,oneof"`
 }
 
+type Operation_RecordActorStore struct {
+	// Sets Meta.actor_store.
+	RecordActorStore string `protobuf:"bytes,25,opt,name=record_actor_store,json=recordActorStore,proto3,oneof"`
+}
+
 type Operation_Publish struct {
 	Publish *Publish `protobuf:"bytes,40,opt,name=publish,proto3,oneof"`
 }
@@ -549,6 +564,8 @@ func (*Operation_Refuse) isOperation_Kind() {}
 func (*Operation_ConnectNode) isOperation_Kind() {}
 
 func (*Operation_SetSilent) isOperation_Kind() {}
+
+func (*Operation_RecordActorStore) isOperation_Kind() {}
 
 func (*Operation_Publish) isOperation_Kind() {}
 
@@ -1065,11 +1082,13 @@ func (x *ConnectNode) GetEndedTasks() []uint64 {
 
 // SetSilent says that a node has gone silent, which loses it its shards, or that it has been heard again.
 type SetSilent struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Node          uint64                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
-	Silent        bool                   `protobuf:"varint,2,opt,name=silent,proto3" json:"silent,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Node   uint64                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	Silent bool                   `protobuf:"varint,2,opt,name=silent,proto3" json:"silent,omitempty"`
+	// It is silent only on its actors link.
+	ActorsLinkDown bool `protobuf:"varint,3,opt,name=actors_link_down,json=actorsLinkDown,proto3" json:"actors_link_down,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *SetSilent) Reset() {
@@ -1112,6 +1131,13 @@ func (x *SetSilent) GetNode() uint64 {
 func (x *SetSilent) GetSilent() bool {
 	if x != nil {
 		return x.Silent
+	}
+	return false
+}
+
+func (x *SetSilent) GetActorsLinkDown() bool {
+	if x != nil {
+		return x.ActorsLinkDown
 	}
 	return false
 }
@@ -1926,7 +1952,7 @@ var File_troupe_plumbing_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"#troupe/plumbing/v1/operations.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/gateway.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x1etroupe/plumbing/v1/store.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"\x98\x0f\n" +
+	"#troupe/plumbing/v1/operations.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/gateway.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x1etroupe/plumbing/v1/store.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"\xc8\x0f\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1953,7 +1979,8 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\x06refuse\x18\x16 \x01(\v2!.troupe.plumbing.v1.RefuseRequestH\x00R\x06refuse\x12D\n" +
 	"\fconnect_node\x18\x17 \x01(\v2\x1f.troupe.plumbing.v1.ConnectNodeH\x00R\vconnectNode\x12>\n" +
 	"\n" +
-	"set_silent\x18\x18 \x01(\v2\x1d.troupe.plumbing.v1.SetSilentH\x00R\tsetSilent\x127\n" +
+	"set_silent\x18\x18 \x01(\v2\x1d.troupe.plumbing.v1.SetSilentH\x00R\tsetSilent\x12.\n" +
+	"\x12record_actor_store\x18\x19 \x01(\tH\x00R\x10recordActorStore\x127\n" +
 	"\apublish\x18( \x01(\v2\x1b.troupe.plumbing.v1.PublishH\x00R\apublish\x12J\n" +
 	"\x0eset_forwarding\x18) \x01(\v2!.troupe.plumbing.v1.SetForwardingH\x00R\rsetForwarding\x12A\n" +
 	"\vset_drivers\x182 \x01(\v2\x1e.troupe.plumbing.v1.SetDriversH\x00R\n" +
@@ -2014,10 +2041,11 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\x05tasks\x18\x02 \x03(\x04R\x05tasks\x12\x1a\n" +
 	"\bunlisted\x18\x03 \x01(\bR\bunlisted\x12\x1f\n" +
 	"\vended_tasks\x18\x04 \x03(\x04R\n" +
-	"endedTasks\"7\n" +
+	"endedTasks\"a\n" +
 	"\tSetSilent\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12\x16\n" +
-	"\x06silent\x18\x02 \x01(\bR\x06silent\"R\n" +
+	"\x06silent\x18\x02 \x01(\bR\x06silent\x12(\n" +
+	"\x10actors_link_down\x18\x03 \x01(\bR\x0eactorsLinkDown\"R\n" +
 	"\n" +
 	"SetDrivers\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x120\n" +
@@ -2247,6 +2275,7 @@ func file_troupe_plumbing_v1_operations_proto_init() {
 		(*Operation_Refuse)(nil),
 		(*Operation_ConnectNode)(nil),
 		(*Operation_SetSilent)(nil),
+		(*Operation_RecordActorStore)(nil),
 		(*Operation_Publish)(nil),
 		(*Operation_SetForwarding)(nil),
 		(*Operation_SetDrivers)(nil),

@@ -39,8 +39,12 @@ func (w *Writer) setSilent(request *plumbing.SetSilent) *messages.Failure {
 			lost++
 		}
 	}
-	w.event("node.silent", "", node.Name, "it has missed its heartbeats: it loses %s, and takes none until it answers",
-		units.Count(lost, "shard"))
+	cause := "it has missed its heartbeats"
+	if request.ActorsLinkDown {
+		cause = "it cannot open its actors link to the leader"
+	}
+	w.event("node.silent", "", node.Name, "%s: it loses %s, and takes none until it answers",
+		cause, units.Count(lost, "shard"))
 	return nil
 }
 
@@ -48,10 +52,17 @@ func (w *Writer) setSilent(request *plumbing.SetSilent) *messages.Failure {
 // have outlasted an earlier registry, such as one in memory, and then has the fences that that one issued.
 func (w *Writer) raiseFences(old, spec *messages.ServiceSpec) {
 	if spec.Template.Actor != nil && old.GetTemplate().GetActor() == nil {
-		meta := w.editMeta()
-		meta.LastTask = max(meta.LastTask, firstIDAt(time.Unix(0, w.now)))
+		w.raiseTaskIDs()
 	}
 }
+
+func (w *Writer) raiseTaskIDs() {
+	meta := w.editMeta()
+	meta.LastTask = max(meta.LastTask, firstIDAt(time.Unix(0, w.now)))
+}
+
+// RecordActorStore names the store that has the state of actors.
+func (w *Writer) RecordActorStore(name string) { w.editMeta().ActorStore = name }
 
 // shardsChange says how a new spec would give a service's identities to other shards, in words that follow its name.
 // It returns nothing if it would not. Old is nil for a new service.

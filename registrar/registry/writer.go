@@ -144,6 +144,10 @@ func (w *Writer) dispatch(op *plumbing.Operation, outcome *plumbing.Outcome) *me
 		return w.markUnreachable(kind.MarkUnreachable)
 	case *plumbing.Operation_SetSilent:
 		return w.setSilent(kind.SetSilent)
+	case *plumbing.Operation_RecordActorStore:
+		w.RecordActorStore(kind.RecordActorStore)
+		// It may have the fences of an earlier registry, which a deletion of its state must be above.
+		w.raiseTaskIDs()
 	case *plumbing.Operation_Evict:
 		w.evict(kind.Evict)
 	case *plumbing.Operation_EndRebalance:

@@ -154,7 +154,7 @@ func (r *report) describe(node *fit.ProjectedNode, failure fit.Failure) *obstacl
 		return o
 	case fit.Silent:
 		o := newObstacle(orderUnreachable, "is", "silent", "bring "+name+" back")
-		o.detail = "has missed its heartbeats, and takes no shards until it answers"
+		o.detail = "has missed its heartbeats or lost its actors link, and takes no shards until it answers"
 		return o
 	case fit.Draining:
 		return newObstacle(orderDraining, "is", "draining", "resume "+name)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/troupe/troupe/internal/actorstate/kvstate"
 	"github.com/troupe/troupe/internal/actorstate/statetest"
 	"github.com/troupe/troupe/registrar/storage"
-	"github.com/troupe/troupe/registrar/storage/bolt"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
 )
@@ -53,9 +51,7 @@ func TestABackupMovesActorsStateToAnotherStore(t *testing.T) {
 		h.check(err)
 		h.same(backup.Actors, backedUpActors)
 
-		store, err := bolt.Open(filepath.Join(t.TempDir(), "registry"))
-		h.check(err)
-		defer store.Close()
+		store := h.openBolt()
 		h.check(backup.Restore(h.ctx, store))
 		h.same(h.storedState(store.ActorState()), listed)
 		// The task that wrote it may have gone on after the backup.

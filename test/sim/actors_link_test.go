@@ -351,3 +351,64 @@ func TestOnlyANodeThatNeedsAnActorsLinkDialsOneAndAnOlderLeaderIsNamed(t *testin
 	expect(t, "the count", c.countWith(idle.agent.Courier()), "1")
 	expect(t, "the links of a node that has made a call", len(idle.dialled), 2)
 }
+
+// muteActorsLink loses the hello of an actors link while its node is set to.
+type muteActorsLink struct {
+	link.Conn
+	mute *bool
+}
+
+func (l muteActorsLink) Send(data []byte) {
+	frame := &plumbing.AgentFrame{}
+	if *l.mute && proto.Unmarshal(data, frame) == nil && frame.GetActorsHello() != nil {
+		l.Close()
+		return
+	}
+	l.Conn.Send(data)
+}
+
+func TestANodeWhoseActorsLinkStaysBrokenLosesItsShardsUntilItWorks(t *testing.T) {
+	c := newCluster(t, 1)
+	mute := true
+	c.addNodes(1, 1, hostsCounters, func(n *node) {
+		n.tap = func(conn link.Conn) link.Conn { return muteActorsLink{conn, &mute} }
+	})
+	c.apply(accounts("1", count(2)))
+	c.wait("accounts")
+	c.addNodes(1, 1, hostsCounters)
+	c.world.Advance(time.Minute)
+	served := func() (nodes []string) {
+		for _, task := range c.tasks("accounts") {
+			if task.State == messages.TaskState_TASK_STATE_RUNNING {
+				nodes = append(nodes, task.Node)
+			}
+		}
+		slices.Sort(nodes)
+		return nodes
+	}
+	expect(t, "the shards' nodes", fmt.Sprint(served()), "[n2 n2]")
+	expectText(t, c.history("node.silent"), "n1: it cannot open its actors link to the leader")
+	expect(t, "the times that it lost them", strings.Count(c.history("node.silent"), "n1:"), 1)
+	expect(t, "the count", c.countWith(c.server.Courier()), "1")
+
+	mute = false
+	c.world.Advance(3 * time.Minute)
+	expect(t, "the shards' nodes once it works", fmt.Sprint(served()), "[n1 n2]")
+	expect(t, "the next count", c.countWith(c.server.Courier()), "2")
+}
+
+func TestNoStateIsStoredWhileAServerWouldLeaveItOutOfABackup(t *testing.T) {
+	c := newCluster(t, 1)
+	register := func(level uint32) {
+		server := &plumbing.Server{Key: "old", Name: "old", Address: "old", Level: level}
+		call[*plumbing.RegisterServerResponse](c, &plumbing.RegisterServerRequest{Server: server})
+	}
+	register(0)
+	c.addNodes(1, 1, hostsCounters)
+	c.apply(service("accounts", "", each("alice"), runsActor(&messages.ActorSpec{Kind: "account", Version: "1"})))
+	c.world.Advance(10 * time.Second)
+	expectText(t, c.countWith(c.server.Courier()), "the server old is too old for that")
+	register(plumbing.CurrentLevel)
+	// The first call was left in doubt, and has now been stored.
+	expect(t, "the count after its upgrade", c.countWith(c.server.Courier()), "2")
+}

@@ -14,6 +14,12 @@ const MemoryQuota = 1 << 30
 // InMemory returns an empty store that lasts as long as its process. One goroutine alone never waits for it.
 func InMemory() *Store { return New(NewMemoryKV(MemoryQuota)) }
 
+// Volatile reports whether the store is lost with its process.
+func (s *Store) Volatile() bool {
+	_, inMemory := s.kv.(*memoryKV)
+	return inMemory
+}
+
 // NewMemoryKV returns an empty KV in a copy-on-write B-tree.
 func NewMemoryKV(quota int64) KV { return &memoryKV{quota: quota} }
 

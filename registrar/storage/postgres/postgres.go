@@ -9,6 +9,7 @@ package postgres
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	_ "embed"
 	"encoding/binary"
@@ -40,6 +41,8 @@ type Store struct {
 	place string
 	// id is nil until Use is called.
 	id atomic.Pointer[string]
+	// instance is set by Open.
+	instance string
 }
 
 var _ actorstate.Store = (*Store)(nil)
@@ -51,12 +54,19 @@ func Open(ctx context.Context, url, id string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Create(ctx, id); err != nil {
+	err = s.Create(ctx, id)
+	if err == nil {
+		err = s.explain(s.pool.QueryRow(ctx, "select instance from troupe_store").Scan(&s.instance))
+	}
+	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	s.Use(id)
 	return s, nil
 }
+
+// Instance tells the database that [Open] found from any other that was given the same ID. It is empty after [New].
+func (s *Store) Instance() string { return s.instance }
 
 // New is the first step of Open. It connects only once there is a request, and again whenever it has to.
 func New(url string) (*Store, error) {
@@ -133,7 +143,8 @@ func (s *Store) Create(ctx context.Context, id string) error {
 		if _, err := tx.Exec(ctx, schema); err != nil {
 			return err
 		}
-		_, err := tx.Exec(ctx, "insert into troupe_store (format, id) values ($1, $2)", format, id)
+		const insert = "insert into troupe_store (format, id, instance) values ($1, $2, $3)"
+		_, err := tx.Exec(ctx, insert, format, id, rand.Text())
 		return err
 	}))
 }

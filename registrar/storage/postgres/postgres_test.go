@@ -110,6 +110,9 @@ func TestAStoreServesOnlyItsOwnDatabase(t *testing.T) {
 	if got, err := read(t, open(t, url)); got != "1" {
 		t.Errorf("opened again, it has %q: %v", got, err)
 	}
+	if store.Instance() != open(t, url).Instance() || store.Instance() == open(t, server.NewDatabase()).Instance() {
+		t.Errorf("the instance %q does not tell this database from another of the same ID", store.Instance())
+	}
 	_, err := Open(t.Context(), url, "another")
 	failsWith(t, err, "the state of another cluster")
 	_, err = Open(t.Context(), strings.Replace(url, postgrestest.Password, postgrestest.Password+"x", 1), "cluster")

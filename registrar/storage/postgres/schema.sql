@@ -7,6 +7,8 @@
 create table troupe_store (
     format integer not null,
     id text not null,
+    -- Random, since a host may give two databases the same ID.
+    instance text not null,
     -- Earlier tasks are from before an import.
     first_task numeric(20) not null default 0,
     importing boolean not null default false
