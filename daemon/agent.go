@@ -4,14 +4,21 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/actors/link/tlslink"
 	"github.com/troupe/troupe/internal/idle"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/retry"
+	"github.com/troupe/troupe/messages"
 )
 
-const withoutAgent = "the server carries on without its agent"
+const (
+	withoutAgent = "the server carries on without its agent"
+	// nameWait is how much longer than its node timeout a member waits for its name. It covers the default timeout.
+	nameWait = 30 * time.Second
+)
 
 // startAgent starts a daemon that is only an agent.
 func (d *Daemon) startAgent(ctx context.Context) error {
@@ -108,13 +115,23 @@ func (s *server) awaitAgent(ctx context.Context) (err error) {
 }
 
 func (s *server) admitOwnAgent(ctx context.Context) error {
-	err := s.retry(ctx, noQuorum, func() error {
+	admit := func() error {
 		chain, err := s.membership.AdmitAgent(ctx, s.node.self.Identity(), s.Name)
 		if err != nil {
 			return err
 		}
 		return s.node.self.Install(chain)
-	})
+	}
+	err := s.retry(ctx, noQuorum, admit)
+	if s.config.hosted() && isNameTaken(err) {
+		// After a restore, the member's former self has its name until that is found unreachable. A member that went
+		// on without its agent would host no actors, and might have no log in which to say so.
+		s.log.Warn("waiting for the node that has this name to be found unreachable", "name", s.Name)
+		deadline := time.Now().Add(s.config.NodeTimeout + nameWait)
+		for isNameTaken(err) && time.Now().Before(deadline) && retry.Sleep(ctx, time.Second) {
+			err = s.retry(ctx, noQuorum, admit)
+		}
+	}
 	if isRemoved(err) {
 		s.node.handleRemoval()
 	}
@@ -123,3 +140,5 @@ func (s *server) admitOwnAgent(ctx context.Context) error {
 	}
 	return s.startOwnAgent()
 }
+
+func isNameTaken(err error) bool { return hasCode(err, messages.FailureCode_FAILURE_CODE_EXISTS) }
