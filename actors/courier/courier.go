@@ -10,6 +10,7 @@ package courier
 import (
 	"context"
 	"sync"
+	"iter"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -140,9 +141,9 @@ func (r *courier) Start(c *kit.Context) {
 	r.inbox.Serve(c, "calls", r.take)
 }
 
-func (r *courier) take(orders []order) {
+func (r *courier) take(orders iter.Seq[order]) {
 	now := r.c.Now()
-	for _, next := range orders {
+	for next := range orders {
 		if !next.cancel {
 			r.add(next.call, now)
 		} else if r.calls[next.call.number] == next.call {

@@ -2,6 +2,7 @@ package shards
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -72,7 +73,7 @@ func (h *Host) Actor(uplink *actor.PID) kit.Actor {
 	return &host{
 		Host: h, uplink: uplink,
 		shards: map[uint64]*shard{}, open: map[uint32]*delivery{}, couriers: map[uint64]*client{},
-		usage: map[serviceKey]*plumbing.ActorUsage{},
+		owners: map[shardName]*shard{}, usage: map[serviceKey]*plumbing.ActorUsage{},
 	}
 }
 
@@ -85,8 +86,9 @@ type host struct {
 	// now is when it began on what it is handling.
 	now time.Time
 
-	// shards is by task.
+	// shards is by task. owners has those with state that have not ended.
 	shards map[uint64]*shard
+	owners map[shardName]*shard
 	// open has the deliveries that are not over, by number. A reply to the PID replies has that as its request ID.
 	open         map[uint32]*delivery
 	lastDelivery uint32
@@ -115,9 +117,9 @@ func (h *host) Start(c *kit.Context) {
 	h.c = c
 	h.spawner.init(h.Runtime)
 	h.replies = h.register("replies", replyProcess{h})
-	h.inbox.Serve(c, "turns", func(events []event) {
+	h.inbox.Serve(c, "turns", func(events iter.Seq[event]) {
 		h.handle(func() {
-			for _, next := range events {
+			for next := range events {
 				if next.turn != nil {
 					h.applyTurn(next.turn)
 					*next.turn = turn{}

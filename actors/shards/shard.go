@@ -91,10 +91,36 @@ func (h *host) begin(s *shard) {
 	if s.kind.NewState != nil {
 		name := named.ShardName(s.onDemand(), s.start.Item, s.start.Slot)
 		s.key = &plumbing.ShardKey{Namespace: s.start.Namespace, Service: s.start.Service, Shard: name}
-		h.commits.acquiring = append(h.commits.acquiring, s)
+		h.acquire(s)
 	} else {
 		h.ready(s)
 	}
+}
+
+// shardName is a ShardKey that can be compared.
+type shardName struct {
+	serviceKey
+	shard string
+}
+
+func (s *shard) name() shardName {
+	return shardName{serviceKey{s.key.Namespace, s.key.Service}, s.key.Shard}
+}
+
+// acquire has a shard raise its fence. A node that was silent may be given a shard again while its old task still runs.
+// A commit can have only one of the two, and the older is fenced anyway.
+func (h *host) acquire(s *shard) {
+	const reason = "a later task has its actors"
+	other := h.owners[s.name()]
+	if other != nil && other.task > s.task {
+		h.fail(s, reason, 1)
+		return
+	}
+	if other != nil {
+		h.fail(other, reason, 1)
+	}
+	h.owners[s.name()] = s
+	h.commits.acquiring = append(h.commits.acquiring, s)
 }
 
 // ready is called once a shard may run its actors.
@@ -186,6 +212,9 @@ func (h *host) end(s *shard) {
 		return
 	}
 	s.stopping, s.ended = true, true
+	if s.durable() && h.owners[s.name()] == s {
+		delete(h.owners, s.name())
+	}
 	s.replyGrace.Cancel()
 	s.wakes.pending.Cancel()
 	for _, e := range s.byUse.Members() {

@@ -1,7 +1,9 @@
 package kit
 
 import (
+	"iter"
 	"runtime"
+	"slices"
 	"sync"
 )
 
@@ -36,9 +38,24 @@ func (i *Inbox[T]) Put(value T) bool {
 	return true
 }
 
-// Serve has handle called inside the actor with each batch, which it must not keep.
-func (i *Inbox[T]) Serve(c *Context, label string, handle func([]T)) {
-	var spare []T
+// Serve has handle called inside the actor with each batch. If that panics, the next incarnation gets the values that
+// it had not got to.
+func (i *Inbox[T]) Serve(c *Context, label string, handle func(iter.Seq[T])) {
+	var spare, left []T
+	values := func(yield func(T) bool) {
+		for more := true; more && len(left) > 0; {
+			next := left[0]
+			left = left[1:]
+			more = yield(next)
+		}
+	}
+	putBack := func() {
+		if len(left) > 0 {
+			i.mu.Lock()
+			defer i.mu.Unlock()
+			i.values, left = slices.Concat(left, i.values), nil
+		}
+	}
 	busy := 0
 	take := func() {
 		if busy > 0 {
@@ -54,7 +71,9 @@ func (i *Inbox[T]) Serve(c *Context, label string, handle func([]T)) {
 		if len(batch) > 1 {
 			busy = busyBatches
 		}
-		handle(batch)
+		left = batch
+		defer putBack()
+		handle(values)
 		clear(batch)
 		spare = batch[:0]
 	}

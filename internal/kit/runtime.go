@@ -2,7 +2,6 @@ package kit
 
 import (
 	"math/rand/v2"
-	"sync"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -25,7 +24,7 @@ type Runtime interface {
 }
 
 // RealRuntime returns the runtime of goroutines and the wall clock.
-func RealRuntime() Runtime { return realRuntime{newWorkerPool()} }
+func RealRuntime() Runtime { return realRuntime{&workerPool{}} }
 
 // IsSimulated reports whether a runtime is any other than a [RealRuntime].
 func IsSimulated(runtime Runtime) bool {
@@ -49,44 +48,6 @@ func (realRuntime) Observe(string, string, proto.Message) {}
 func (realRuntime) AfterFunc(delay time.Duration, fire func()) func() {
 	timer := time.AfterFunc(delay, fire)
 	return func() { timer.Stop() }
-}
-
-// workerPool gives work to a goroutine that has just finished some, or else to a new one. A new goroutine for each
-// burst of an actor's messages would spend a sixth of the time on growing its stack.
-type workerPool struct {
-	work    chan func()
-	stopped chan struct{}
-	// stopIdle ends the idle goroutines. Later work still runs, each on a goroutine of its own.
-	stopIdle func()
-}
-
-func newWorkerPool() *workerPool {
-	stopped := make(chan struct{})
-	return &workerPool{work: make(chan func()), stopped: stopped, stopIdle: sync.OnceFunc(func() { close(stopped) })}
-}
-
-func (p *workerPool) run(work func()) {
-	select {
-	case p.work <- work:
-	default:
-		go p.serve(work)
-	}
-}
-
-func (p *workerPool) serve(work func()) {
-	const idleTimeout = 50 * time.Millisecond
-	idle := time.NewTimer(idleTimeout)
-	for {
-		work()
-		idle.Reset(idleTimeout)
-		select {
-		case work = <-p.work:
-		case <-idle.C:
-			return
-		case <-p.stopped:
-			return
-		}
-	}
 }
 
 // DispatchInSimulation has a simulated runtime dispatch an actor that is not the kit's, and all its descendants. It
