@@ -121,5 +121,6 @@ func (s *Server) removeActorState(
 }
 
 func storeFailure(action string, err error) *messages.Failure {
-	return messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "cannot %s the state of actors: %v", action, err)
+	return messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE,
+		"cannot %s the state of actors: %v", action, err)
 }

@@ -47,7 +47,7 @@ func checkActorStore(snapshot *registry.Snapshot, given string) *messages.Failur
 	case recorded == "" || recorded == given:
 		return nil
 	case given == "":
-		return wrongActorStore("this cluster keeps the state of actors outside its Storage: set the ActorState that it had")
+		return wrongActorStore("this cluster keeps actors' state outside its Storage: set the ActorState that it had")
 	}
 	return wrongActorStore("the ActorState is not the store that has the state of this cluster's actors")
 }

@@ -144,7 +144,8 @@ func (b *Backup) RestoreTo(ctx context.Context, store storage.Storage, state act
 
 // restore has the registry record the name as that of its store of actors' state.
 func (b *Backup) restore(ctx context.Context, store storage.Storage, state actorstate.Store, name string) error {
-	return registrar.RestoreWithState(ctx, store, b.snapshot, kit.RealRuntime().Now(), name, func(lastTask uint64) error {
+	now := kit.RealRuntime().Now()
+	return registrar.RestoreWithState(ctx, store, b.snapshot, now, name, func(lastTask uint64) error {
 		if state == nil {
 			return nil
 		}

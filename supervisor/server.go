@@ -143,7 +143,7 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 	case config.History < 0 || config.Planners < 0:
 		return nil, errors.New("the history and the number of planners cannot be negative")
 	case forgetsState(config):
-		return nil, errors.New("the ActorState is in memory and the Storage is not, so a restart would empty every actor")
+		return nil, errors.New("only the ActorState is in memory, so a restart would empty every actor")
 	}
 
 	if config.SecretsKey != nil {

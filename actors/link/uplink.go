@@ -18,7 +18,7 @@ const (
 	uplinkHeartbeat = 500 * time.Millisecond
 	// uplinkMisses is how many heartbeats may go unanswered. The agent's first link is the quicker to give up.
 	uplinkMisses = 10
-	// uplinkPatience is how long the link may stay broken, while the first one works, before the node gives up its shards.
+	// uplinkPatience is how long a node keeps its shards while this link is broken and its first one works.
 	uplinkPatience = 10 * time.Second
 	// maxUplinkCalls bounds the requests that wait for the link or for their answers.
 	maxUplinkCalls = 8192
@@ -302,7 +302,7 @@ func (u *uplink) drop(c *kit.Context, reason error) {
 	u.failures++
 	if u.leader != nil && !u.down && !u.broken.Waiting() {
 		u.broken = c.After(uplinkPatience, func() {
-			c.Log().Warn("this node cannot open its actors link to the leader, and gives up its shards", "reason", u.problem)
+			c.Log().Warn("this node cannot open its actors link, and gives up its shards", "reason", u.problem)
 			u.setDown(c, true)
 		})
 	}

@@ -1,6 +1,7 @@
 package embed
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -9,8 +10,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/troupe/troupe"
 	"github.com/troupe/troupe/actors/agent/hosted"
+	"github.com/troupe/troupe/internal/named"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 )
@@ -84,14 +85,17 @@ func TestAHungActorHoldsUpNoUpdateDrainOrStop(t *testing.T) {
 	h.check(other.Stop(h.ctx))
 }
 
-func TestAnAbandonedActorLetsItsCallersGo(t *testing.T) {
+func TestCallsThatWaitForAnAbandonedActorGoToItsReplacement(t *testing.T) {
 	t.Parallel()
 	entered, released := make(chan struct{}), make(chan struct{})
 	defer close(released)
 	stuck := kind("worker", "1", func(c actor.Context, _ *messages.ActorStart) {
-		if _, asked := c.Message().(*wrapperspb.BoolValue); asked {
+		switch hang, asked := c.Message().(*wrapperspb.BoolValue); {
+		case hang.GetValue():
 			close(entered)
 			<-released
+		case asked:
+			c.Respond(hang)
 		}
 	})
 	stuck.HungAfter = -1
@@ -99,16 +103,22 @@ func TestAnAbandonedActorLetsItsCallersGo(t *testing.T) {
 	h.node("a", stuck)
 	h.apply(workers("1"), "alice")
 	h.wait("s")
-	failed := make(chan error)
-	go func() {
-		actors := troupe.On(h.server).Actors("s")
-		_, err := troupe.Request[*wrapperspb.BoolValue](h.ctx, actors, "alice", wrapperspb.Bool(true))
-		failed <- err
-	}()
-	<-entered
-	h.act(messages.Verb_VERB_RESTART)
-	err := <-failed
-	if !troupe.MayHaveTakenEffect(err) || h.ctx.Err() != nil {
-		t.Fatalf("the call ended with %v, and its context with %v", err, h.ctx.Err())
+	ask := func(hang bool) <-chan *messages.Failure {
+		message, _ := named.Pack(wrapperspb.Bool(hang))
+		target := named.Target{Namespace: messages.DefaultNamespace, Service: "s", Name: "alice"}
+		ended := make(chan *messages.Failure, 1)
+		request := named.Call{Target: target, Message: message, WantsReply: true, Timeout: waitLimit}
+		h.server.Courier().Submit(request, func(result named.Result) { ended <- result.Failure })
+		return ended
 	}
+	inHand, waiting := ask(true), ask(false)
+	<-entered
+	// The replacement comes late, so that the old task's answers are ahead of the news of it.
+	h.act(messages.Verb_VERB_STOP)
+	h.until("s", func(*messages.ServiceStatus) bool {
+		return slices.ContainsFunc(h.tasks("s"), func(task *messages.TaskInfo) bool { return task.State.Ended() })
+	})
+	h.act(messages.Verb_VERB_START)
+	h.same((<-inHand).GetCode(), messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN)
+	h.same((<-waiting).GetMessage(), "")
 }
