@@ -57,8 +57,8 @@ func DispatchInSimulation(runtime Runtime, props *actor.Props) *actor.Props {
 		return props
 	}
 	children := func(next actor.SpawnFunc) actor.SpawnFunc {
-		return func(system *actor.ActorSystem, id string, child *actor.Props, c actor.SpawnerContext) (*actor.PID, error) {
-			return next(system, id, DispatchInSimulation(runtime, child.Clone()), c)
+		return func(s *actor.ActorSystem, id string, child *actor.Props, c actor.SpawnerContext) (*actor.PID, error) {
+			return next(s, id, DispatchInSimulation(runtime, child.Clone()), c)
 		}
 	}
 	return props.Configure(actor.WithDispatcher(runtime), actor.WithSpawnMiddleware(children))

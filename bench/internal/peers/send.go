@@ -93,8 +93,8 @@ func (s *sending) write(ctx context.Context, largeBytes, smallFiles int) (err er
 	return err
 }
 
-// levelMemory lets each side start with the machine in the same state. Neither pays for writing out what the other left in
-// memory. And neither gains from memory that was freed a moment ago: a virtual machine gives that back to its host
+// levelMemory lets each side start with the machine in the same state. Neither pays for writing out what the other left
+// in memory. And neither gains from memory that was freed a moment ago: a virtual machine gives that back to its host
 // within seconds, and takes several times as long to fill it afterwards.
 func levelMemory(ctx context.Context, l *lab.Lab) error {
 	syscall.Sync()

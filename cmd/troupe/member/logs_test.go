@@ -37,7 +37,11 @@ func TestLogsShowsWhatActorsPrintedAndWhereTheyPanicked(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer node.Stop()
+	t.Cleanup(func() {
+		if err := node.Stop(); err != nil {
+			t.Error(err)
+		}
+	})
 	once := func(spec *messages.ServiceSpec) { spec.Restart = &messages.RestartPolicy{MaxAttempts: new(uint32(1))} }
 	cluster := troupe.On(node)
 	err = cluster.Apply(ctx, troupe.Job("good").Run(kind), troupe.Job("bad").Run(kind).Each("panic").With(once))

@@ -150,8 +150,8 @@ func (a *app) removeActorStateCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "rm SERVICE",
 		Short: "Delete the stored state of a service that has been removed.",
-		Long: `Delete the state and the reminders of all the actors of a service that has been removed. Only a backup can
-bring them back. It asks first.`,
+		Long: `Delete the state and the reminders of all the actors of a service that has been removed.
+Only a backup can bring them back. It asks first.`,
 		Example:    "  troupe rm accounts && troupe actor rm accounts",
 		SuggestFor: []string{"remove", "delete"},
 		Args:       names(1, 1),

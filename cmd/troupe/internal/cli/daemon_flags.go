@@ -98,7 +98,8 @@ func (d *daemonFlags) addServerFlags(flags *pflag.FlagSet) {
 // addActorStateFlag leaves the parsing to the daemon, as the URL may have a password.
 func addActorStateFlag(flags *pflag.FlagSet, url *string) {
 	flags.Var(textFlag(url, "URL"), "actor-state", "PostgreSQL database for the state of actors, as "+
-		"postgres://USER@HOST/DATABASE; put one with a password in TROUPE_ACTOR_STATE (default: the cluster's own store)")
+		"postgres://USER@HOST/DATABASE; put one with a password in TROUPE_ACTOR_STATE "+
+		"(default: the cluster's own store)")
 }
 
 // addJoinFlags declares those of server and agent.

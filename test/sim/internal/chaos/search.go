@@ -103,8 +103,8 @@ func (s *Summary) Print(out io.Writer) {
 // Explain replays a seed that failed, and returns its history up to the violation.
 func Explain(failure Result) string {
 	replay := Run(failure.Seed, Events)
-	text := fmt.Sprintf("%s\nseed %d fails %v\nreplay it with: make sim-cluster SEED=%d\n", strings.Join(replay.History, "\n"),
-		failure.Seed, failure.Violation, failure.Seed)
+	text := fmt.Sprintf("%s\nseed %d fails %v\nreplay it with: make sim-cluster SEED=%d\n",
+		strings.Join(replay.History, "\n"), failure.Seed, failure.Violation, failure.Seed)
 	if replay.Trace != failure.Trace {
 		text += "the replay above took another course, so something does not follow from the seed\n"
 	}
