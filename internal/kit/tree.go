@@ -20,6 +20,8 @@ type Tree struct {
 	top     *actor.PID
 	stopped chan struct{}
 	io      sync.WaitGroup
+	// stopOnce keeps a second Stop from being a dead letter in the host's log.
+	stopOnce sync.Once
 	// rootMailbox takes no messages. It only lists the root's one child, which is the top.
 	rootMailbox mailbox
 
@@ -102,7 +104,7 @@ func (t *Tree) Call(ctx context.Context, to *actor.PID, request proto.Message) (
 }
 
 // Stop begins to stop the tree.
-func (t *Tree) Stop() { t.system.Root.Stop(t.root) }
+func (t *Tree) Stop() { t.stopOnce.Do(func() { t.system.Root.Stop(t.root) }) }
 
 // Stopped is closed once every actor of the tree has stopped.
 func (t *Tree) Stopped() <-chan struct{} { return t.stopped }
