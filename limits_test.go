@@ -65,7 +65,8 @@ func TestAHungActorIsAbandonedAndStoresNothing(t *testing.T) {
 	<-hanging
 	d.expect("alan", "write b; read", "b")
 	d.expect("ada", "write c; read", "ac")
-	if err := <-hung; troupe.MayHaveTakenEffect(err) || !strings.Contains(err.Error(), "hung") {
+	err := <-hung
+	if troupe.MayHaveTakenEffect(err) || errors.Is(err, troupe.ErrNotDelivered) || !strings.Contains(err.Error(), "hung") {
 		t.Errorf("the call that hung gives %v", err)
 	}
 	close(release)

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/troupe/troupe/internal/named"
 	"github.com/troupe/troupe/internal/stacks"
 	"github.com/troupe/troupe/internal/units"
-	"github.com/troupe/troupe/messages"
 )
 
 // The host counts ticks and not time, so that a pause of its process makes no actor seem idle or hung.
@@ -107,8 +107,8 @@ func (h *host) probe(e *entity) {
 // abandon gives up on an actor that does not return. Its goroutine stays, and can store nothing more.
 func (h *host) abandon(e *entity, culprit *delivery) {
 	s := e.shard
-	failure := messages.Failf(unavailable, "the actor was hung: it spent more than %s on one message",
-		units.Duration(hungAfter(s)))
+	// It is not a failure to try again after: the message would most likely hang another goroutine.
+	failure := named.Invalid("the actor was hung: it spent more than %s on one message", units.Duration(hungAfter(s)))
 	const format = "the actor %q is abandoned, after more than %s on one message\n\n%s"
 	h.print(s, fmt.Sprintf(format, s.nameOf(e.identity), units.Duration(hungAfter(s)), h.stacks().Of(e.activation)))
 	h.giveUp(e, culprit, failure)

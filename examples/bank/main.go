@@ -54,7 +54,9 @@ func main() {
 	check(node.Run(ctx))
 
 	stop() // A second Ctrl-C ends the program without waiting for the accounts to move.
-	check(errors.Join(node.Drain(context.Background(), 0), node.Stop()))
+	leaving, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	check(errors.Join(node.Drain(leaving, 0), node.Stop()))
 }
 
 // forward sends the body of each request to an account, as a message like the one given.
