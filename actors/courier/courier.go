@@ -9,8 +9,8 @@ package courier
 
 import (
 	"context"
-	"sync"
 	"iter"
+	"sync"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
