@@ -325,7 +325,7 @@ func (h *host) replace(e *entity, culprit *delivery, failure *messages.Failure) 
 	s, w := e.shard, e.busy()
 	begun := w.queue.Members()[:h.deactivate(e)]
 	w.barriers = nil
-	inDoubt := outcome{failure: messages.Failf(unknown, "%s; the message may have taken effect", failure.Message)}
+	inDoubt := outcome{failure: withDoubt(failure)}
 	for _, d := range w.unanswered.Members() {
 		h.finish(d, inDoubt)
 	}

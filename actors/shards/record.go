@@ -115,6 +115,11 @@ func withoutKey(call *plumbing.Call) *plumbing.Call {
 	return &plumbing.Call{Number: call.Number, Floor: call.Floor, MadeAt: call.MadeAt}
 }
 
+// withDoubt is the failure for a message that may have taken effect all the same.
+func withDoubt(cause *messages.Failure) *messages.Failure {
+	return messages.Failf(unknown, "%s; the message may have taken effect", cause.Message)
+}
+
 func replyLost(why string) outcome {
 	const format = "the actor has handled the message, but there is no reply: %s"
 	return outcome{failure: messages.Failf(unknown, format, why)}
@@ -221,8 +226,7 @@ func emptyAt(record *plumbing.ActorRecord) int64 {
 
 // whyNotStored returns nil if the result of a turn can go in its entity's record.
 func (h *host) whyNotStored(e *entity, t *turn) *messages.Failure {
-	isRead := !t.changes() && (t.delivery == nil || t.reply != nil && t.delivery.call.GetKey() == nil)
-	if !e.shard.durable() || isRead {
+	if !e.shard.durable() || t.isRead() {
 		return nil
 	}
 	if t.changes() && h.isOvertaken(t.delivery) {

@@ -51,6 +51,12 @@ type localReply struct {
 
 func (t *turn) changes() bool { return t.changed || len(t.reminders)+len(t.sends) > 0 }
 
+// isRead reports whether a turn leaves nothing to store. A request that has changed nothing, has its reply and has no
+// ID may as well be handled again.
+func (t *turn) isRead() bool {
+	return !t.changes() && (t.delivery == nil || t.reply != nil && t.delivery.call.GetKey() == nil)
+}
+
 func (t *turn) matters() bool {
 	hasReplies := len(t.lateReplies)+len(t.localReplies) > 0
 	return t.delivery != nil || t.stops || t.barrier || t.crash != nil || t.changes() || hasReplies
@@ -124,9 +130,7 @@ func (h *host) handled(d *delivery, t *turn) {
 	if d.reminder != nil {
 		h.reminderFired(d)
 	}
-	// A request that has changed nothing, and has its reply, may as well be handled again.
-	isRead := t.reply != nil && !t.changes() && d.call.GetKey() == nil
-	if e.shard.durable() && d.call != nil && !isRead {
+	if e.shard.durable() && d.call != nil && !t.isRead() {
 		h.remember(d, t.reply)
 	}
 	if !d.wantsReply || t.replied || len(d.waiters) == 0 {
@@ -147,7 +151,7 @@ func (h *host) replyLate(d *delivery, result outcome) {
 	}
 	defer e.settle()
 	if result.failure != nil && (e.shard.durable() || result.failure.Code != refused) {
-		result.failure = messages.Failf(unknown, "%s; the message may have taken effect", result.failure.Message)
+		result.failure = withDoubt(result.failure)
 	}
 	switch {
 	case !d.handled:
@@ -204,7 +208,7 @@ func (h *host) giveUp(e *entity, culprit *delivery, failure *messages.Failure) {
 		// It is not held, since the shard will commit no more.
 		result := outcome{failure: failure}
 		if !s.durable() {
-			result.failure = messages.Failf(unknown, "%s; the message may have taken effect", failure.Message)
+			result.failure = withDoubt(failure)
 		}
 		for _, w := range culprit.waiters {
 			h.answer(s, w, result)
