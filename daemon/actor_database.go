@@ -40,7 +40,8 @@ func (s *server) chooseDatabase(before actorDatabase) (err error) {
 	case s.config.ActorState == "":
 		return nil
 	}
-	if s.database, err = postgres.New(s.config.ActorState); err != nil {
+	s.database, err = postgres.New(s.config.ActorState)
+	if err != nil {
 		return fmt.Errorf("--actor-state: %w", err)
 	}
 	s.onClose(s.database.Close)

@@ -126,7 +126,8 @@ func (n *node) start(dialer link.Dialer, servers []string, address string) error
 	}
 	var calls net.Listener
 	if len(config.Kinds) > 0 {
-		if calls, config.CallAddress, err = n.listenForCalls(address, servers); err != nil {
+		calls, config.CallAddress, err = n.listenForCalls(address, servers)
+		if err != nil {
 			return err
 		}
 		n.onClose(func() error {

@@ -133,7 +133,8 @@ func (n *Node) Census(_ None, census *Census) error {
 
 // StartProfile begins to write a CPU profile to a file.
 func (n *Node) StartProfile(path string, _ *None) (err error) {
-	if n.profile, err = os.Create(path); err != nil {
+	n.profile, err = os.Create(path)
+	if err != nil {
 		return err
 	}
 	return pprof.StartCPUProfile(n.profile)

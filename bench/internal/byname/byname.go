@@ -99,7 +99,8 @@ func (c comparison) measure(ctx context.Context, p *pair) (timing actornode.Timi
 	if c.newActors > 0 {
 		load.First, load.Identities, load.Rounds = warmUp.Identities, l.Size(c.newActors, 500), 1
 	}
-	if timing, err = p.timed(c.name, load); err != nil {
+	timing, err = p.timed(c.name, load)
+	if err != nil {
 		return timing, err
 	}
 	if _, err := p.expectActors(load.First + load.Identities); err != nil || !c.adds {

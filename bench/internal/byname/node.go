@@ -36,7 +36,8 @@ func startNode(ctx context.Context, l *lab.Lab, config actornode.Config) (*node,
 	}
 	config.Dir = filepath.Join(l.Dir, config.Name)
 	n := &node{config: config}
-	if n.Process, err = l.Start(config.Name, command); err != nil {
+	n.Process, err = l.Start(config.Name, command)
+	if err != nil {
 		return nil, err
 	}
 	n.client = rpc.NewClient(actornode.Pipes{Reader: answers, WriteCloser: commands})

@@ -20,7 +20,8 @@ type pair struct {
 
 func startTroupe(ctx context.Context, l *lab.Lab) (_ *pair, err error) {
 	p := &pair{lab: l}
-	if p.caller, err = startNode(ctx, l, actornode.Config{Name: "caller"}); err != nil {
+	p.caller, err = startNode(ctx, l, actornode.Config{Name: "caller"})
+	if err != nil {
 		return nil, err
 	}
 	p.host, err = p.caller.join(ctx, l, actornode.Config{Name: "host", Hosts: true, AgentOnly: true})
@@ -31,12 +32,14 @@ func startTroupe(ctx context.Context, l *lab.Lab) (_ *pair, err error) {
 func startStock(ctx context.Context, l *lab.Lab, kind string) (_ *pair, err error) {
 	host := actornode.Config{Name: "host", Stock: true, Hosts: true}
 	if kind == actornode.Counter {
-		if host.RedisAddress, host.RedisPassword, err = startRedis(ctx, l); err != nil {
+		host.RedisAddress, host.RedisPassword, err = startRedis(ctx, l)
+		if err != nil {
 			return nil, err
 		}
 	}
 	p := &pair{lab: l}
-	if p.host, err = startNode(ctx, l, host); err != nil {
+	p.host, err = startNode(ctx, l, host)
+	if err != nil {
 		return nil, err
 	}
 	p.caller, err = p.host.join(ctx, l, actornode.Config{Name: "caller", Stock: true})
@@ -81,13 +84,15 @@ func (p *pair) expectActors(want int) (actornode.Census, error) {
 // expectStored kills the host, starts it again, and fails unless a load of reads finds its counts.
 func (p *pair) expectStored(ctx context.Context, reads actornode.Load) (err error) {
 	p.host.Kill()
-	if p.host, err = startNode(ctx, p.lab, p.host.config); err != nil {
+	p.host, err = startNode(ctx, p.lab, p.host.config)
+	if err != nil {
 		return err
 	}
 	if p.host.config.Stock {
 		// Its client knows only the member that it was given.
 		p.caller.Kill()
-		if p.caller, err = p.host.join(ctx, p.lab, p.caller.config); err != nil {
+		p.caller, err = p.host.join(ctx, p.lab, p.caller.config)
+		if err != nil {
 			return err
 		}
 	}

@@ -141,7 +141,8 @@ func (d Dir) OutOfMemory() bool {
 
 // OOMKills returns how many processes of the cgroup have been killed for memory, and whether it still exists.
 func (d Dir) OOMKills() (count uint64, exists bool) {
-	if count, exists = d.counter("memory.events", "oom_kill"); exists {
+	count, exists = d.counter("memory.events", "oom_kill")
+	if exists {
 		return count, true
 	}
 	return d.counter("memory.oom_control", "oom_kill") // version 1

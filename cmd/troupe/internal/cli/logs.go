@@ -128,7 +128,8 @@ func (a *app) printLogs(ctx context.Context, client *api.Client, s *messages.Ser
 	var actors map[uint64]bool
 	if exact {
 		var err error
-		if actors, err = query.ActorJobs(ctx, client, s.Id); err != nil {
+		actors, err = query.ActorJobs(ctx, client, s.Id)
+		if err != nil {
 			return err
 		}
 	}
